@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+GOAL ?= What did the trips to Tokyo and London cost together, in euros?
+SET ?= bfcl
+
+.PHONY: setup demo test test-live lint bench-planning
+
+setup: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+demo: export GOAL := $(GOAL)
+demo: setup
+	$(BIN)/foreplan run "$$GOAL" --tools examples/trips/tools.py
+
+test: setup
+	$(BIN)/pytest -q
+
+test-live: setup
+	$(BIN)/pytest -q -m live --timeout 900
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict src
+	$(BIN)/lint-imports
+
+bench-planning: setup
+	$(BIN)/python -m benchmarks.planning $(SET) --data "$(DATA)"

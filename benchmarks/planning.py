@@ -1,0 +1,105 @@
+"""Measures how often the default planner writes the right plan. No tool runs.
+
+Each result is saved as it comes, so the same command resumes a measurement that was stopped.
+"""
+
+import argparse
+import asyncio
+import json
+import math
+import time
+from collections import Counter
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from benchmarks import bfcl, nestful
+from benchmarks.tasks import Task, read_lines
+from foreplan import Limits, Plan, PlanError
+from foreplan.models import Model, resolve_model
+from foreplan.plan import Checker
+from foreplan.planners import Brief, GraphPlanner
+from foreplan.runtime.recording import RecordedModel
+
+SETS = {"bfcl": (bfcl, "0:100"), "nestful": (nestful, "0:50")}
+
+
+async def attempt(task: Task, model: Model) -> dict[str, Any]:
+    calls: list[Any] = []
+    checker = Checker(task.tools, max_steps=Limits().for_model().steps)
+    brief = Brief(task.request, {}, checker, RecordedModel(model, None, calls.append))
+    started, plan, faults = time.monotonic(), None, None
+    try:
+        plan = (await GraphPlanner().plan(brief)).to_dict()
+    except PlanError as error:
+        faults = str(error)
+    return {
+        "id": task.id,
+        "plan": plan,
+        "faults": faults,
+        "replies": [call.reply for call in calls if hasattr(call, "reply")],
+        "seconds": time.monotonic() - started,
+    }
+
+
+async def measure(tasks: list[Task], model: Model, file: Path, at_once: int) -> None:
+    done = {result["id"] for result in read_lines(file)}
+    waiting = iter([task for task in tasks if task.id not in done])
+
+    async def work() -> None:
+        for task in waiting:
+            result = await attempt(task, model)
+            with file.open("a", encoding="utf-8") as results:
+                print(json.dumps(result), file=results)
+            print(f"{task.id}: {result['seconds']:.0f} s", flush=True)
+
+    await asyncio.gather(*(work() for _ in range(at_once)))
+
+
+def report(benchmark: ModuleType, tasks: list[Task], file: Path) -> None:
+    results = {result["id"]: result for result in read_lines(file)}
+    tasks = [task for task in tasks if task.id in results]
+    plans = [(t, Plan.from_dict(results[t.id]["plan"])) for t in tasks if results[t.id]["plan"]]
+    right = Counter(task.kind for task, plan in plans if benchmark.is_right(plan, task))
+    low, high = wilson_interval(right.total(), len(tasks))
+    print(f"exactly right: {right.total()} of {len(tasks)} (95% interval {low:.0%} to {high:.0%})")
+    for kind, size in sorted(Counter(task.kind for task in tasks).items()):
+        print(f"  {kind}: {right[kind]} of {size}")
+    if benchmark is nestful:
+        print(f"right tools: {sum(nestful.has_right_tools(plan, task) for task, plan in plans)}")
+    print(f"no checked plan: {len(tasks) - len(plans)}")
+    print(f"model calls: {sum(len(results[task.id]['replies']) for task in tasks)}")
+    print(f"seconds a task: {sum(results[task.id]['seconds'] for task in tasks) / len(tasks):.0f}")
+
+
+def wilson_interval(successes: int, size: int, z: float = 1.96) -> tuple[float, float]:
+    centre = (successes + z * z / 2) / (size + z * z)
+    spread = z * math.sqrt(successes * (size - successes) / size + z * z / 4) / (size + z * z)
+    return centre - spread, centre + spread
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("set", choices=SETS)
+    parser.add_argument("--data", type=Path, required=True, help="holds bfcl/ and nestful/")
+    parser.add_argument("--tasks", help="a range such as 100:200; by default the reported one")
+    parser.add_argument("--model", help="by default the embedded one")
+    parser.add_argument("--base-url")
+    parser.add_argument("--at-once", type=int, default=1, help="tasks in flight")
+    parser.add_argument("--results", type=Path, help="by default benchmarks/results/SET.jsonl")
+    given = parser.parse_args()
+
+    benchmark, reported = SETS[given.set]
+    if not (given.data / given.set).is_dir():
+        parser.error(f"{given.data} has no folder {given.set}. docs/benchmarks.md has the sources.")
+    start, stop = map(int, (given.tasks or reported).split(":"))
+    tasks = list(benchmark.tasks(given.data))[start:stop]
+    file = given.results or Path(__file__).parent / "results" / f"{given.set}.jsonl"
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.touch()
+    asyncio.run(measure(tasks, resolve_model(given.model, given.base_url), file, given.at_once))
+    report(benchmark, tasks, file)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,5 @@
+"""The `foreplan` command."""
+
+from foreplan.cli.app import main
+
+__all__ = ["main"]

@@ -1,0 +1,117 @@
+"""Shows the plan being written and each step's state: redrawn in a terminal, logged elsewhere."""
+
+import asyncio
+import time
+from collections.abc import Awaitable
+from typing import TypeVar
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.spinner import Spinner
+from rich.syntax import Syntax
+from rich.table import Table
+from rich.text import Text
+
+from foreplan.cli.output import harmless, tell
+from foreplan.cli.views import duration, outcome, step_line
+from foreplan.engine import RunStatus, StepStatus
+from foreplan.runtime import Progress, Run, StepRun
+
+Result = TypeVar("Result")
+
+_FRAME_SECONDS = 0.1
+_MARKS = {
+    StepStatus.PENDING: ("·", "dim"),
+    StepStatus.READY: ("○", "cyan"),
+    StepStatus.RUNNING: ("●", "cyan"),
+    StepStatus.WAITING: ("○", "yellow"),
+    StepStatus.COMPLETED: ("✓", "green"),
+    StepStatus.FAILED: ("✗", "red"),
+    StepStatus.SKIPPED: ("-", "dim"),
+    StepStatus.UNKNOWN: ("?", "yellow"),
+}
+_QUIET = (StepStatus.PENDING, StepStatus.READY)
+
+
+class LiveView:
+    def __init__(self) -> None:
+        self._console = Console(stderr=True)
+        self._live = Live(console=self._console, auto_refresh=False)
+        self._spinner = Spinner("dots")
+        self._progress = Progress()
+        self._told_text = ""
+        self._told: dict[str, StepStatus] = {}
+
+    @property
+    def run(self) -> Run | None:
+        return self._progress.snapshot() if self._progress.snapshot else None
+
+    def watch(self, progress: Progress) -> None:
+        self._progress = progress
+
+    async def follow(self, work: Awaitable[Result]) -> Result:
+        drawing = asyncio.create_task(self._keep_drawing())
+        try:
+            return await work
+        finally:
+            drawing.cancel()
+            self._draw(last=True)
+            self._live.stop()
+
+    async def _keep_drawing(self) -> None:
+        while True:
+            began = time.monotonic()
+            self._draw(last=False)
+            # A large run is drawn less often, so that drawing never takes much of its time.
+            await asyncio.sleep(_FRAME_SECONDS + 10 * (time.monotonic() - began))
+
+    def _draw(self, *, last: bool) -> None:
+        run, text = self.run, self._progress.plan_text
+        if not self._console.is_terminal or self._console.is_dumb_terminal:
+            self._log(run, text + "\n" if last or (run and run.plan) else text)
+        elif text or (run and run.steps):  # until then, a download's progress bar has the screen
+            self._live.start()
+            self._live.update(self._frame(run, text, last), refresh=True)
+
+    def _log(self, run: Run | None, text: str) -> None:
+        lines = text[: text.rfind("\n") + 1]
+        fresh = lines.removeprefix(self._told_text)
+        self._told_text = lines
+        for line in filter(str.strip, fresh.splitlines()):
+            tell(f"plan | {line}")
+        for step in run.steps.values() if run else ():
+            if step.status not in _QUIET and self._told.get(step.id) is not step.status:
+                self._told[step.id] = step.status
+                tell(step_line(step))
+
+    def _frame(self, run: Run | None, text: str, last: bool) -> RenderableType:
+        room = max(self._console.height - 4, 4)
+        lines = harmless(text).strip().splitlines()
+        lines = lines if last else lines[-(room // 2) :]
+        parts: list[RenderableType] = []
+        if lines:
+            script = "\n".join(lines)
+            parts += [Syntax(script, "python", theme="ansi_dark", word_wrap=True), Text()]
+        if run and run.steps:
+            parts.append(_step_table(list(run.steps.values()), room if last else room - len(lines)))
+        if not last and (run is None or run.status is RunStatus.RUNNING):
+            self._spinner.text = Text("running" if run and run.plan else "planning", "dim")
+            parts.append(self._spinner)
+        return Group(*parts)
+
+
+def _step_table(steps: list[StepRun], room: int) -> RenderableType:
+    """If not all steps fit, those that are under way or in trouble come first."""
+    dull = (*_QUIET, StepStatus.COMPLETED, StepStatus.SKIPPED)
+    kept = {step.id for step in sorted(steps, key=lambda step: step.status in dull)[:room]}
+    table = Table.grid(padding=(0, 2), expand=True)
+    for ratio in None, None, None, None, 1:
+        table.add_column(no_wrap=True, overflow="ellipsis", ratio=ratio)
+    for step in steps:
+        if step.id in kept:
+            mark, style = _MARKS[step.status]
+            cells = harmless(step.id), harmless(step.tool or ""), duration(step), outcome(step)
+            styles = "bold", "", "dim", "red" if step.error else "dim"
+            table.add_row(Text(f"{mark} {step.status}", style), *map(Text, cells, styles))
+    hidden = len(steps) - len(kept)
+    return Group(table, Text(f"and {hidden:,} more steps", "dim")) if hidden else table

@@ -1,0 +1,79 @@
+"""Writing to the terminal. What tools and models say is only ever shown as text."""
+
+import json
+import logging
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import asdict, dataclass
+from enum import IntEnum
+from typing import Any, NoReturn, TextIO
+
+import typer
+
+from foreplan.errors import ForeplanError, PlanError
+
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+class Exit(IntEnum):
+    DONE = 0
+    FAILED = 1
+    BAD_INPUT = 2
+    WAITING = 3
+
+
+def harmless(text: str) -> str:
+    """The text with escape codes spelled out, so that it cannot steer the terminal."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def tell(text: str) -> None:
+    """Progress and errors go to standard error."""
+    print(harmless(text), file=sys.stderr)
+
+
+@dataclass(frozen=True)
+class Output:
+    """Standard output, which carries the result alone."""
+
+    stream: TextIO
+    as_json: bool
+
+    def finish(self, code: Exit, text: str | None, document: dict[str, Any]) -> NoReturn:
+        if self.as_json:
+            # JSON has no NaN, so such a number becomes null.
+            plain = json.loads(json.dumps(document), parse_constant=lambda _: None)
+            print(json.dumps(plain, indent=2), file=self.stream)
+        elif text is not None:
+            print(harmless(text).removesuffix("\n"), file=self.stream)
+        raise typer.Exit(code)
+
+
+class _WarningHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tell(f"warning: {record.getMessage()}")
+
+
+@contextmanager
+def command_output(as_json: bool) -> Iterator[Output]:
+    """Turns our errors into short messages, and keeps what tools print off standard output."""
+    output = Output(sys.stdout, as_json)
+    logger, handler = logging.getLogger("foreplan"), _WarningHandler(logging.WARNING)
+    logger.addHandler(handler)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield output
+    except PlanError as error:
+        tell("error: the plan cannot run.\n" + "\n".join(f"  {fault}" for fault in error.faults))
+        faults = [asdict(fault) for fault in error.faults]
+        output.finish(Exit.BAD_INPUT, None, {"error": str(error), "faults": faults})
+    except ForeplanError as error:
+        tell(f"error: {error}")
+        output.finish(Exit.BAD_INPUT, None, {"error": str(error)})
+    except KeyboardInterrupt:
+        tell("Cancelled.")
+        output.finish(Exit.FAILED, None, {"error": "cancelled"})
+    finally:
+        logger.removeHandler(handler)

@@ -1,0 +1,65 @@
+"""Runs and steps as lines of text."""
+
+import json
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import Any
+
+from foreplan.cli.output import harmless
+from foreplan.engine import StepStatus
+from foreplan.plan.expressions import as_text
+from foreplan.runtime import Run, RunSummary, StepRun
+from foreplan.runtime.report import timed_log, totals
+
+
+def shown_value(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
+
+
+def one_line(text: str, width: int = 100) -> str:
+    line = harmless(" ".join(text[: width * 4].split()))
+    return line if len(line) <= width else line[: width - 3] + "..."
+
+
+def outcome(step: StepRun) -> str:
+    """The step's result or error, in short."""
+    if step.status is StepStatus.COMPLETED:
+        return one_line(as_text(step.result))
+    return one_line(step.error or "", 200)
+
+
+def duration(step: StepRun) -> str:
+    return "" if step.seconds is None else f"{step.seconds:.2f} s"
+
+
+def step_line(step: StepRun) -> str:
+    details = filter(None, [step.tool, duration(step), outcome(step)])
+    return f"{step.status:<9}  " + "  ".join([step.id, *details])
+
+
+def verdict(run: Run) -> Iterator[str]:
+    yield f"Run {run.id} {run.status}: {totals(run)}"
+    if run.reason:
+        yield f"{'error' if run.plan is None else 'reason'}: {run.reason}"
+    yield from (f"question: {question.text}" for question in run.questions if question.step)
+
+
+def full_report(run: Run) -> Iterator[str]:
+    yield from verdict(run)
+    sections = {
+        "Goal": [run.goal] if run.goal else [],
+        "Inputs": [f"{name} = {one_line(as_text(value))}" for name, value in run.inputs.items()],
+        "Plan": run.plan.to_script().splitlines() if run.plan else [],
+        "Steps": [step_line(step) for step in run.steps.values()],
+        "Log": [line.partition("\n")[0][:200] for line in timed_log(run)],
+        "Output": [] if run.output is None else shown_value(run.output).splitlines(),
+    }
+    for title, lines in sections.items():
+        if lines:
+            yield from ("", title, *(f"  {line}" for line in lines))
+
+
+def run_list(runs: Sequence[RunSummary]) -> Iterator[str]:
+    for run in runs:
+        started = datetime.fromtimestamp(run.started_at).strftime("%Y-%m-%d %H:%M:%S")
+        yield f"{run.id}  {started}  {run.status:<9}  {one_line(run.goal or '(a given plan)', 70)}"

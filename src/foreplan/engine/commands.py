@@ -1,0 +1,53 @@
+"""What the engine asks of a driver. Each command is answered by events."""
+
+from dataclasses import dataclass
+
+from foreplan.engine.status import RunStatus
+
+
+@dataclass(frozen=True, slots=True)
+class RequestPlan:
+    """Answer with any number of `PlanDrafted`, then `PlanAccepted` or `PlanningFailed`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Evaluate:
+    """Work out the step's expressions, and answer before any other event is passed in."""
+
+    step: str
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """Answer `StepStarted` at once, and store it before the tool is entered."""
+
+    step: str
+    attempt: int
+
+
+@dataclass(frozen=True, slots=True)
+class Abort:
+    """Stop a read whose result is not wanted any more. It needs no answer."""
+
+    step: str
+    attempt: int
+
+
+@dataclass(frozen=True, slots=True)
+class StartTimer:
+    """Answer `RetryDue` after about this long. The driver adds the jitter."""
+
+    step: str
+    attempt: int
+    seconds: float
+
+
+@dataclass(frozen=True, slots=True)
+class End:
+    """Answer `RunEnded`."""
+
+    status: RunStatus
+    reason: str | None = None
+
+
+Command = RequestPlan | Evaluate | Call | Abort | StartTimer | End

@@ -1,0 +1,63 @@
+"""Errors that a user can mend. Each message gives the cause, then the remedy."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+
+class ForeplanError(Exception):
+    """The base of every error that Foreplan raises on purpose."""
+
+
+class InputError(ForeplanError, ValueError):
+    """A file, an option or an argument cannot be used."""
+
+
+class ToolError(ForeplanError):
+    """A tool cannot be defined, or cannot do what it was asked."""
+
+
+class ModelError(ForeplanError):
+    """A model cannot be reached, or gave no usable reply."""
+
+
+class StoreError(ForeplanError):
+    """The run store cannot be read or written."""
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    """One thing that is wrong with a plan, and where."""
+
+    message: str
+    line: int | None = None
+    step: str | None = None
+
+    def __str__(self) -> str:
+        if self.line:
+            return f"line {self.line}: {self.message}"
+        return f"step {self.step}: {self.message}" if self.step else self.message
+
+
+class PlanError(ForeplanError, ValueError):
+    """A plan cannot be read, or fails the check. `faults` holds all that was found."""
+
+    def __init__(self, faults: Iterable[Fault]) -> None:
+        self.faults = tuple(sorted(dict.fromkeys(faults), key=lambda fault: fault.line or 0))
+        super().__init__(self.faults)
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.faults))
+
+
+def suggest(name: str, known: Iterable[str], otherwise: str = "") -> str:
+    """A sentence that offers the nearest known name, or else lists a few. Starts with a space."""
+    names = list(known)
+    folded = {option.casefold(): option for option in names}
+    if near := get_close_matches(name.casefold(), folded, n=1):
+        return f" Did you mean `{folded[near[0]]}`?"
+    if otherwise:
+        return f" {otherwise}"
+    if not names:
+        return ""
+    return f" Choose from: {', '.join(names[:12])}{', ...' if len(names) > 12 else ''}."

@@ -1,0 +1,68 @@
+"""What Foreplan needs of a language model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Literal, Protocol, runtime_checkable
+
+from foreplan.plan.spec import Schema
+
+Grammar = Callable[[str], str | None]
+"""Given the reply so far, a GBNF grammar for its next part, or nothing once it is complete."""
+
+Listener = Callable[[str], None]
+
+
+def ignore(text: str) -> None:
+    """The listener of a caller that wants only the whole reply."""
+
+
+@dataclass(frozen=True)
+class Message:
+    role: Literal["system", "user", "assistant"]
+    content: str
+
+
+@dataclass(frozen=True)
+class Request:
+    """A schema or a grammar is a wish that a server may not grant. Callers check the reply."""
+
+    messages: tuple[Message, ...]
+    schema: Schema | None = None
+    grammar: Grammar | None = None
+    shared_messages: int = 0
+    """How many leading messages are packaged text, the same in every run, and so worth caching."""
+
+    @property
+    def text(self) -> str:
+        """All the messages as one text."""
+        return "\n\n".join(message.content for message in self.messages)
+
+
+class Finish(StrEnum):
+    COMPLETE = "complete"
+    CUT_OFF = "cut off"
+    REFUSED = "refused"
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    reasoning: str = ""
+    finish: Finish = Finish.COMPLETE
+    input_tokens: int = 0
+    output_tokens: int = 0
+    warnings: tuple[str, ...] = ()
+
+
+@runtime_checkable
+class Model(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def context_tokens(self) -> int:
+        """How much it can read, which sets the size of the previews in its prompts."""
+
+    async def complete(self, request: Request, on_text: Listener = ignore) -> Reply:
+        """Pass each piece of the text to `on_text` as it arrives. Raise `ModelError` on a fault."""

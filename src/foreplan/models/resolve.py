@@ -1,0 +1,62 @@
+"""From a name such as `ollama:qwen3:4b` to a model."""
+
+import os
+from urllib.parse import urlsplit
+
+from foreplan.errors import ModelError, suggest
+from foreplan.models.protocol import Model
+
+DEFAULT_MODEL = "local:HuggingFaceTB/SmolLM2-1.7B-Instruct"
+PROVIDERS = ("local", "llamacpp", "ollama", "openai", "anthropic")
+
+
+def resolve_model(name: str | None = None, base_url: str | None = None) -> Model:
+    """Nothing is loaded or contacted until the first request."""
+    name = name or os.environ.get("FOREPLAN_MODEL")
+    base_url = base_url or os.environ.get("FOREPLAN_BASE_URL")
+    if base_url:
+        _require_address(base_url)
+    if not name and base_url:
+        raise ModelError("a base URL needs the name of a model on that server. Add --model NAME.")
+    provider, _, model = (name or DEFAULT_MODEL).partition(":")
+    if provider not in PROVIDERS:
+        if not base_url:
+            near = suggest(provider, PROVIDERS, f"The providers are {', '.join(PROVIDERS)}.")
+            raise ModelError(
+                f"`{name}` names no provider. Write PROVIDER:NAME, or add --base-url.{near}"
+            )
+        provider, model = "compatible", str(name)
+    if not model and provider != "llamacpp":
+        raise ModelError(f"`{name}` names no model. Write {provider}:NAME.")
+    return _adapter(provider, model, base_url)
+
+
+def _adapter(provider: str, model: str, base_url: str | None) -> Model:
+    if provider == "local":
+        from foreplan.models.embedded import EmbeddedModel
+
+        if base_url:
+            raise ModelError("a local: model runs in this process. Leave out the base URL.")
+        return EmbeddedModel(model)
+    if provider == "llamacpp":
+        from foreplan.models.llamacpp import LlamaCppModel
+
+        url = base_url or "http://127.0.0.1:8080"
+        return LlamaCppModel(f"llamacpp:{model}", url, os.environ.get("FOREPLAN_API_KEY"))
+
+    from foreplan.models.hosted import HostedModel
+
+    return HostedModel(provider, model, base_url)
+
+
+def _require_address(url: str) -> None:
+    try:
+        parts = urlsplit(url)
+        is_address = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        is_address = False
+    if not is_address:
+        raise ModelError("the base URL must look like http://localhost:8000/v1")
+    if parts.username or parts.password or parts.query:
+        # Errors name the server, and errors are journaled.
+        raise ModelError("the base URL cannot hold a login or a query. Set FOREPLAN_API_KEY.")

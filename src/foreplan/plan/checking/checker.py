@@ -1,0 +1,148 @@
+"""Walks a plan with its tools in hand, and reports every fault at once."""
+
+from collections import ChainMap
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from foreplan.errors import Fault, PlanError, suggest
+from foreplan.plan.checking.calls import check_call
+from foreplan.plan.checking.inference import Inference
+from foreplan.plan.checking.lint import lint
+from foreplan.plan.graph import in_running_order
+from foreplan.plan.plan import Plan, read
+from foreplan.plan.schemas import inlined, schema_of
+from foreplan.plan.spec import BUILT_INS, Schema, ToolSpec, script_tool_name
+from foreplan.plan.steps import CallStep, LoopStep, Reading, ReturnStep, Step, ValueStep
+from foreplan.plan.structure import structural_faults
+
+
+@dataclass(frozen=True)
+class Checked:
+    """The outcome of a check."""
+
+    plan: Plan
+    """The plan with its tools and arguments under their real names."""
+    faults: tuple[Fault, ...]
+    notes: tuple[Fault, ...]
+    """Remarks that do not stop the plan from running."""
+    types: Mapping[str, Schema]
+    """The type of each input and each step."""
+
+    def passed(self) -> Plan:
+        """The plan, or a `PlanError` that lists its faults."""
+        if self.faults:
+            raise PlanError(self.faults)
+        return self.plan
+
+
+class Checker:
+    """Checks plans against one set of tools, inputs and limits."""
+
+    def __init__(
+        self,
+        specs: Iterable[ToolSpec],
+        inputs: Mapping[str, Any] | None = None,
+        max_steps: int | None = None,
+    ) -> None:
+        self.tools = {
+            spec.name: replace(
+                spec, parameters=inlined(spec.parameters), returns=inlined(spec.returns)
+            )
+            for spec in specs
+        }
+        self._known = self.tools | BUILT_INS
+        self._spellings = {script_tool_name(name): spec for name, spec in self._known.items()}
+        self._inputs = {name: _input_type(value) for name, value in (inputs or {}).items()}
+        self._max_steps = max_steps
+
+    def check(self, plan: Plan) -> Checked:
+        return self._check(plan, Reading())
+
+    def check_text(self, text: str) -> Checked:
+        """Read and check together, so that one report has the faults of both."""
+        reading, script = read(text)
+        return self._check(Plan.from_reading(reading, script), reading)
+
+    def find_tool(self, written: str) -> ToolSpec | None:
+        return self._known.get(written) or self._spellings.get(script_tool_name(written))
+
+    def _check(self, plan: Plan, reading: Reading) -> Checked:
+        walk = _Walk(self, plan.ordered)
+        types = ChainMap[str, Schema]({name: {} for name in reading.unreadable}, self._inputs)
+        checked = replace(plan, steps=walk.steps(plan.steps, types))
+        if plan.output is not None:
+            found = Inference()
+            found.type_of(plan.output.tree, types)
+            walk.record(found, plan.output_line, "output")
+        faults = [
+            *reading.faults,
+            *structural_faults(checked.steps, plan.ordered, reading.unreadable),
+            *walk.faults,
+            *self._over_limit(plan),
+        ]
+        notes = walk.notes if faults else [*walk.notes, *lint(checked, self._known)]
+        return Checked(checked, PlanError(faults).faults, tuple(notes), types)
+
+    def _over_limit(self, plan: Plan) -> list[Fault]:
+        certain = [step for step in plan.steps if isinstance(step, CallStep) and not step.when]
+        if self._max_steps is None or len(certain) <= self._max_steps:
+            return []
+        message = f"the plan makes {len(certain)} calls, and the limit is {self._max_steps}."
+        return [certain[self._max_steps].fault(f"{message} Use fewer, or raise the step limit.")]
+
+
+def _input_type(value: Any) -> Schema:
+    # On a command line, `order=1042` may mean the number or the text. Tools accept it as either.
+    schema = schema_of(value)
+    return {"type": [schema["type"], "string"]} if type(value) in (int, float) else schema
+
+
+class _Walk:
+    def __init__(self, checker: Checker, ordered: bool) -> None:
+        self._checker = checker
+        self._ordered = ordered
+        self.faults: list[Fault] = []
+        self.notes: list[Fault] = []
+
+    def steps(self, steps: Sequence[Step], types: ChainMap[str, Schema]) -> tuple[Step, ...]:
+        """Check the steps, and add their types to `types`."""
+        in_order = steps
+        if not self._ordered:
+            types.update({step.id: {} for step in steps})
+            if len({step.id for step in steps}) == len(steps):
+                in_order = in_running_order(steps)
+        checked = {}
+        for step in in_order:
+            found = Inference()
+            checked[id(step)], types[step.id] = self._step(step, types, found)
+            self.record(found, step.line, step.id)
+        return tuple(checked[id(step)] for step in steps)
+
+    def record(self, found: Inference, line: int | None, step_id: str) -> None:
+        self.faults += [Fault(message, line, step_id) for message in found.faults]
+        self.notes += [Fault(message, line, step_id) for message in found.notes]
+
+    def _step(
+        self, step: Step, types: ChainMap[str, Schema], found: Inference
+    ) -> tuple[Step, Schema]:
+        if step.when:
+            found.type_of(step.when.tree, types)
+        match step:
+            case ValueStep() | ReturnStep():
+                return step, found.type_of(step.value.tree, types)
+            case LoopStep():
+                inside = types.new_child({step.variable: found.item_of(step.items.tree, types)})
+                body = self.steps(step.steps, inside)
+                if step.keep:
+                    found.type_of(step.keep.tree, inside)
+                collected = found.type_of(step.collect.tree, inside)
+                return replace(step, steps=body), {"type": "array", "items": collected}
+            case CallStep() if spec := self._checker.find_tool(step.tool):
+                return check_call(step, spec, types, found)
+            case CallStep():
+                near = suggest(step.tool, [*self._checker.tools, *BUILT_INS])
+                found.faults.append(f"there is no tool `{step.tool}`.{near}")
+                for value in step.args.values():
+                    found.type_of(value.tree, types)
+                return step, {}

@@ -1,0 +1,50 @@
+"""Notes on a plan that is valid, but slower than it needs to be."""
+
+from collections.abc import Iterator, Mapping
+
+from foreplan.errors import Fault
+from foreplan.plan.plan import Plan
+from foreplan.plan.spec import SHARED_RESOURCE, Effect, ToolSpec
+from foreplan.plan.steps import CallStep, LoopStep, Step, names_used, walk
+
+
+def lint(plan: Plan, specs: Mapping[str, ToolSpec]) -> list[Fault]:
+    return [*_unused_dependencies(plan), *_lost_parallelism(plan, specs)]
+
+
+def _unused_dependencies(plan: Plan) -> Iterator[Fault]:
+    for step in walk(plan.steps):
+        if isinstance(step, CallStep):
+            for name in step.depends_on:
+                if name not in names_used(step):
+                    yield step.fault(
+                        f"`{step.id}` depends on `{name}` but never uses its result. "
+                        'If only the order matters, list it under "after".'
+                    )
+
+
+def _lost_parallelism(plan: Plan, specs: Mapping[str, ToolSpec]) -> Iterator[Fault]:
+    def undeclared(step: Step) -> list[str]:
+        called = (specs[call.tool] for call in walk([step]) if isinstance(call, CallStep))
+        return [
+            spec.name
+            for spec in called
+            if spec.effect is not Effect.READ and spec.resource == SHARED_RESOURCE
+        ]
+
+    if not plan.ordered:
+        return
+    nodes = plan.graph(specs.values()).nodes
+    named: set[str] = set()
+    for node in nodes.values():
+        waits = [(f"`{node.id}` waits for `{other}`", other) for other in node.follows]
+        if isinstance(node.step, LoopStep):
+            waits.append((f"the items of `{node.id}` run one at a time", node.id))
+        for effect, other in waits:
+            tools = undeclared(node.step) + undeclared(nodes[other].step)
+            if tools and tools[0] not in named:
+                named.add(tools[0])
+                yield node.step.fault(
+                    f"{effect}, because {tools[0]} may change what other calls touch. "
+                    'If it does not, declare effect="read" or a resource= on it.'
+                )

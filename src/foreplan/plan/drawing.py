@@ -1,0 +1,81 @@
+"""A task graph as text, Mermaid or DOT. Edges that only keep effects in order are dashed."""
+
+import re
+from collections.abc import Iterator
+from enum import StrEnum
+
+from foreplan.plan.graph import TaskGraph
+from foreplan.plan.script.writer import write_call
+from foreplan.plan.steps import CallStep, LoopStep, ReturnStep, Step, ValueStep, walk
+
+_LABEL_WIDTH = 72
+
+
+class Drawing(StrEnum):
+    TEXT = "text"
+    MERMAID = "mermaid"
+    DOT = "dot"
+
+
+def draw(graph: TaskGraph, style: Drawing | str = Drawing.TEXT) -> str:
+    lines = {Drawing.TEXT: _text, Drawing.MERMAID: _mermaid, Drawing.DOT: _dot}[Drawing(style)]
+    return "\n".join(lines(graph))
+
+
+def summary(step: Step) -> str:
+    """What the step does, in one short line."""
+    match step:
+        case CallStep():
+            text = write_call(step)
+        case ValueStep():
+            text = str(step.value)
+        case ReturnStep():
+            text = f"return {step.value}"
+        case LoopStep():
+            tools = (inner.tool for inner in walk(step.steps) if isinstance(inner, CallStep))
+            text = f"[{', '.join(dict.fromkeys(tools))} for {step.variable} in {step.items}]"
+    if step.when:
+        text += f" if {step.when}"
+    return text if len(text) <= _LABEL_WIDTH else text[: _LABEL_WIDTH - 3] + "..."
+
+
+def _text(graph: TaskGraph) -> Iterator[str]:
+    for number, batch in enumerate(graph.batches(), start=1):
+        for index, node_id in enumerate(batch):
+            node = graph.nodes[node_id]
+            waits = f"  <- {', '.join(node.waits_for)}" if node.waits_for else ""
+            yield f"{'' if index else number:>2}  {node_id} = {summary(node.step)}{waits}"
+    if graph.nodes:
+        yield f"critical path: {' -> '.join(graph.critical_path())}"
+
+
+def _mermaid(graph: TaskGraph) -> Iterator[str]:
+    yield "flowchart TD"
+    for name, label in _labels(graph):
+        escaped = re.sub(r"[^\w =(),.\[\]+*/-]", lambda found: f"#{ord(found[0])};", label)
+        yield f'    {name}["{escaped}"]'
+    for earlier, later, carries_data in _edges(graph):
+        yield f"    {earlier} {'-->' if carries_data else '-.->'} {later}"
+
+
+def _dot(graph: TaskGraph) -> Iterator[str]:
+    yield from ("digraph plan {", "    node [shape=box];")
+    for name, label in _labels(graph):
+        escaped = label.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
+        yield f'    {name} [label="{escaped}"];'
+    for earlier, later, carries_data in _edges(graph):
+        yield f"    {earlier} -> {later}{'' if carries_data else ' [style=dashed]'};"
+    yield "}"
+
+
+def _labels(graph: TaskGraph) -> Iterator[tuple[str, str]]:
+    # Nodes are numbered, because an id such as `end` is a keyword in these languages.
+    for index, node in enumerate(graph.nodes.values()):
+        yield f"n{index}", f"{node.id} = {summary(node.step)}"
+
+
+def _edges(graph: TaskGraph) -> Iterator[tuple[str, str, bool]]:
+    names = {node_id: f"n{index}" for index, node_id in enumerate(graph.nodes)}
+    for node in graph.nodes.values():
+        for earlier in node.waits_for:
+            yield names[earlier], names[node.id], earlier in node.uses

@@ -1,0 +1,111 @@
+"""The functions and methods that an expression may call."""
+
+from collections.abc import Callable
+from typing import Any
+
+from foreplan.plan.expressions.values import (
+    MAX_INTEGER_BITS,
+    ExpressionError,
+    as_key,
+    as_list,
+    as_text,
+    formatted,
+    require_size,
+)
+
+
+def _sum(items: Any, start: Any = 0) -> Any:
+    """Adds numbers, and also joins lists, texts and objects, which is how loops accumulate."""
+    parts = [start, *as_list(items)]
+    if isinstance(start, str):
+        return _join("", parts)
+    if isinstance(start, list):
+        require_size(sum(map(len, parts)))
+        return [item for part in parts for item in as_list(part)]
+    if isinstance(start, dict):
+        require_size(sum(map(len, parts)))
+        return {key: value for part in parts for key, value in dict.items(part)}
+    return sum(parts)
+
+
+def _round(number: Any, ndigits: Any = None) -> Any:
+    if ndigits is not None and abs(ndigits) > 1000:
+        raise ExpressionError("round() takes at most 1,000 digits")
+    return round(number, ndigits)
+
+
+def _int(value: Any) -> int:
+    number = int(value)
+    if number.bit_length() > MAX_INTEGER_BITS:
+        raise ExpressionError(f"the number exceeds {MAX_INTEGER_BITS:,} bits")
+    return number
+
+
+def _range(*bounds: int) -> list[int]:
+    numbers = range(*bounds)
+    require_size(len(numbers))
+    return list(numbers)
+
+
+def _join(separator: Any, items: Any) -> str:
+    parts, size = [], 0
+    for item in as_list(items):
+        parts.append(as_text(item))
+        size += len(parts[-1]) + len(separator)
+        require_size(characters=size)
+    return str.join(separator, parts)
+
+
+def _replace(text: Any, old: Any, new: Any) -> str:
+    require_size(characters=len(text) + str.count(text, old) * len(new))
+    return str.replace(text, old, new)
+
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "len": len,
+    "min": min,
+    "max": max,
+    "sum": _sum,
+    "round": _round,
+    "sorted": sorted,
+    "all": all,
+    "any": any,
+    "abs": abs,
+    "str": as_text,
+    "int": _int,
+    "float": float,
+    "bool": bool,
+    "list": as_list,
+    "format": formatted,
+    "range": _range,
+    "zip": lambda *lists: [list(row) for row in zip(*lists, strict=False)],
+    "enumerate": lambda items, start=0: [list(row) for row in enumerate(items, start)],
+}
+KEYWORDS = {
+    "min": {"key", "default"},
+    "max": {"key", "default"},
+    "sorted": {"key", "reverse"},
+    "round": {"ndigits"},
+    "sum": {"start"},
+    "enumerate": {"start"},
+}
+
+# Each method, with the numbers of arguments that it takes.
+METHODS: dict[str, tuple[Callable[..., Any], tuple[int, ...]]] = {
+    "lower": (str.lower, (0,)),
+    "upper": (str.upper, (0,)),
+    "strip": (str.strip, (0, 1)),
+    "split": (str.split, (0, 1, 2)),
+    "splitlines": (str.splitlines, (0,)),
+    "startswith": (str.startswith, (1,)),
+    "endswith": (str.endswith, (1,)),
+    "replace": (_replace, (2,)),
+    "join": (_join, (1,)),
+    "get": (lambda record, key, default=None: dict.get(record, as_key(key), default), (1, 2)),
+    "keys": (lambda record: list(dict.keys(record)), (0,)),
+    "values": (lambda record: list(dict.values(record)), (0,)),
+    "items": (lambda record: [list(pair) for pair in dict.items(record)], (0,)),
+}
+
+# These ask how steps ended, so they take the steps' names and not their values.
+FAILED, FAILURE = "failed", "failure"

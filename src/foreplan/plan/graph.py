@@ -1,0 +1,103 @@
+"""The task graph of a plan, and what can be read off it."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from graphlib import CycleError, TopologicalSorter
+from typing import Self
+
+from foreplan.plan.ordering import Node, Sequencer
+from foreplan.plan.spec import ToolSpec
+from foreplan.plan.steps import CallStep, LoopStep, Step
+
+
+class TaskGraph:
+    """Steps and the edges between them. A loop is one node until a run opens it."""
+
+    def __init__(self, nodes: Iterable[Node]) -> None:
+        self.nodes = {node.id: node for node in nodes}
+        self._dependents: defaultdict[str, list[str]] = defaultdict(list)
+        for node in self.nodes.values():
+            for earlier in node.waits_for:
+                self._dependents[earlier].append(node.id)
+
+    @classmethod
+    def of(cls, steps: Sequence[Step], specs: Mapping[str, ToolSpec], *, ordered: bool) -> Self:
+        sequencer = Sequencer(specs, ordered=ordered)
+        ids = {step.id: step.id for step in steps}
+        return cls(sequencer.place(step.id, step, step.tries, ids.get) for step in steps)
+
+    def ready(self, done: Collection[str] = ()) -> list[str]:
+        """The steps that can start once those in `done` have finished."""
+        return [
+            node.id
+            for node in self.nodes.values()
+            if node.id not in done and all(earlier in done for earlier in node.waits_for)
+        ]
+
+    def batches(self) -> list[list[str]]:
+        """Steps grouped by depth. This shows the parallelism; a run never waits for a batch."""
+        position = {node_id: index for index, node_id in enumerate(self.nodes)}
+        sorter = self._sorter()
+        sorter.prepare()
+        batches = []
+        while batch := sorter.get_ready():
+            batches.append(sorted(batch, key=position.__getitem__))
+            sorter.done(*batch)
+        return batches
+
+    def cycle(self) -> list[str]:
+        """One cycle, as steps that each wait for the next and end at the first. Empty if none."""
+        try:
+            self._sorter().prepare()
+        except CycleError as error:
+            return list(reversed(error.args[1]))
+        return []
+
+    def downstream(self, step_id: str) -> list[str]:
+        """Every step that a failure of this one would hold."""
+        found: set[str] = set()
+        unseen = [step_id]
+        while unseen:
+            new = set(self._dependents[unseen.pop()]) - found
+            found |= new
+            unseen += new
+        return [node_id for node_id in self.nodes if node_id in found]
+
+    def remaining(self, costs: Mapping[str, float] | None = None) -> dict[str, float]:
+        """The cost of the longest path from each step on. By default every call costs 1."""
+        lengths: dict[str, float] = {}
+        for node_id in reversed(list(self._sorter().static_order())):
+            is_work = isinstance(self.nodes[node_id].step, CallStep | LoopStep)
+            own = float(is_work) if costs is None else costs.get(node_id, 0.0)
+            onward = (lengths[later] for later in self._dependents[node_id])
+            lengths[node_id] = own + max(onward, default=0)
+        return lengths
+
+    def critical_path(self, costs: Mapping[str, float] | None = None) -> list[str]:
+        """The chain of steps that decides how long the plan takes."""
+        lengths = self.remaining(costs)
+        path = []
+        candidates = self.ready()
+        while candidates:
+            path.append(max(candidates, key=lengths.__getitem__))
+            candidates = self._dependents[path[-1]]
+        return path
+
+    def _sorter(self) -> TopologicalSorter[str]:
+        return TopologicalSorter({node.id: node.waits_for for node in self.nodes.values()})
+
+
+def in_running_order(steps: Sequence[Step]) -> list[Step]:
+    """The steps as listed, except that each is moved behind those it names."""
+    graph = TaskGraph.of(steps, {}, ordered=False)
+    placed: dict[str, Step] = {}
+    visited: set[str] = set()
+    unseen = [step.id for step in reversed(steps)]
+    while unseen:
+        node = graph.nodes[unseen[-1]]
+        if node.id in visited:
+            placed.setdefault(unseen.pop(), node.step)
+        else:
+            visited.add(node.id)
+            unseen += [earlier for earlier in reversed(node.uses) if earlier not in visited]
+    return list(placed.values())

@@ -1,0 +1,210 @@
+"""The JSON form of a plan. `plan.schema.json` describes it for other programs."""
+
+import json
+import re
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from typing import Any
+
+from foreplan.errors import Fault, suggest
+from foreplan.plan.expressions import Expr, ExpressionError
+from foreplan.plan.references import from_json, to_json
+from foreplan.plan.steps import CallStep, LoopStep, Reading, ReturnStep, Step, ValueStep
+
+FORMAT_VERSION = 1
+
+_PLAN_KEYS = ("steps", "output", "ordered", "version", "$schema")
+_COMMON_KEYS = ("id", "when", "try")
+_STEP_KEYS = {
+    "tool": ("args", "depends_on", "after"),
+    "value": (),
+    "return": (),
+    "for": ("in", "steps", "collect", "keep"),
+}
+_ID = re.compile(r'"id"\s*:\s*"?([\w-]+)')
+
+
+def read_json(text: str) -> Reading:
+    try:
+        document = json.loads(text, object_pairs_hook=_without_repeated_keys)
+        return _Reader(text).plan(document)
+    except json.JSONDecodeError as error:
+        fault = Fault(f"not valid JSON: {error.msg}, at column {error.colno}", error.lineno)
+    except ValueError as error:
+        fault = Fault(str(error))
+    except RecursionError:
+        fault = Fault("the JSON is nested too deeply")
+    return Reading(faults=(fault,))
+
+
+def read_document(document: Any) -> Reading:
+    return _Reader("").plan(document)
+
+
+def write_document(steps: Sequence[Step], output: Expr | None, ordered: bool) -> dict[str, Any]:
+    document: dict[str, Any] = {"version": FORMAT_VERSION}
+    if ordered:
+        document["ordered"] = True
+    document["steps"] = [_write_step(step) for step in steps]
+    if output is not None:
+        document["output"] = to_json(output)
+    return document
+
+
+def _write_step(step: Step) -> dict[str, Any]:
+    entry: dict[str, Any] = {"id": step.id}
+    optional: dict[str, Any] = {"when": step.when and _write_condition(step.when)}
+    match step:
+        case CallStep():
+            entry |= {"tool": step.tool, "args": {k: to_json(v) for k, v in step.args.items()}}
+            optional |= {"depends_on": list(step.depends_on), "after": list(step.after)}
+        case ValueStep():
+            entry["value"] = to_json(step.value)
+        case ReturnStep():
+            entry["return"] = to_json(step.value)
+        case LoopStep():
+            entry |= {"for": step.variable, "in": to_json(step.items)}
+            entry["steps"] = [_write_step(inner) for inner in step.steps]
+            entry["collect"] = to_json(step.collect)
+            optional["keep"] = step.keep and _write_condition(step.keep)
+    optional["try"] = list(step.tries)
+    return entry | {key: value for key, value in optional.items() if value not in (None, [])}
+
+
+def _write_condition(condition: Expr) -> Any:
+    written = to_json(condition)
+    is_reference = isinstance(written, str) and not _is_plain_text(condition)
+    return written if is_reference else {"$expr": str(condition)}
+
+
+def _is_plain_text(expr: Expr) -> bool:
+    return str(expr).startswith(('"', 'f"'))
+
+
+def _without_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in found:
+            raise ValueError(f"the key `{key}` appears twice in one object. Keep one.")
+        found[key] = value
+    return found
+
+
+class _Reader:
+    def __init__(self, text: str) -> None:
+        self._faults: list[Fault] = []
+        self._unreadable: set[str] = set()
+        self._lines: defaultdict[str, deque[int]] = defaultdict(deque)
+        self._output_line: int | None = None
+        for number, line in enumerate(text.split("\n"), start=1):
+            for step_id in _ID.findall(line):
+                self._lines[step_id].append(number)
+            if '"output"' in line:
+                self._output_line = number
+
+    def plan(self, document: Any) -> Reading:
+        if isinstance(document, list):
+            document = {"steps": document}
+        if not isinstance(document, dict):
+            return Reading(faults=(Fault('a plan is an object with a list of "steps"'),))
+        if (version := document.get("version", FORMAT_VERSION)) != FORMAT_VERSION:
+            message = f"this Foreplan reads plans of version {FORMAT_VERSION}, not {version!r}."
+            return Reading(faults=(Fault(f"{message} Upgrade Foreplan."),))
+        self._faults += [Fault(message) for message in _unknown_keys(document, _PLAN_KEYS)]
+        if not isinstance(ordered := document.get("ordered", False), bool):
+            self._faults.append(Fault('"ordered" must be true or false'))
+        steps: tuple[Step, ...] = ()
+        output = None
+        try:
+            steps = self._steps(document.get("steps"))
+            output = from_json(document["output"]) if "output" in document else None
+        except ExpressionError as error:
+            self._faults.append(Fault(str(error), self._output_line if steps else None))
+        return Reading(
+            steps,
+            output,
+            self._output_line,
+            bool(ordered),
+            tuple(self._faults),
+            frozenset(self._unreadable),
+        )
+
+    def _steps(self, entries: Any) -> tuple[Step, ...]:
+        if not isinstance(entries, list):
+            raise ExpressionError('"steps" must be a list of steps')
+        steps = []
+        for position, entry in enumerate(entries, start=1):
+            step_id = entry.get("id") if isinstance(entry, dict) else None
+            if not _is_name(step_id):
+                needs = 'needs an "id" made of letters, digits, `_` and `-`'
+                self._faults.append(Fault(f"step number {position} {needs}"))
+                continue
+            step_id = str(step_id)
+            line = self._lines[step_id].popleft() if self._lines[step_id] else None
+            try:
+                steps.append(self._step(entry, step_id, line))
+            except ExpressionError as error:
+                self._faults.append(Fault(str(error), line, step_id))
+                self._unreadable.add(step_id)
+        return tuple(steps)
+
+    def _step(self, entry: dict[str, Any], step_id: str, line: int | None) -> Step:
+        kinds = [kind for kind in _STEP_KEYS if kind in entry]
+        if len(kinds) != 1:
+            raise ExpressionError('a step needs exactly one of "tool", "value", "return" and "for"')
+        known = (*kinds, *_STEP_KEYS[kinds[0]], *_COMMON_KEYS)
+        self._faults += [Fault(message, line, step_id) for message in _unknown_keys(entry, known)]
+        common: dict[str, Any] = {"id": step_id, "line": line}
+        common |= {"when": _condition(entry, "when"), "tries": _names(entry, "try")}
+        match entry:
+            case {"value": value}:
+                return ValueStep(value=from_json(value), **common)
+            case {"return": value}:
+                return ReturnStep(value=from_json(value), **common)
+            case {"tool": str() as tool} if isinstance(args := entry.get("args", {}), dict):
+                return CallStep(
+                    tool=tool,
+                    args={name: from_json(value) for name, value in args.items()},
+                    depends_on=_names(entry, "depends_on"),
+                    after=_names(entry, "after"),
+                    **common,
+                )
+            case {"tool": _}:
+                raise ExpressionError('"tool" must be a name, and "args" an object')
+            case {"for": str() as variable, "in": items, "steps": inner} if _is_name(variable):
+                steps = self._steps(inner)
+                last = f"{{{{{steps[-1].id}}}}}" if steps else None
+                return LoopStep(
+                    variable=variable,
+                    items=from_json(items),
+                    steps=steps,
+                    collect=from_json(entry.get("collect", last)),
+                    keep=_condition(entry, "keep"),
+                    **common,
+                )
+        raise ExpressionError('a loop needs a name under "for", a list under "in", and "steps"')
+
+
+def _is_name(value: Any) -> bool:
+    return type(value) in (str, int) and re.fullmatch(r"[\w-]+", str(value)) is not None
+
+
+def _names(entry: dict[str, Any], key: str) -> tuple[str, ...]:
+    listed = [] if entry.get(key) is None else entry[key]
+    names = listed if isinstance(listed, list) else [listed]
+    if not all(map(_is_name, names)):
+        raise ExpressionError(f'"{key}" must be a list of ids')
+    return tuple(map(str, names))
+
+
+def _condition(entry: dict[str, Any], key: str) -> Expr | None:
+    if entry.get(key) is None:
+        return None
+    condition = from_json(entry[key])
+    if isinstance(entry[key], str) and _is_plain_text(condition):
+        raise ExpressionError(f'"{key}" is text, which always holds. Write {{"$expr": "a > b"}}.')
+    return condition
+
+
+def _unknown_keys(entry: dict[str, Any], known: Sequence[str]) -> list[str]:
+    return [f'unknown key "{key}".{suggest(key, known)}' for key in entry if key not in known]

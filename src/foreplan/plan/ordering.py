@@ -1,0 +1,95 @@
+"""Works out what each step waits for, so that a parallel run ends as a sequential one would."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+
+from foreplan.plan.spec import EXPECT, Effect, ToolSpec
+from foreplan.plan.steps import CallStep, ReturnStep, Step, names_needed, walk
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    """A step in its place in the task graph."""
+
+    id: str
+    step: Step
+    uses: tuple[str, ...]
+    """Steps that it refers to, or is told to wait for."""
+    follows: tuple[str, ...] = ()
+    """Steps that it waits for only because of their effects."""
+    requires: tuple[str, ...] = ()
+    """Earlier steps of its `try` blocks. If one fails, this step is not reached."""
+    commits: bool = False
+    """Whether it changes something or ends the run, and so may never start on a guess."""
+
+    @property
+    def waits_for(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([*self.uses, *self.follows, *self.requires]))
+
+
+class Sequencer:
+    """Takes steps from top to bottom, and gives each the fewest edges that keep that order."""
+
+    def __init__(self, specs: Mapping[str, ToolSpec], *, ordered: bool) -> None:
+        self._specs = specs
+        self._ordered = ordered
+        self._last_change: dict[str, str] = {}
+        self._reads_since: defaultdict[str, list[str]] = defaultdict(list)
+        self._gates: list[str] = []
+        self._caught_by: dict[str, str] = {}
+        self._unconfirmed: defaultdict[str, list[str]] = defaultdict(list)
+
+    def place(
+        self, node_id: str, step: Step, tries: tuple[str, ...], resolve: Callable[[str], str | None]
+    ) -> Node:
+        """`resolve` gives the node that a name stands for, or nothing if there is none to await."""
+        inner = list(walk([step]))
+        calls = [part for part in inner if isinstance(part, CallStep)]
+        specs = [self._specs[call.tool] for call in calls if call.tool in self._specs]
+        returns = isinstance(step, ReturnStep)
+        commits = returns or any(spec.effect is not Effect.READ for spec in specs)
+        uses = tuple(filter(None, map(resolve, names_needed(step))))
+        if not self._ordered:
+            return Node(node_id, step, uses, commits=commits)
+
+        follows = self._after_effects(node_id, specs)
+        if commits:
+            follows += self._gates
+        if returns or any(call.tool == EXPECT.name for call in calls):
+            self._gates = [node_id] if commits else [*self._gates, node_id]
+        requires = self._within_tries(node_id, tries, uses, commits)
+        extra = tuple(other for other in dict.fromkeys(follows) if other not in uses)
+        return Node(node_id, step, uses, extra, requires, commits)
+
+    def _after_effects(self, node_id: str, specs: Iterable[ToolSpec]) -> list[str]:
+        changes: dict[str, bool] = {}
+        for spec in specs:
+            if spec.resource is not None:
+                is_change = spec.effect is not Effect.READ
+                changes[spec.resource] = changes.get(spec.resource, False) or is_change
+        earlier = []
+        for resource, is_change in changes.items():
+            if resource in self._last_change:
+                earlier.append(self._last_change[resource])
+            if is_change:
+                earlier += self._reads_since.pop(resource, [])
+                self._last_change[resource] = node_id
+            else:
+                self._reads_since[resource].append(node_id)
+        return earlier
+
+    def _within_tries(
+        self, node_id: str, tries: tuple[str, ...], uses: tuple[str, ...], commits: bool
+    ) -> tuple[str, ...]:
+        """A read may run ahead in a `try`. A change must know that nothing before it failed."""
+        if not tries:
+            return ()
+        requires = [used for used in uses if self._caught_by.get(used) in tries]
+        if commits:
+            requires += [other for label in tries for other in self._unconfirmed[label]]
+            # Not being reached counts as failing, so this step now answers for those before it.
+            self._unconfirmed[tries[-1]].clear()
+        self._unconfirmed[tries[-1]].append(node_id)
+        self._caught_by[node_id] = tries[-1]
+        return tuple(dict.fromkeys(requires))

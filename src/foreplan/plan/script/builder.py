@@ -1,0 +1,154 @@
+"""Collects a script's steps, and tracks what each name means at the current line.
+
+A name can be assigned many times, but a step has one id. So each assignment makes a new step
+(`rate`, `rate_2`), and after a branch the name means a choice: `rate_2 if failed(rate) else rate`.
+"""
+
+import ast
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from foreplan.plan.expressions import Expr, ExpressionError
+from foreplan.plan.steps import Step
+
+JSON_CONSTANTS = {"true": True, "false": False, "null": None}
+
+
+@dataclass(frozen=True)
+class Unusable:
+    """The meaning of a name whose value a parallel run cannot give."""
+
+    reason: str
+
+
+Meaning = ast.expr | Unusable
+Names = dict[str, Meaning]
+
+
+@dataclass
+class TryBlock:
+    label: str
+    points: list[tuple[str, Names]] = field(default_factory=list)
+    """Each step whose failure the block catches, with the names as they stand if it fails."""
+
+
+class Builder:
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        self.names: Names = {}
+        self.line = 0
+        self.tries: list[TryBlock] = []
+        self.in_loop = False
+        self._guards: list[ast.expr] = []
+        self._inputs: set[str] = set()
+        self._ids = set(JSON_CONSTANTS)
+        self._last_number: dict[str, int] = {}
+
+    def look_up(self, name: str) -> ast.expr:
+        """What the name means here. One that was never assigned is an input of the run."""
+        meaning = self.names.get(name)
+        if isinstance(meaning, Unusable):
+            raise ExpressionError(meaning.reason)
+        if meaning is not None:
+            return meaning
+        if name in JSON_CONSTANTS:
+            return ast.Constant(JSON_CONSTANTS[name])
+        if name in self._ids:
+            raise ExpressionError(f"`{name}` has no value here. Assign it before this line.")
+        self._inputs.add(name)
+        return ast.Name(name)
+
+    def new_id(self, wish: str) -> str:
+        """An id that depends only on earlier lines, so that it holds while a script streams."""
+        chosen, number = wish, self._last_number.get(wish, 1)
+        while chosen in self._ids or chosen in self._inputs:
+            number += 1
+            chosen = f"{wish}_{number}"
+        self._last_number[wish] = number
+        self._ids.add(chosen)
+        return chosen
+
+    def add(self, kind: type[Step], step_id: str, **parts: Any) -> ast.Name:
+        """Add a step under the current conditions, and return a reference to it."""
+        when = Expr(all_of(self._guards)) if self._guards else None
+        tries = tuple(block.label for block in self.tries)
+        self.steps.append(kind(id=step_id, when=when, tries=tries, line=self.line, **parts))
+        if self.tries:
+            self.tries[-1].points.append((step_id, dict(self.names)))
+        return ast.Name(step_id)
+
+    @contextmanager
+    def guarded(self, *conditions: ast.expr) -> Iterator[None]:
+        """Steps added inside run only if the conditions hold."""
+        outer = self._guards
+        self._guards = [*outer, *conditions]
+        try:
+            yield
+        finally:
+            self._guards = outer
+
+    @contextmanager
+    def local_names(self, names: list[str]) -> Iterator[dict[str, str]]:
+        """Variables of a comprehension or a key, renamed where they would hide a step."""
+        outer, spelled = self.names, {}
+        for name in names:
+            spelled[name] = name
+            while spelled[name] in self._ids or spelled[name] in self._inputs:
+                spelled[name] += "_"
+            self._ids.add(spelled[name])
+        self.names = outer | {name: ast.Name(new) for name, new in spelled.items()}
+        try:
+            yield spelled
+        finally:
+            self.names = outer
+            self._ids -= set(spelled.values())
+
+    @contextmanager
+    def loop_body(self, target: ast.expr) -> Iterator[tuple[str, list[Step]]]:
+        """Steps added inside form a loop's body. Gives the loop's variable and those steps."""
+        outer = self.steps, self.names, self._guards, self.tries, self.in_loop
+        variable = self.new_id(target.id if isinstance(target, ast.Name) else "item")
+        self.steps, self.names, self._guards, self.in_loop = [], dict(self.names), [], True
+        # Outside the loop, a failure inside it counts as the failure of the loop's own step.
+        self.tries = [TryBlock(block.label) for block in self.tries]
+        try:
+            self.unpack(target, ast.Name(variable))
+            yield variable, self.steps
+        finally:
+            self.steps, self.names, self._guards, self.tries, self.in_loop = outer
+
+    def unpack(self, target: ast.expr, value: ast.expr) -> None:
+        if isinstance(target, ast.Tuple | ast.List):
+            for index, part in enumerate(target.elts):
+                self.unpack(part, ast.Subscript(value, ast.Constant(index)))
+        else:
+            self.names[ast.unparse(target)] = value
+
+
+def merged(condition: ast.expr, if_true: Names, if_false: Names) -> Names:
+    """The names after two branches meet."""
+    names = if_false | if_true
+    for name in if_true.keys() & if_false.keys():
+        one, other = if_true[name], if_false[name]
+        if isinstance(one, Unusable) or isinstance(other, Unusable):
+            names[name] = one if isinstance(one, Unusable) else other
+        elif one is not other:
+            names[name] = ast.IfExp(condition, one, other)
+    return names
+
+
+def all_of(conditions: list[ast.expr]) -> ast.expr:
+    return conditions[0] if len(conditions) == 1 else ast.BoolOp(ast.And(), list(conditions))
+
+
+def negated(condition: ast.expr) -> ast.expr:
+    match condition:
+        case ast.UnaryOp(ast.Not(), opposite):
+            return opposite
+    return ast.UnaryOp(ast.Not(), condition)
+
+
+def call(function: str, *arguments: ast.expr) -> ast.expr:
+    return ast.Call(ast.Name(function), list(arguments), [])

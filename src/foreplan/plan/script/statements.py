@@ -1,0 +1,297 @@
+"""Reads a script's statements into steps."""
+
+import ast
+from itertools import groupby
+
+from foreplan.errors import Fault, PlanError
+from foreplan.plan.expressions import Expr, ExpressionError
+from foreplan.plan.expressions.functions import FAILED, FAILURE
+from foreplan.plan.expressions.syntax import target_names
+from foreplan.plan.script.accumulation import (
+    Addition,
+    add_parts,
+    as_addition,
+    assigned_names,
+    parts_key,
+    without_continue,
+)
+from foreplan.plan.script.builder import (
+    Builder,
+    Names,
+    TryBlock,
+    Unusable,
+    call,
+    merged,
+    negated,
+)
+from foreplan.plan.script.lowering import assign, calls_tools, lower
+from foreplan.plan.script.source import parse_source
+from foreplan.plan.spec import EXPECT
+from foreplan.plan.steps import LoopStep, Reading, ReturnStep
+
+_REFUSALS: dict[type[ast.stmt], str] = {
+    ast.Import: "a plan has no imports. Call the tools directly.",
+    ast.ImportFrom: "a plan has no imports. Call the tools directly.",
+    ast.FunctionDef: "a plan defines no functions. Write the steps at the top level.",
+    ast.While: "a plan has no `while`. Loop with `for` over a list.",
+    ast.Break: "a loop's rounds run side by side, so none can `break`. Filter the list instead.",
+    ast.Continue: "`continue` can only end an `if` that stands directly in the loop",
+    ast.Raise: 'a plan cannot `raise`. Use expect(condition, "reason").',
+}
+
+
+def read_script(text: str, *, unfinished: bool = False) -> Reading:
+    """Read a script. With `unfinished`, leave out a last block, since more of it may follow."""
+    try:
+        statements = parse_source(text)
+    except PlanError as error:
+        return Reading(ordered=True, faults=error.faults)
+    if unfinished and statements and hasattr(statements[-1], "body"):
+        statements.pop()
+    return _Reader().read(statements)
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self._builder = Builder()
+        self._faults: list[Fault] = []
+        self._unreadable: set[str] = set()
+        self._output: Expr | None = None
+        self._output_line: int | None = None
+        self._last: ast.stmt | None = None
+        self._try_count = 0
+
+    def read(self, statements: list[ast.stmt]) -> Reading:
+        self._last = statements[-1] if statements else None
+        self._block(statements)
+        return Reading(
+            steps=tuple(self._builder.steps),
+            output=self._output,
+            output_line=self._output_line,
+            ordered=True,
+            faults=tuple(self._faults),
+            unreadable=frozenset(self._unreadable),
+        )
+
+    def _block(self, statements: list[ast.stmt]) -> bool:
+        """Read the statements, and tell whether every path through them returns."""
+        returns = False
+        for statement in statements:
+            if returns:
+                self._faults.append(
+                    Fault("this line follows a `return` and would never run", statement.lineno)
+                )
+                break
+            self._builder.line = statement.lineno
+            try:
+                returns = self._statement(statement)
+            except ExpressionError as error:
+                self._give_up_on(statement, str(error))
+            except RecursionError:
+                self._give_up_on(statement, "the line is nested too deeply. Split it into steps.")
+        return returns
+
+    def _give_up_on(self, statement: ast.stmt, message: str) -> None:
+        self._faults.append(Fault(message, statement.lineno))
+        for name in assigned_names([statement])[1]:
+            placeholder = self._builder.new_id(name)
+            self._builder.names[name] = ast.Name(placeholder)
+            self._unreadable.add(placeholder)
+
+    def _statement(self, statement: ast.stmt) -> bool:
+        builder = self._builder
+        if (addition := as_addition(statement)) and self._is_accumulation(statement, addition):
+            self._add(addition)
+            return False
+        match statement:
+            case ast.Assign(targets, value):
+                self._assign(targets, value)
+            case ast.AnnAssign(target, _, ast.expr() as value):
+                self._assign([target], value)
+            case ast.AugAssign(ast.Name(name) as target, operator, value):
+                self._assign([target], ast.BinOp(ast.Name(name), operator, value))
+            case ast.Pass() | ast.Expr(ast.Constant(str())):
+                pass
+            case ast.Expr(value) if calls_tools(value):
+                lower(builder, value)
+            case ast.Expr(value) if statement is self._last:
+                self._return(statement, value)
+            case ast.Assert(test, message):
+                lower(builder, call(EXPECT.name, test, *filter(None, [message])))
+            case ast.Return(value):
+                self._return(statement, value or ast.Constant(None))
+                return True
+            case ast.If():
+                return self._if(statement)
+            case ast.Try():
+                return self._try(statement)
+            case ast.For(orelse=[]):
+                self._for(statement)
+            case _:
+                written = ast.unparse(statement).partition("\n")[0][:60]
+                general = f"`{written}` is not a step. Write `name = tool(argument=value)`."
+                raise ExpressionError(_REFUSALS.get(type(statement), general))
+        return False
+
+    def _assign(self, targets: list[ast.expr], value: ast.expr) -> None:
+        names = [name for target in targets for name in target_names(target)]
+        wish = names[0] if isinstance(targets[0], ast.Name) else "_".join(names) or "values"
+        result = assign(self._builder, value, wish)
+        for target in targets:
+            self._builder.unpack(target, result)
+
+    def _is_accumulation(self, statement: ast.stmt, addition: Addition) -> bool:
+        """Outside a loop, `x += 1` is an ordinary assignment."""
+        if parts_key(addition.name) in self._builder.names:
+            return True
+        match statement:
+            case ast.Expr():
+                return addition.name in self._builder.names
+            case ast.Assign([ast.Subscript()]):
+                return True
+        return False
+
+    def _add(self, addition: Addition) -> None:
+        builder = self._builder
+        if parts_key(addition.name) in builder.names:
+            amount = assign(builder, addition.amount, f"{addition.name}_part")
+        else:
+            amount = lower(builder, addition.amount)
+        add_parts(builder, addition.name, ast.List([amount]))
+
+    def _return(self, statement: ast.stmt, value: ast.expr) -> None:
+        builder = self._builder
+        if builder.in_loop:
+            raise ExpressionError(
+                "a loop cannot `return`. Collect the results and return after it."
+            )
+        result = Expr(lower(builder, value))
+        if statement is self._last:
+            self._output, self._output_line = result, statement.lineno
+        else:
+            builder.add(ReturnStep, builder.new_id("early_return"), value=result)
+
+    def _if(self, statement: ast.If) -> bool:
+        builder = self._builder
+        if builder.tries and any(isinstance(part, ast.Try) for part in ast.walk(statement)):
+            # The test gets a step of its own, or the inner `try` would catch its failure.
+            test = assign(builder, statement.test, "condition")
+        else:
+            test = lower(builder, statement.test)
+        before = builder.names
+        return self._branches(test, (statement.body, before), (statement.orelse, before))
+
+    def _branches(
+        self,
+        test: ast.expr,
+        if_true: tuple[list[ast.stmt], Names],
+        if_false: tuple[list[ast.stmt], Names],
+    ) -> bool:
+        builder = self._builder
+        going_on = []
+        for condition, (statements, names) in (test, if_true), (negated(test), if_false):
+            builder.names = dict(names)
+            with builder.guarded(condition):
+                if not self._block(statements):
+                    going_on.append(builder.names)
+        if going_on:
+            builder.names = merged(test, *going_on) if len(going_on) == 2 else going_on[0]
+        return not going_on
+
+    def _try(self, statement: ast.Try) -> bool:
+        builder = self._builder
+        match statement:
+            case ast.Try(
+                handlers=[ast.ExceptHandler(None | ast.Name("Exception")) as handler], finalbody=[]
+            ):
+                pass
+            case _:
+                raise ExpressionError("a `try` takes one `except Exception:` and no `finally`")
+        self._try_count += 1
+        block = TryBlock(f"try_{self._try_count}")
+        builder.tries.append(block)
+        body_returns = self._block(statement.body)
+        builder.tries.pop()
+        if not block.points:
+            return self._block(statement.orelse)
+
+        caught = [ast.Name(step_id) for step_id, _ in block.points]
+        on_failure = _names_at_first_failure(block)
+        if handler.name:
+            on_failure[handler.name] = call(FAILURE, *caught)
+        failed = call(FAILED, *caught)
+        if not body_returns:
+            on_success = statement.orelse, builder.names
+            return self._branches(failed, (handler.body, on_failure), on_success)
+        builder.names = on_failure
+        with builder.guarded(failed):
+            return self._block(handler.body)
+
+    def _for(self, statement: ast.For) -> None:
+        builder = self._builder
+        items = lower(builder, statement.iter)
+        added, replaced = assigned_names([statement])
+        step_id = builder.new_id("for_" + "_".join(target_names(statement.target)))
+        carried = (replaced - set(target_names(statement.target))) & builder.names.keys()
+
+        with builder.loop_body(statement.target) as (variable, steps):
+            for name in carried:
+                builder.names.pop(parts_key(name), None)
+                if isinstance(builder.names[name], Unusable):
+                    del builder.names[name]
+                else:
+                    builder.names[name] = _carried_over(name)
+            for name in added:
+                builder.names[name] = _carried_over(name)
+                builder.names[parts_key(name)] = ast.List([])
+            self._block(without_continue(statement.body))
+            parts = ast.List([builder.look_up(parts_key(name)) for name in added])
+
+        builder.line = statement.lineno
+        for name in replaced:
+            builder.names[name] = _set_in_loop(name)
+        finished = dict(builder.names)
+        for name in added:
+            key = parts_key(name) if parts_key(name) in finished else name
+            builder.names[key] = _half_filled(name)
+        rounds = builder.add(
+            LoopStep,
+            step_id,
+            variable=variable,
+            items=Expr(items),
+            steps=tuple(steps),
+            collect=Expr(parts if added else ast.Constant(None)),
+        )
+        builder.names = finished
+        for index, name in enumerate(added):
+            gathered = f"[part_ for round_ in {rounds.id} for part_ in round_[{index}]]"
+            add_parts(builder, name, Expr.parse(gathered).tree)
+
+
+def _names_at_first_failure(block: TryBlock) -> Names:
+    """The names as they would stand, from top to bottom, when the block's first step fails."""
+    names: Names = {}
+    for name in dict.fromkeys(name for _, before in block.points for name in before):
+        known = [(step_id, before[name]) for step_id, before in block.points if name in before]
+        stretches = [list(group) for _, group in groupby(known, key=lambda point: id(point[1]))]
+        choice = {name: stretches.pop()[0][1]}
+        for stretch in reversed(stretches):
+            failed = call(FAILED, *(ast.Name(step_id) for step_id, _ in stretch))
+            choice = merged(failed, {name: stretch[0][1]}, choice)
+        names |= choice
+    return names
+
+
+def _carried_over(name: str) -> Unusable:
+    return Unusable(
+        f"`{name}` would pass from one round of the loop to the next, but rounds run side by "
+        "side. Collect the results in a list, then use sum, min, max or sorted."
+    )
+
+
+def _set_in_loop(name: str) -> Unusable:
+    return Unusable(f"`{name}` is set inside a loop. To use it afterwards, append it to a list.")
+
+
+def _half_filled(name: str) -> Unusable:
+    return Unusable(f"`{name}` is half filled if the loop fails. Put the `try` inside the loop.")

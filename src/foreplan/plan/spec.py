@@ -1,0 +1,79 @@
+"""What the checker and the planners know about a tool."""
+
+import keyword
+import re
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+Schema = dict[str, Any]
+
+
+class Effect(StrEnum):
+    READ = "read"
+    """Changes nothing, so it may start early and be repeated."""
+    IDEMPOTENT = "idempotent"
+    """Changes something, and a repeat changes nothing more."""
+    WRITE = "write"
+    """Changes something, and a repeat would change it again."""
+
+
+SHARED_RESOURCE = "shared"
+
+
+@dataclass(frozen=True)
+class ToolSpec:
+    name: str
+    description: str = ""
+    parameters: Schema = field(default_factory=lambda: {"type": "object", "properties": {}})
+    """A JSON Schema of the arguments. Only `additionalProperties` admits unlisted ones."""
+    returns: Schema = field(default_factory=dict)
+    """A JSON Schema of the result. Empty when the tool declares none."""
+    effect: Effect = Effect.WRITE
+    resource: str | None = SHARED_RESOURCE
+    """What the tool touches. With `None`, nothing that any other tool does."""
+    timeout: float | None = None
+    retries: int = 0
+
+
+THINK = ToolSpec(
+    name="think",
+    description="Have a language model read, judge, extract or write.",
+    parameters={
+        "type": "object",
+        "properties": {
+            "prompt": {"type": "string"},
+            "data": {},
+            "returns": {"type": ["string", "object"]},
+        },
+        "required": ["prompt"],
+    },
+    effect=Effect.READ,
+    resource=None,
+)
+EXPECT = ToolSpec(
+    name="expect",
+    description="Fail unless the condition holds. Later changes wait for it.",
+    parameters={
+        "type": "object",
+        "properties": {"condition": {}, "message": {"type": "string"}},
+        "required": ["condition"],
+    },
+    returns={"type": "boolean"},
+    effect=Effect.READ,
+    resource=None,
+)
+BUILT_INS = {spec.name: spec for spec in (THINK, EXPECT)}
+
+
+def script_name(name: str) -> str:
+    """How a script spells a name that Python would not take: `from_`, `page_size`."""
+    spelled = re.sub(r"\W", "_", name)
+    if keyword.iskeyword(spelled):
+        return spelled + "_"
+    return spelled if spelled.isidentifier() else "_" + spelled
+
+
+def script_tool_name(name: str) -> str:
+    """A tool's name keeps its dots."""
+    return ".".join(map(script_name, name.split(".")))

@@ -1,0 +1,104 @@
+"""The four kinds of step that a plan is made of."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from foreplan.errors import Fault
+from foreplan.plan.expressions import Expr
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Step:
+    id: str
+    when: Expr | None = None
+    """The step is skipped unless this holds."""
+    tries: tuple[str, ...] = ()
+    """The `try` blocks around the step, outermost first. The last one catches its failure."""
+    line: int | None = field(default=None, compare=False)
+
+    def fault(self, message: str) -> Fault:
+        return Fault(message, self.line, self.id)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CallStep(_Step):
+    """Calls a tool or a built-in. Positional arguments are keyed "0", "1", ... until checked."""
+
+    tool: str
+    args: Mapping[str, Expr] = field(default_factory=dict)
+    after: tuple[str, ...] = ()
+    depends_on: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class ValueStep(_Step):
+    """Names the value of an expression."""
+
+    value: Expr
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReturnStep(_Step):
+    """Gives the run its output. The steps listed after it are skipped."""
+
+    value: Expr
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoopStep(_Step):
+    """Runs `steps` for each of `items`, and lists `collect` for the items where `keep` holds."""
+
+    variable: str
+    items: Expr
+    steps: tuple["Step", ...]
+    collect: Expr
+    keep: Expr | None = None
+
+
+Step = CallStep | ValueStep | ReturnStep | LoopStep
+
+
+def walk(steps: Iterable[Step]) -> Iterator[Step]:
+    """Every step, with those inside loops."""
+    for step in steps:
+        yield step
+        if isinstance(step, LoopStep):
+            yield from walk(step.steps)
+
+
+def names_used(step: Step) -> tuple[str, ...]:
+    """The steps and inputs whose values or outcomes the step looks at."""
+    match step:
+        case CallStep():
+            names = _names(step.when, *step.args.values())
+        case ValueStep() | ReturnStep():
+            names = _names(step.when, step.value)
+        case LoopStep():
+            inside = _names(step.keep, step.collect)
+            inside += [name for inner in step.steps for name in names_needed(inner)]
+            own = {step.variable, *(inner.id for inner in step.steps)}
+            names = _names(step.when, step.items) + [name for name in inside if name not in own]
+    return tuple(dict.fromkeys(names))
+
+
+def names_needed(step: Step) -> tuple[str, ...]:
+    """What the step uses, and what it is told to wait for."""
+    stated = (*step.depends_on, *step.after) if isinstance(step, CallStep) else ()
+    return tuple(dict.fromkeys([*names_used(step), *stated]))
+
+
+def _names(*expressions: Expr | None) -> list[str]:
+    return [name for expr in expressions if expr for name in expr.names]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a reader made of a text. With faults, it holds the part that could be read."""
+
+    steps: tuple[Step, ...] = ()
+    output: Expr | None = None
+    output_line: int | None = None
+    ordered: bool = False
+    faults: tuple[Fault, ...] = ()
+    unreadable: frozenset[str] = frozenset()
+    """Names whose steps were lost to a fault, so that their uses are not blamed as well."""

@@ -1,0 +1,35 @@
+"""Follows a reply as it streams, and offers each checked beginning of its plan."""
+
+from foreplan.errors import PlanError
+from foreplan.plan import Plan
+from foreplan.plan.replies import find_plan, is_json
+from foreplan.plan.script import read_script
+from foreplan.planners.protocol import Brief
+
+
+class DraftListener:
+    def __init__(self, brief: Brief) -> None:
+        self._brief = brief
+        self._text = ""
+        self._steps_offered = 0
+
+    def __call__(self, piece: str) -> None:
+        self._text += piece
+        self._brief.on_text(self._text)
+        if "\n" in piece and self._brief.on_draft and (draft := self._draft()):
+            self._steps_offered = len(draft.steps)
+            self._brief.on_draft(draft)
+
+    def _draft(self) -> Plan | None:
+        """The whole statements so far, if they are more than before and have no fault."""
+        try:
+            script = find_plan(self._text[: self._text.rfind("\n") + 1])
+        except PlanError:
+            return None
+        if script is None or is_json(script):
+            return None
+        reading = read_script(script, unfinished=True)
+        if reading.faults or len(reading.steps) <= self._steps_offered:
+            return None
+        checked = self._brief.checker.check(Plan(reading.steps, ordered=True))
+        return None if checked.faults else checked.plan

@@ -1,0 +1,36 @@
+"""The closing step of a plan that returns nothing."""
+
+import ast
+from dataclasses import replace
+
+from foreplan.plan import CallStep, Plan, Step
+from foreplan.plan.expressions import Expr
+from foreplan.plan.expressions.functions import FAILED
+from foreplan.plan.script.builder import call
+from foreplan.plan.spec import THINK
+from foreplan.planners.protocol import Brief
+from foreplan.prompts import prompt
+
+
+def with_final_answer(plan: Plan, brief: Brief) -> Plan:
+    """The plan, ending with the model answering the goal from all the results."""
+    step_id = "answer"
+    while step_id in brief.inputs or step_id in plan.to_script():
+        step_id += "_"
+    labels: list[ast.expr | None] = [ast.Constant(step.id) for step in plan.steps]
+    args = {
+        "prompt": Expr.of(prompt("final_answer", goal=brief.goal)),
+        "data": Expr(ast.Dict(labels, [_result_or_none(step) for step in plan.steps])),
+    }
+    steps = (*plan.steps, CallStep(id=step_id, tool=THINK.name, args=args))
+    answering = replace(plan, steps=steps, output=Expr(ast.Name(step_id)), script=None)
+    return brief.checker.check(answering).passed()
+
+
+def _result_or_none(step: Step) -> ast.expr:
+    result: ast.expr = ast.Name(step.id)
+    if step.when:
+        result = ast.IfExp(step.when.tree, result, ast.Constant(None))
+    if step.tries:
+        result = ast.IfExp(call(FAILED, ast.Name(step.id)), ast.Constant(None), result)
+    return result

@@ -1,0 +1,91 @@
+"""A grammar for plan scripts, made anew for each step.
+
+By then the earlier steps and their types are known. So besides an unknown tool or a mistyped
+argument, an undefined name, a wrong field and a result of the wrong type cannot be written either.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import count
+
+from foreplan.plan import CallStep, Checked, Checker, ToolSpec
+from foreplan.plan.schemas import fields
+from foreplan.plan.spec import Schema, script_name, script_tool_name
+from foreplan.planners.gbnf import Rules, listed, sequence, text
+from foreplan.planners.grammar_values import ITEM, Values
+from foreplan.planners.grounding import Grounding
+
+MAX_STEPS = 16
+
+_ANSWER_TYPES = ("str", "int", "float", "bool", "list[str]")
+
+
+class PlanGrammar:
+    def __init__(self, checker: Checker, tools: Sequence[ToolSpec], goal: str) -> None:
+        self._checker = checker
+        self._tools = tools
+        self._grounding = Grounding(goal, tools)
+
+    def __call__(self, so_far: str) -> str | None:
+        checked = self._checker.check_text(so_far)
+        if checked.plan.output is not None or (so_far and checked.faults):
+            return None
+        rules = Rules()
+        values = Values(rules, checked.types)
+        ending = f'"return " {self._output(values)}'
+        if len(checked.plan.steps) >= MAX_STEPS or _repeats_itself(checked):
+            return rules.render(ending)
+
+        name = next(f"step{n}" for n in count(1) if f"step{n}" not in checked.types)
+        call = self._call(values)
+        work = [call, *self._fan_outs(values), self._think(values), *values.selections()]
+        assignment = sequence(
+            text(f"{name} = "), rules.choice([*work, values.arithmetic()]), r'"\n"'
+        )
+        branch = sequence(text(f"    {name} = "), call, r'"\n"')
+        conditional = sequence('"if "', values.condition(), r'":\n"', branch)
+        conditional = conditional and rf'{conditional} ("else:\n" {branch})?'
+        # Saying what a line is for, before writing it, makes a small model pick its tool better.
+        comment = r'"# " [^\x00-\x1f]{1,160} "\n"'
+        line = sequence(comment, rules.choice([assignment, conditional, ending]))
+        return rules.render(rules.choice([line, ending]))
+
+    def _call(self, values: Values) -> str:
+        calls = []
+        for spec in self._tools:
+            arguments = {
+                name: sequence(text(f"{script_name(name)}="), self._value(values, spec, name, part))
+                for name, part in fields(spec.parameters).items()
+            }
+            inside = values.rules.members(arguments, spec.parameters.get("required", []))
+            calls.append(sequence(text(f"{script_tool_name(spec.name)}("), inside, '")"'))
+        return values.rules.choice(calls)
+
+    def _value(self, values: Values, spec: ToolSpec, name: str, schema: Schema) -> str:
+        if self._grounding.allows_literal(spec, name, schema):
+            return values.of(schema)
+        is_required = name in spec.parameters.get("required", [])
+        return values.computed(schema) if is_required else values.reference(schema, field=name)
+
+    def _fan_outs(self, values: Values) -> Iterator[str]:
+        for path, item in values.lists():
+            inside = values.with_item(item)
+            condition = inside.condition()
+            keep = f'(" if " {condition})? "]"' if condition else '"]"'
+            yield sequence('"["', self._call(inside), text(f" for {ITEM} in {path}"), keep)
+
+    def _think(self, values: Values) -> str:
+        data = sequence('", data=["', listed(values.reference({})), '"]"')
+        returns = f'(", returns=" {values.rules.choice(map(text, _ANSWER_TYPES))})?'
+        return sequence('"think("', values.plain_text(), data, returns, '")"')
+
+    def _output(self, values: Values) -> str:
+        single = values.rules.choice([values.reference({}), values.arithmetic()])
+        several = sequence('"["', listed(single), '"]"')
+        texts = values.plain_text(), values.formatted_text()
+        return values.rules.choice([single, several, *texts, *values.selections()])
+
+
+def _repeats_itself(checked: Checked) -> bool:
+    """A small model that has written the same call twice will go on until it is stopped."""
+    calls = [(s.tool, s.args, s.when) for s in checked.plan.steps if isinstance(s, CallStep)]
+    return bool(calls) and calls[-1] in calls[:-1]

@@ -1,0 +1,74 @@
+"""Which literals the goal gives grounds for.
+
+A small model fills in every option it is shown, and makes a value up sooner than look it up.
+So the grammar closes those two doors where the goal plainly does not open them.
+"""
+
+import re
+from collections.abc import Sequence
+from os.path import commonprefix
+from typing import Any
+
+from foreplan.plan import ToolSpec
+from foreplan.plan.schemas import as_schema, choices, fields, kinds, may_fit, options, result_fields
+from foreplan.plan.spec import Schema
+
+_QUANTITY = re.compile(
+    r"\d|[^\x00-\u024f\u2000-\u20cf]"  # in another script, a number might go unseen
+    r"|\b(?:zero|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|\w+teen"
+    r"|(?:twen|thir|for|fif|six|seven|eigh|nine)ty|hundred|thousand|\w+illion|half|quarter|dozen"
+    r"|single|pair|couple|once|twice|double|first|second|third|minute|hour|day|week|month|year"
+    r"|decade|tomorrow)s?\b",
+    re.IGNORECASE,
+)
+_STEM_LETTERS = 4
+
+
+class Grounding:
+    def __init__(self, goal: str, tools: Sequence[ToolSpec]) -> None:
+        self._goal = goal
+        self._words = _words(goal)
+        self._has_quantity = _QUANTITY.search(goal) is not None
+        self._tools = tools
+
+    def allows_literal(self, tool: ToolSpec, name: str, schema: Schema) -> bool:
+        """Whether the argument may be written out. An earlier result may always be passed."""
+        is_optional = name not in tool.parameters.get("required", [])
+        if is_optional and (listed := _choices_in(schema)):
+            return self._mentions(name) or any(map(self._may_mean, listed))
+        if self._has_quantity or not _needs_number(schema):
+            return True
+        results = [other.returns for other in self._tools if other is not tool]
+        if fields(schema):
+            is_supplied = any(fields(result) and may_fit(result, schema) for result in results)
+        else:
+            is_supplied = any(name in result_fields(result) for result in results)
+        return not is_optional and not is_supplied
+
+    def _may_mean(self, choice: Any) -> bool:
+        if not isinstance(choice, str):
+            return self._has_quantity
+        # A code such as USD seldom looks like the word that it stands for.
+        return choice.isupper() or not self._goal.isascii() or self._mentions(choice)
+
+    def _mentions(self, name: str) -> bool:
+        return any(
+            word == other or len(commonprefix([word, other])) >= _STEM_LETTERS
+            for word in _words(name)
+            for other in self._words
+        )
+
+
+def _words(text: str) -> set[str]:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text)
+    return {word.removesuffix("s") for word in re.findall(r"[^\W_]+", spaced.lower())}
+
+
+def _needs_number(schema: Schema) -> bool:
+    parts = [part for name, part in fields(schema).items() if name in schema.get("required", [])]
+    return kinds(schema) - {"null"} <= {"integer", "number"} or any(map(_needs_number, parts))
+
+
+def _choices_in(schema: Schema) -> list[Any]:
+    shapes = (as_schema(option.get("items", option)) for option in options(schema))
+    return [choice for shape in shapes for choice in choices(shape) if choice is not None]

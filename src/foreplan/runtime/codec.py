@@ -1,0 +1,90 @@
+"""Events as the JSON that the journal stores. Large values are set apart, to be stored once."""
+
+import hashlib
+import json
+import typing
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple
+
+from foreplan.engine import Limits, RunStatus
+from foreplan.engine.events import Cause, Event
+from foreplan.plan import Effect, Plan, ToolSpec
+
+LARGE_VALUE_CHARACTERS = 2048
+
+_KINDS: dict[str, type[Event]] = {kind.__name__: kind for kind in typing.get_args(Event)}
+_VALUE_FIELDS = ("result", "items", "reply")
+_VALUE_MAPS = ("args", "inputs")
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    at: float
+    event: Event
+
+
+class Encoded(NamedTuple):
+    kind: str
+    data: str
+    blobs: dict[str, str]
+    """The JSON of each large value, by its digest."""
+
+
+def encode(event: Event) -> Encoded:
+    data: dict[str, Any] = {name: getattr(event, name) for name in event.__match_args__}
+    blobs: dict[str, str] = {}
+
+    def boxed(value: Any) -> Any:
+        # A small value goes in a list, so that no result can pass for a digest.
+        if len(text := json.dumps(value)) < LARGE_VALUE_CHARACTERS:
+            return [value]
+        digest = hashlib.sha256(text.encode()).hexdigest()
+        blobs[digest] = text
+        return digest
+
+    _convert_values(data, boxed)
+    for name, write in _WRITERS.items():
+        if name in data:
+            data[name] = write(data[name])
+    return Encoded(type(event).__name__, json.dumps(data, separators=(",", ":")), blobs)
+
+
+def decode(kind: str, text: str, load_blob: Callable[[str], Any]) -> Event:
+    data = json.loads(text)
+    _convert_values(data, lambda box: box[0] if isinstance(box, list) else load_blob(box))
+    for name, read in _READERS.items():
+        if name in data:
+            data[name] = read(data[name])
+    return _KINDS[kind](**data)
+
+
+def _convert_values(data: dict[str, Any], convert: Callable[[Any], Any]) -> None:
+    for name, value in data.items():
+        if name in _VALUE_FIELDS:
+            data[name] = convert(value)
+        elif name in _VALUE_MAPS:
+            data[name] = {key: convert(part) for key, part in value.items()}
+
+
+def _read_plan(stored: dict[str, Any]) -> Plan:
+    plan = Plan.from_dict(stored["json"])
+    return Plan(plan.steps, plan.output, plan.ordered, stored["script"])
+
+
+def _read_spec(stored: dict[str, Any]) -> ToolSpec:
+    return ToolSpec(effect=Effect(stored.pop("effect")), **stored)
+
+
+_WRITERS: dict[str, Callable[[Any], Any]] = {
+    "plan": lambda plan: {"json": plan.to_dict(), "script": plan.script},
+    "tools": lambda specs: [asdict(spec) for spec in specs],
+    "limits": asdict,
+}
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "plan": _read_plan,
+    "tools": lambda stored: tuple(map(_read_spec, stored)),
+    "limits": lambda stored: Limits(**stored),
+    "cause": Cause,
+    "status": RunStatus,
+}

@@ -1,0 +1,50 @@
+"""The run report: counts by status, the success rate, and a timed log."""
+
+from collections.abc import Iterator
+
+from foreplan.engine import events
+from foreplan.engine.events import Event
+from foreplan.engine.state import OUTPUT
+from foreplan.runtime.run import Run
+
+
+def totals(run: Run) -> str:
+    parts = [", ".join(f"{count} {status}" for status, count in run.counts.items()) or "no steps"]
+    if run.success_rate is not None:
+        parts.append(f"{run.success_rate:.0%} of calls succeeded")
+    if calls := run.usage.model_calls:
+        tokens = f"{run.usage.input_tokens:,} tokens in, {run.usage.output_tokens:,} out"
+        parts.append(f"{calls} model call{'s' * (calls > 1)} ({tokens})")
+    parts.append(f"{run.records[-1].at - run.records[0].at:.1f} s")
+    return "; ".join(parts)
+
+
+def timed_log(run: Run) -> Iterator[str]:
+    for record in run.records:
+        if line := _describe(record.event):
+            yield f"{record.at - run.records[0].at:8.2f} s  {line}"
+
+
+def _describe(event: Event) -> str | None:
+    match event:
+        case events.RunStarted():
+            return "run started"
+        case events.ModelCalled(step, model):
+            return f"{model} answered {step or 'the planner'}"
+        case events.PlanAccepted():
+            return "plan passed the check"
+        case events.LoopOpened(step, items):
+            return f"{step} fanned out over {len(items)} items"
+        case events.StepStarted(step, attempt):
+            return f"{step} started" + (f" (attempt {attempt})" if attempt > 1 else "")
+        case events.StepBypassed(step):
+            return f"{step} skipped, as its condition does not hold"
+        case events.StepCompleted(step) if step != OUTPUT:
+            return f"{step} completed"
+        case events.StepFailed(step, _, error):
+            return f"{step} failed: {error}"
+        case events.Warned(message):
+            return f"warning: {message}"
+        case events.RunEnded(status):
+            return f"run {status}"
+    return None

@@ -1,0 +1,87 @@
+"""The `think` step: one question to the model, with an answer of a stated type."""
+
+import ast
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from foreplan.errors import ModelError
+from foreplan.models import Message, Model, Request
+from foreplan.models.answers import answer_text
+from foreplan.plan.expressions import Expr, Scope, evaluate
+from foreplan.plan.preview import preview, preview_budget
+from foreplan.plan.schemas import describe, mismatches, parse_type, record
+from foreplan.plan.spec import Schema
+from foreplan.prompts import prompt
+
+ATTEMPTS = 2
+
+_TEXT: Schema = {"type": "string"}
+
+
+def think_arguments(args: Mapping[str, Expr], scope: Scope, context_tokens: int) -> dict[str, Any]:
+    """The step's prompt, in which each result has a fair share of the room."""
+    holes = sum(isinstance(node, ast.FormattedValue) for node in ast.walk(args["prompt"].tree))
+    data = evaluate(args["data"], scope) if "data" in args else []
+    if isinstance(data, dict):
+        parts = [(f"{name}: ", value) for name, value in data.items()]
+    else:
+        parts = [("", value) for value in (data if isinstance(data, list) else [data])]
+    if "data" in args and not 0 < len(parts) <= 20:
+        parts = [("", data)]
+    budget = preview_budget(context_tokens)
+    share = budget // max(holes + len(parts), 1)
+
+    question = evaluate(args["prompt"], scope, show=lambda value: preview(value, share))
+    text = preview(question, budget + budget // 4 - share * len(parts))
+    if parts:
+        shown = "\n".join(label + preview(value, share) for label, value in parts)
+        text = prompt("think_data", data=shown, question=text)
+    returns = evaluate(args["returns"], scope) if "returns" in args else "str"
+    return {"prompt": text, "returns": returns}
+
+
+async def think(model: Model, args: Mapping[str, Any]) -> Any:
+    wanted = parse_type(args["returns"])
+    system = Message("system", prompt("think"))
+    if wanted == _TEXT:
+        request = Request((system, Message("user", args["prompt"])))
+        return answer_text(await model.complete(request)).strip()
+
+    schema = record({"answer": wanted})  # servers take only an object at the top
+    asked = prompt("think_typed", question=args["prompt"], type=describe(wanted))
+    messages: tuple[Message, ...] = (system, Message("user", asked))
+    for _ in range(ATTEMPTS):
+        text = answer_text(await model.complete(Request(messages, schema)))
+        answer, problems = _read_answer(text, wanted)
+        if not problems:
+            return answer
+        correction = prompt("think_again", problems="; ".join(problems), type=describe(wanted))
+        messages += (Message("assistant", text), Message("user", correction))
+    raise ModelError(f"the model's answer is not {describe(wanted)}: {'; '.join(problems)}")
+
+
+def _read_answer(text: str, wanted: Schema) -> tuple[Any, list[str]]:
+    """The answer and what is wrong with it. A server may have ignored the schema."""
+    found = _first_json(text)
+    readings = (
+        [found["answer"], found] if isinstance(found, dict) and "answer" in found else [found]
+    )
+    for reading in readings:
+        if not mismatches(reading, wanted):
+            return reading, []
+    return None, mismatches(readings[0], wanted)
+
+
+def _first_json(text: str) -> Any:
+    bare = re.sub(r"^```\w*|```$", "", text.strip()).strip()
+    try:
+        return json.loads(bare.lower() if bare in ("True", "False") else bare)
+    except ValueError:
+        pass
+    start = bare.find("{")
+    try:
+        return json.JSONDecoder().raw_decode(bare, start)[0] if start >= 0 else bare
+    except ValueError:
+        return bare

@@ -1,0 +1,50 @@
+"""Helpers for testing agents without a real model."""
+
+import asyncio
+from collections.abc import AsyncIterable, AsyncIterator, Iterable
+from dataclasses import replace
+
+from foreplan.errors import ModelError
+from foreplan.models.protocol import Finish, Listener, Reply, Request, ignore
+
+__all__ = ["Finish", "Reply", "ScriptedModel"]
+
+Scripted = str | Reply | Exception | AsyncIterable[str]
+
+
+class ScriptedModel:
+    """Gives its replies in order, and keeps what it was asked in `requests`.
+
+    Text is streamed a line at a time. A `Reply` can also be cut off or carry reasoning, an
+    exception is raised, and an async iterable of text streams at its own pace.
+    """
+
+    name = "scripted"
+
+    def __init__(self, replies: Iterable[Scripted], *, context_tokens: int = 8192) -> None:
+        self.context_tokens = context_tokens
+        self.requests: list[Request] = []
+        self._replies = [replies] if isinstance(replies, str) else list(replies)
+
+    async def complete(self, request: Request, on_text: Listener = ignore) -> Reply:
+        self.requests.append(request)
+        if len(self.requests) > len(self._replies):
+            raise ModelError(
+                f"the scripted model has {len(self._replies)} replies, and was asked for another: "
+                f"{request.messages[-1].content[:300]}"
+            )
+        scripted = self._replies[len(self.requests) - 1]
+        if isinstance(scripted, Exception):
+            raise scripted
+        reply = Reply(scripted) if isinstance(scripted, str) else scripted
+        text = ""
+        async for piece in _lines(reply.text) if isinstance(reply, Reply) else reply:
+            text += piece
+            on_text(piece)
+        return replace(reply, text=text) if isinstance(reply, Reply) else Reply(text)
+
+
+async def _lines(text: str) -> AsyncIterator[str]:
+    for line in text.splitlines(keepends=True):
+        yield line
+        await asyncio.sleep(0)

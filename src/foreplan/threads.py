@@ -1,0 +1,37 @@
+"""Runs blocking functions beside the event loop."""
+
+import asyncio
+import contextvars
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TypeVar
+
+Result = TypeVar("Result")
+
+
+class StillRunning(asyncio.CancelledError):
+    """A cancellation that left a thread behind, since Python cannot stop one."""
+
+
+async def in_thread(function: Callable[[], Result], name: str) -> Result:
+    """Each call gets a daemon thread: no pool caps the concurrency, and none blocks the exit."""
+    outcome: Future[Result] = Future()
+    outcome.set_running_or_notify_cancel()
+
+    def work() -> None:
+        try:
+            outcome.set_result(function())
+        except StopIteration as error:  # an asyncio future refuses this one, and would hang
+            outcome.set_exception(RuntimeError(f"StopIteration: {error}"))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    context = contextvars.copy_context()
+    threading.Thread(target=context.run, args=[work], name=name, daemon=True).start()
+    try:
+        return await asyncio.wrap_future(outcome)
+    except asyncio.CancelledError:
+        if outcome.done():
+            raise
+        raise StillRunning from None

@@ -1,0 +1,136 @@
+"""Tools made from annotated functions."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import Any, Generic, ParamSpec, Self, TypeVar, overload
+
+from foreplan.errors import ToolError, suggest
+from foreplan.plan import Effect, ToolSpec
+from foreplan.plan.spec import BUILT_INS, SHARED_RESOURCE
+from foreplan.threads import in_thread
+from foreplan.tools.protocol import Tool
+
+Params = ParamSpec("Params")
+Result = TypeVar("Result")
+
+
+class FunctionTool(Generic[Params, Result]):
+    """A function that plans can call. It can still be called as the function it was."""
+
+    def __init__(self, function: Callable[Params, Result], declared: ToolSpec) -> None:
+        from foreplan.tools.signatures import Signature
+
+        functools.update_wrapper(self, function)
+        self._function = function
+        self._declared = declared
+        self._signature = Signature(function, declared.name)
+        self.spec = replace(
+            declared,
+            description=declared.description or self._signature.description,
+            parameters=self._signature.parameters,
+            returns=self._signature.returns,
+        )
+
+    def __call__(self, *args: Params.args, **kwargs: Params.kwargs) -> Result:
+        return self._function(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type) -> "Self | FunctionTool[..., Result]":
+        """Makes `@tool` work on a method."""
+        if instance is None:
+            return self
+        return FunctionTool(self._function.__get__(instance, owner), self._declared)
+
+    async def invoke(self, args: Mapping[str, Any]) -> Any:
+        positional, named = self._signature.bind(args)
+        call = functools.partial(self._function, *positional, **named)
+        if inspect.iscoroutinefunction(self._function):
+            result: Any = call()
+        else:
+            result = await in_thread(lambda: _drained(call()), name=f"tool {self.spec.name}")
+        if inspect.isawaitable(result):
+            result = await result
+        if inspect.isasyncgen(result):
+            result = [item async for item in result]
+        return self._signature.to_json(result)
+
+
+def _drained(result: Any) -> Any:
+    """A generator's work happens as it is read, which must be in the thread too."""
+    return list(result) if inspect.isgenerator(result) else result
+
+
+@overload
+def tool(function: Callable[Params, Result], /) -> FunctionTool[Params, Result]: ...
+@overload
+def tool(
+    *,
+    effect: Effect | str = ...,
+    resource: str | None = ...,
+    timeout: float | None = ...,
+    retries: int = ...,
+    name: str | None = ...,
+    description: str = ...,
+) -> Callable[[Callable[Params, Result]], FunctionTool[Params, Result]]: ...
+def tool(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    effect: Effect | str = Effect.WRITE,
+    resource: str | None = SHARED_RESOURCE,
+    timeout: float | None = None,
+    retries: int = 0,
+    name: str | None = None,
+    description: str = "",
+) -> Any:
+    """Make a function, sync or async, into a tool.
+
+    Args:
+        effect: "read", "idempotent" or "write".
+        resource: What it touches. Changes to one resource keep a script's order.
+        timeout: Seconds that one attempt may take.
+        retries: Further attempts after a failure. A write that timed out gets none.
+        name: By default the function's.
+        description: By default the docstring's.
+    """
+    if effect not in list(Effect):
+        raise ToolError(f"there is no effect {effect!r}.{suggest(str(effect), Effect)}")
+    if timeout is not None and timeout <= 0:
+        raise ToolError(f"timeout must be above 0 seconds, or None for no limit, not {timeout}")
+    if retries < 0:
+        raise ToolError(f"retries must be 0 or more, not {retries}")
+
+    def decorate(function: Callable[..., Any]) -> FunctionTool[..., Any]:
+        if not callable(function):
+            raise ToolError(f"{function!r} is not a function. Options go by name: effect=...")
+        declared = ToolSpec(
+            name or _name_of(function),
+            description,
+            effect=Effect(effect),
+            resource=resource,
+            timeout=timeout,
+            retries=retries,
+        )
+        return FunctionTool(function, declared)
+
+    return decorate if function is None else decorate(function)
+
+
+def _name_of(function: Callable[..., Any]) -> str:
+    function = function.func if isinstance(function, functools.partial) else function
+    name: str = getattr(function, "__name__", type(function).__name__)
+    if name == "<lambda>":
+        raise ToolError('a lambda has no name. Use tool(name="...")(the_lambda), or `def`.')
+    return name
+
+
+def as_tools(given: Iterable[Tool | Callable[..., Any]]) -> dict[str, Tool]:
+    """Tools by name. A plain function is taken to be a write."""
+    tools: dict[str, Tool] = {}
+    for candidate in given:
+        made = candidate if isinstance(candidate, Tool) else tool(candidate)
+        name = made.spec.name
+        if name in BUILT_INS or tools.setdefault(name, made) is not made:
+            raise ToolError(f"the name `{name}` is taken. Give the tool another with name=...")
+    return tools

@@ -1,0 +1,50 @@
+"""Loads the tools that a Python file defines."""
+
+import inspect
+import sys
+import traceback
+from pathlib import Path
+from types import ModuleType
+
+from foreplan.errors import InputError
+from foreplan.files import read_text
+from foreplan.tools.functions import as_tools
+from foreplan.tools.protocol import Tool
+
+
+def load_tools(path: str | Path) -> list[Tool]:
+    """Run the file, and take its `TOOLS` list, or else its `@tool`s and public functions.
+
+    Once a file marks any function with `@tool`, its other functions count as helpers.
+    """
+    module = _run(Path(path))
+    values = [value for name, value in vars(module).items() if not name.startswith("_")]
+    marked = [value for value in values if isinstance(value, Tool) and not inspect.isclass(value)]
+    plain = [v for v in values if inspect.isfunction(v) and v.__module__ == module.__name__]
+    listed = getattr(module, "TOOLS", marked or plain)
+    if not isinstance(listed, list | tuple) or not listed:
+        raise InputError(f"{path} has no tools. Define functions, or a list named TOOLS.")
+    return list(as_tools(listed).values())
+
+
+def _run(path: Path) -> ModuleType:
+    source = read_text(path)
+    module = ModuleType(f"foreplan_tools_{len(sys.modules)}")
+    module.__file__ = str(path.resolve())
+    # Dataclasses and pydantic look the module up by name, and the file may import its neighbours.
+    sys.modules[module.__name__] = module
+    if (folder := str(path.resolve().parent)) not in sys.path:
+        sys.path.append(folder)
+    try:
+        exec(compile(source, module.__file__, "exec"), vars(module))
+    except SyntaxError as error:
+        where = f"{error.filename}, line {error.lineno}"
+        raise InputError(f"{where}: {error.msg}. A tools file must be valid Python.") from error
+    except (Exception, SystemExit) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        line = [frame.lineno for frame in frames if frame.filename == module.__file__][-1]
+        raise InputError(
+            f"{path}, line {line}: {type(error).__name__}: {error}. "
+            "A tools file must run without an error when it is imported."
+        ) from error
+    return module

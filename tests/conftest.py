@@ -1,0 +1,37 @@
+import os
+
+import pytest
+from support.servers import Server
+
+
+@pytest.fixture(autouse=True)
+def isolated(monkeypatch, tmp_path):
+    """No test sees the developer's keys or settings, or writes to the checkout."""
+    for name in os.environ.keys() - {"FOREPLAN_CACHE"}:
+        if name.startswith(("FOREPLAN_", "OPENAI_", "ANTHROPIC_", "OLLAMA_")):
+            monkeypatch.delenv(name)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def no_real_model(request, monkeypatch, tmp_path):
+    def refuse(repository, *args, **kwargs):
+        pytest.fail(f"a test that is not marked live asked the hub for {repository}")
+
+    if not request.node.get_closest_marker("live"):
+        monkeypatch.setenv("FOREPLAN_CACHE", str(tmp_path / "cache"))
+        monkeypatch.setattr("huggingface_hub.list_repo_files", refuse)
+        monkeypatch.setattr("huggingface_hub.hf_hub_download", refuse)
+
+
+@pytest.fixture
+def serve():
+    servers = []
+
+    def start(respond):
+        servers.append(Server(respond))
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        server.close()

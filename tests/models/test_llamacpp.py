@@ -1,0 +1,47 @@
+import pytest
+from support.servers import error, llamacpp
+from support.shop import Shop
+
+from foreplan import Agent
+
+
+def agent_on(server, shop=None):
+    return Agent((shop or Shop()).tools, "llamacpp:m", base_url=server.url)
+
+
+async def test_a_plan_is_decoded_step_by_step_and_counts_as_one_call(serve):
+    step = '# Look it up\nstep1 = find_order(id="A1")\n'
+    server = serve(llamacpp(step, "return step1.total"))
+    run = await agent_on(server).run("What is the total of order A1?")
+    first, second = (received.body for received in server.received[1:])
+    assert (run.output, run.usage.model_calls, run.usage.output_tokens) == (80.5, 1, 10)
+    assert second["prompt"] == first["prompt"] + step
+    assert ("step1.total" in first["grammar"], "step1.total" in second["grammar"]) == (False, True)
+
+
+async def test_a_server_that_ignores_the_grammar_is_caught_by_the_checker(serve):
+    shop = Shop()
+    run = await agent_on(serve(llamacpp("send_mail('a', 'b')\nnope()", "return 1")), shop).run(
+        "Go."
+    )
+    assert (run.output, run.usage.model_calls, shop.calls) == (1, 2, [])
+
+
+async def test_a_reply_that_hits_the_limit_is_cut_off(serve):
+    run = await agent_on(serve(llamacpp(*["search('a')\n"] * 3, stop_type="limit"))).run("Go.")
+    assert "cut off at the token limit" in run.reason
+
+
+@pytest.mark.parametrize(
+    ("response", "message"),
+    [
+        (
+            error(400, "", type="exceed_context_size_error", n_prompt_tokens=9000, n_ctx=8192),
+            "it has 9,000 tokens, and the model's context holds 8,192",
+        ),
+        (error(404, "Not found"), "did not answer as llama.cpp does"),
+        ((200, {}), "did not answer as llama.cpp does"),
+    ],
+)
+async def test_faults_are_explained(serve, response, message):
+    assert message in (await agent_on(serve(lambda _: response)).run("Go.")).reason

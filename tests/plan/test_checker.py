@@ -1,0 +1,91 @@
+import json
+
+import pytest
+from support.shop import REFUND_SCRIPT, Shop
+
+from foreplan import Limits
+
+
+def check(text, **inputs):
+    return Shop().agent().check(text, inputs=inputs)
+
+
+def test_a_good_plan_has_no_fault():
+    assert check(REFUND_SCRIPT, order_id="A1").faults == ()
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("find_ordr(id='1')", "no tool `find_ordr`. Did you mean `find_order`?"),
+        ("in_stock(skew='1', sku='1')", "no argument `skew`"),
+        ("refund(order='1', amout=1)", "Did you mean `amount`?"),
+        ("refund(order='1')", "needs the argument `amount` (float)"),
+        ("in_stock('a', 'b')", "takes at most 1 arguments"),
+        ("in_stock('a', sku='b')", "given `sku` twice"),
+        ("refund('1', 'ten')", "`amount` of refund must be float: 'ten' is not of type 'number'"),
+        ("send_mail('a', 'b', 'urgent')", 'must be "low" | "high"'),
+        ("refund('1', o.totl)", "has no field `totl`. Did you mean `total`?"),
+        ("refund('1', o)", "Pass a field, such as `o.total`"),
+        ("in_stock(o.items.sku)", "Pick an item with `o.items[0]`"),
+        ("[in_stock(i.skuu) for i in o.items]", "Did you mean `sku`?"),
+        ("[in_stock(i) for i in o.total]", "`o.total` is float, not a list"),
+        (
+            "in_stock(ord_id)",
+            "`ord_id` is not an earlier step or an input. Did you mean `order_id`",
+        ),
+        ("x = o.total + o.currency", "cannot work on float and str"),
+        ("x = o.id > 3", "cannot work on str and int"),
+        ("x = sum(o.items)", "needs numbers"),
+        ("refund('1', 1 / 0)", "division by zero"),
+        ("refund('1', think('Fee?'))", "must be float"),
+        ("think('Fee?', returns=Money)", "`Money` is not a type"),
+        ("x = think('Fee?', returns={'fee': float}).fees", "Did you mean `fee`?"),
+    ],
+)
+def test_each_fault_has_its_line_and_a_remedy(line, message):
+    [fault] = check(f"o = find_order(order_id)\n{line}", order_id="A1").faults
+    assert (fault.line, message in fault.message) == (2, True), fault
+
+
+def test_a_sentence_where_a_number_is_needed_suggests_a_typed_think_step():
+    [fault] = check("fee = search('fee')\nrefund('A1', amount=fee)").faults
+    assert 'think("Extract ...", data=fee, returns=float)' in fault.message
+    assert not check("refund('A1', think('Fee?', data=search('fee'), returns=float))").faults
+
+
+def test_faults_of_reading_and_of_checking_come_together_and_once():
+    faults = check("import os\nx = (lambda: 1)()\nin_stock(x)\nnope()\nreturn y").faults
+    assert [fault.line for fault in faults] == [1, 2, 4, 5]
+
+
+def test_json_is_checked_whatever_the_order_of_its_steps():
+    steps = [
+        {"id": "b", "tool": "in_stock", "args": {"sku": "{{a.items.0.name}}"}},
+        {"id": "a", "tool": "find_order", "args": {"id": "1"}},
+    ]
+    [fault] = check(json.dumps({"steps": steps})).faults
+    assert (fault.step, "has no field `name`" in fault.message) == ("b", True)
+
+
+def test_positional_arguments_get_their_names():
+    [step] = check("refund('A1', 3)").passed().steps
+    assert list(step.args) == ["order", "amount"]
+
+
+def test_a_plan_over_the_step_limit_is_refused():
+    [fault] = Shop().agent(limits=Limits(steps=2)).check("search('a')\n" * 3).faults
+    assert str(fault).startswith("line 3: the plan makes 3 calls, and the limit is 2")
+
+
+def test_a_note_says_when_undeclared_effects_cost_parallelism():
+    [note] = check("a = send_mail('a', 'x')\nb = search('y')").notes
+    assert str(note).startswith("line 2: `b` waits for `a`, because send_mail may change")
+    assert not check("a = search('x')\nb = search('y')").notes
+
+
+def test_a_note_names_a_dependency_that_is_never_used():
+    search = {"tool": "search", "args": {"query": "x"}}
+    steps = [{"id": "a", **search}, {"id": "b", "depends_on": ["a"], **search}]
+    [note] = check(json.dumps({"steps": steps})).notes
+    assert "never uses its result" in note.message

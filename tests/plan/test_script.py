@@ -1,0 +1,95 @@
+import pytest
+from support.shop import REFUND_SCRIPT
+
+from foreplan import Plan, PlanError
+
+
+def normal_form(script):
+    return Plan.from_dict(Plan.parse(script).to_dict()).to_script()
+
+
+def test_the_refund_script_becomes_steps_with_conditions():
+    assert normal_form(REFUND_SCRIPT).splitlines()[:10] == [
+        "order = find_order(id=order_id)",
+        "stock = [in_stock(sku=item.sku) for item in order.items]",
+        "try:",
+        "    rate = live_rate(currency=order.currency)",
+        "except Exception:",
+        "    pass",
+        "if failed(rate):",
+        "    rate_2 = cached_rate(currency=order.currency)",
+        "if not all(stock):",
+        "    paid = refund(order=order.id, "
+        "amount=round(order.total * (rate_2 if failed(rate) else rate), 2))",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("written", "meaning"),
+    [
+        ("f(1)", "f = f(1)\n"),
+        ("x = f(y=g())", "g = g()\nx = f(y=g)\n"),
+        ("x = f()\nx = g(a=x)\nreturn x", "x = f()\nx_2 = g(a=x)\nreturn x_2\n"),
+        ("city = f(a=city)", "city_2 = f(a=city)\n"),
+        ("x = f(a=true, b=null)", "x = f(a=True, b=None)\n"),
+        ("x = await maps.get-route(from='a')", 'x = maps.get-route(from_="a")\n'),
+        ("x = f(text='get-it(from=1)')", 'x = f(text="get-it(from=1)")\n'),
+        ("x = n-len(xs)", "x = n - len(xs)\n"),
+        ("x = shapes.get(side=1)", "x = shapes.get(side=1)\n"),
+        ("x: int = f()\nx", "x = f()\nreturn x\n"),
+        ("a, b = f()\nreturn b", "a_b = f()\nreturn a_b[1]\n"),
+        ("a = f()\nb = g(after=[a])", "a = f()\nb = g(after=[a])\n"),
+        ("assert n > 1, 'few'", 'expect = expect(n > 1, "few")\n'),
+        ("x = ok and f()", "if ok:\n    f = f()\nx = ok and f\n"),
+        ("x = think('a', returns=list[str])", 'x = think("a", returns=list[str])\n'),
+        ("    x = f()\n    return x\n", "x = f()\nreturn x\n"),
+    ],
+)
+def test_what_models_write_is_read(written, meaning):
+    assert normal_form(written) == meaning
+
+
+@pytest.mark.parametrize(
+    ("script", "line", "message"),
+    [
+        ("x = f()\nimport os", 2, "no imports"),
+        ("while True:\n    f()", 1, "no `while`"),
+        ("def f():\n    pass", 1, "defines no functions"),
+        ("x = f()\ny = x.__class__", 2, "not Python objects"),
+        ("x = (lambda: 1)()", 1, "is not a tool"),
+        ("x = f(**options)", 1, "Name each argument"),
+        ("x = f(a=...)", 1, "is not a value"),
+        ("x = f(\ny = 2", 1, "was never closed"),
+        ("return 1\nx = f()", 2, "would never run"),
+        ("try:\n    f()\nexcept ValueError:\n    g()", 1, "except Exception"),
+        ("for i in xs:\n    return f(a=i)", 2, "cannot `return`"),
+        ("b = 0\nfor i in xs:\n    b = max(b, f(a=i))", 3, "from one round of the loop"),
+        ("for i in xs:\n    y = f(a=i)\nreturn y", 3, "is set inside a loop"),
+        (
+            "r = []\ntry:\n    for i in xs:\n        r.append(f(a=i))\nexcept:\n    pass\nreturn r",
+            7,
+            "half filled",
+        ),
+        ("x = " + "-" * 150 + "1", 1, "too deeply nested"),
+    ],
+)
+def test_what_is_not_in_the_language_is_refused_with_its_line(script, line, message):
+    with pytest.raises(PlanError) as refusal:
+        Plan.parse(script)
+    [fault] = refusal.value.faults
+    assert (fault.line, message in fault.message) == (line, True), fault
+
+
+def test_a_script_is_saved_with_its_comments(tmp_path):
+    script = "# first\nx = f(a=1)  # why\nreturn x\n"
+    Plan.parse(script).save(tmp_path / "plan.py")
+    assert (tmp_path / "plan.py").read_text() == script
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("suffix", ["plan", "JSON"])
+def test_a_plan_loads_however_an_editor_saved_it(tmp_path, encoding, suffix):
+    plan, file = Plan.parse('x = f(city="Zürich")\nreturn x'), tmp_path / f"a.{suffix}"
+    plan.save(file)
+    file.write_bytes(file.read_text("utf-8").replace("\n", "\r\n").encode(encoding))
+    assert Plan.load(file) == plan

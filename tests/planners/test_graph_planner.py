@@ -1,0 +1,174 @@
+import asyncio
+
+import pytest
+from support.shop import Shop
+
+from foreplan import Agent, ModelError, PlanError, tool
+from foreplan.testing import Finish, Reply, ScriptedModel
+
+PLAN = 'hit = search(query="real")\nreturn hit\n'
+DECOY = 'hit = search(query="decoy")\nsend_mail(to="a", text="b")\n'
+VERBS = "create delete rename archive export share lock copy audit restore"
+THINGS = """invoice parcel ticket lease badge server recipe flight locker permit
+poll sensor coupon course garden ledger vehicle playlist survey backup"""
+
+
+async def test_a_simple_question_costs_one_model_call():
+    run = await Shop().agent('return "Paris"').run("What is the capital of France?")
+    assert (run.output, run.usage.model_calls, run.steps) == ("Paris", 1, {})
+
+
+async def test_without_tools_a_reply_in_prose_is_the_answer():
+    run = await Agent(model=ScriptedModel(["It is Paris."])).run("Capital of France?")
+    assert (run.output, run.usage.model_calls) == ("It is Paris.", 1)
+
+
+async def test_a_plan_that_returns_nothing_ends_with_an_answer_from_its_results():
+    script = "fee = search('fee')\nif not fee:\n    search('x')\ntry:\n    live_rate('GBP')\nexcept:\n    pass"
+    agent = Shop().agent(script, "12 pounds")
+    assert (await agent.run("What is the fee?")).output == "12 pounds"
+    assert "fee: The fee is about 12 pounds." in agent.model.requests[1].text
+
+
+async def test_no_mail_goes_out_for_a_faulty_plan_and_one_repair_lists_every_fault():
+    shop = Shop()
+    faulty = (
+        'send_mail(to="a@example.com", text="early")\n'
+        'order = find_order(id="A1")\n'
+        'refund(order=lookup(order.totl), amount="ten")\n'
+    )
+    agent = shop.agent(faulty, PLAN)
+    run = await agent.run("Refund A1.")
+    assert (run.status, shop.calls) == ("completed", [("search", "real")])
+    repair = agent.model.requests[1].messages[-1].content
+    assert repair.count("- line 3: ") == 3
+    for fault in "no tool `lookup`", "must be float", "no field `totl`":
+        assert fault in repair
+
+
+async def test_repair_is_bounded():
+    agent = Shop().agent(*["nope()"] * 9)
+    run = await agent.run("Do it.")
+    assert (run.status, run.plan, run.usage.model_calls) == ("failed", None, 3)
+    assert "no valid plan in 3 tries" in run.reason
+    with pytest.raises(PlanError, match="no tool `nope`"):
+        await agent.plan("Do it.")
+
+
+@pytest.mark.parametrize("piece", [1, 7, 1000])
+@pytest.mark.parametrize(
+    "reply",
+    [
+        PLAN,
+        f"```python\n{PLAN}```",
+        f"Here is my plan.\n\n{PLAN}",
+        f"<think>\nMaybe:\n```python\n{DECOY}```\n{DECOY}No.\n</think>\n{PLAN}",
+    ],
+)
+async def test_replies_read_alike_and_a_decoy_never_runs(reply, piece):
+    async def stream():
+        for start in range(0, len(reply), piece):
+            yield reply[start : start + piece]
+            for _ in range(5):
+                await asyncio.sleep(0)
+
+    shop = Shop()
+    run = await shop.agent(stream()).run("Search.")
+    assert (run.plan.to_script(), shop.calls) == (PLAN, [("search", "real")])
+
+
+@pytest.mark.parametrize(
+    ("reply", "message"),
+    [
+        (Reply("", reasoning=PLAN), "has reasoning but its content is empty"),
+        (Reply("send_mail('a', 'b')\n", finish=Finish.CUT_OFF), "cut off at the token limit"),
+        (Reply(""), "the reply is empty"),
+    ],
+)
+async def test_a_reply_that_is_not_whole_gets_its_own_message_and_never_runs(reply, message):
+    shop = Shop()
+    agent = shop.agent(reply, reply, reply)
+    run = await agent.run("Mail.")
+    assert (run.status, shop.calls) == ("failed", [])
+    assert message in run.reason
+    assert message in agent.model.requests[1].text
+
+
+async def test_reads_start_while_the_plan_streams_and_writes_wait_for_all_of_it():
+    log, has_read = [], asyncio.Event()
+
+    @tool(effect="read")
+    async def look():
+        log.append("look")
+        has_read.set()
+
+    @tool(resource="mail")
+    async def mail():
+        log.append("mail")
+
+    async def stream():
+        yield "m = mail()\nx = look()\n"
+        await has_read.wait()
+        log.append("plan ends")
+        yield "return x"
+
+    run = await Agent([look, mail], ScriptedModel([stream()])).run("Go.")
+    assert (run.status, log) == ("completed", ["look", "plan ends", "mail"])
+
+
+async def test_a_read_that_finished_is_not_repeated_by_a_repair():
+    shop, has_read = Shop(), asyncio.Event()
+
+    def watch(progress):
+        if progress.snapshot().counts.get("completed"):
+            has_read.set()
+
+    async def faulty():
+        yield 'first = search(query="real")\n'
+        await has_read.wait()
+        yield "nope()"
+
+    run = await shop.agent(faulty(), PLAN, watch=watch).run("Search.")
+    assert (run.status, shop.calls) == ("completed", [("search", "real")])
+
+
+async def test_plan_runs_no_tool_and_stores_no_run(tmp_path):
+    shop = Shop()
+    assert (await shop.agent(PLAN).plan("Search.")).to_script() == PLAN
+    assert (shop.calls, list(tmp_path.iterdir())) == ([], [])
+
+
+async def test_execute_asks_the_model_only_with_repair():
+    agent = Shop().agent(PLAN)
+    run = await agent.execute('hit = serch(query="real")\nreturn hit', repair=True)
+    assert (run.status, run.usage.model_calls) == ("completed", 1)
+    assert "Did you mean `search`" in agent.model.requests[0].text
+    assert (await agent.execute(PLAN, repair=True)).usage.model_calls == 0
+
+
+async def test_a_model_that_cannot_be_reached_fails_the_run_with_the_reason():
+    run = await Shop().agent(ModelError("cannot reach it")).run("Go.")
+    assert (run.status, run.reason) == ("failed", "cannot reach it")
+
+
+async def test_the_planner_sees_a_preview_of_each_input():
+    agent = Shop().agent("return len(report)")
+    run = await agent.run("How long is it?", inputs={"report": "x" * 5_000_000})
+    assert run.output == 5_000_000
+    assert len(agent.model.requests[0].text) < 8000
+
+
+async def test_of_200_tools_the_prompt_shows_the_relevant_ones():
+    things = THINGS.split()
+    verbs = VERBS.split()
+
+    def make(verb, thing):
+        return tool(name=f"{verb}_{thing}", description=f"{verb} a {thing}.")(lambda name: name)
+
+    model = ScriptedModel(["return [export_ledger('Q3'), lock_badge('7'), copy_poll('x')]"])
+    agent = Agent([make(verb, thing) for verb in verbs for thing in things], model)
+    run = await agent.run("Export the Q3 ledgers, then have badge 7 locked.")
+    shown = [name for name in agent.tools if f"{name}(" in model.requests[0].text]
+    assert {"export_ledger", "lock_badge"} <= set(shown)
+    assert len(shown) == 8
+    assert run.output == ["Q3", "7", "x"]

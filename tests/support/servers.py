@@ -1,0 +1,96 @@
+"""A loopback server that speaks the providers' documented streaming formats."""
+
+import json
+import threading
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+@dataclass
+class Received:
+    path: str
+    headers: dict
+    body: dict
+
+
+class Server:
+    """`respond` takes what was received and gives a status, and either JSON or a list of events."""
+
+    def __init__(self, respond):
+        self.received = received = []
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_POST(self):
+                body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+                headers = {name.lower(): value for name, value in self.headers.items()}
+                received.append(Received(self.path, headers, body))
+                status, content = respond(received[-1])
+                streams = isinstance(content, list)
+                self.send_response(status)
+                self.send_header(
+                    "Content-Type", "text/event-stream" if streams else "application/json"
+                )
+                self.send_header("retry-after-ms", "1")
+                self.end_headers()
+                self.wfile.write(("".join(content) if streams else json.dumps(content)).encode())
+
+            def log_message(self, *args):
+                pass
+
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        threading.Thread(target=self._server.serve_forever, args=[0.01], daemon=True).start()
+
+    def close(self):
+        self._server.shutdown()
+        self._server.server_close()
+
+
+def error(status, message, **more):
+    return status, {"error": {"message": message, "type": "invalid_request_error", **more}}
+
+
+def chat_stream(*pieces, finish="stop", prompt_tokens=11, field="content"):
+    def chunk(choices, **more):
+        head = {"id": "c", "object": "chat.completion.chunk", "created": 1, "model": "m"}
+        return f"data: {json.dumps({**head, 'choices': choices, **more})}\n\n"
+
+    events = [chunk([{"index": 0, "delta": {field: piece}}]) for piece in pieces]
+    if finish:
+        usage = {"prompt_tokens": prompt_tokens, "completion_tokens": 5, "total_tokens": 16}
+        events.append(chunk([{"index": 0, "delta": {}, "finish_reason": finish}]))
+        events += [chunk([], usage=usage), "data: [DONE]\n\n"]
+    return 200, events
+
+
+def anthropic_stream(*pieces, stop_reason="end_turn"):
+    def event(kind, **more):
+        return f"event: {kind}\ndata: {json.dumps({'type': kind, **more})}\n\n"
+
+    message = {"id": "m", "type": "message", "role": "assistant", "model": "m", "content": []}
+    deltas = [{"type": "text_delta", "text": piece} for piece in pieces]
+    return 200, [
+        event(
+            "message_start", message={**message, "usage": {"input_tokens": 11, "output_tokens": 1}}
+        ),
+        event("content_block_start", index=0, content_block={"type": "text", "text": ""}),
+        event("ping"),
+        *(event("content_block_delta", index=0, delta=delta) for delta in deltas),
+        event("content_block_stop", index=0),
+        event("message_delta", delta={"stop_reason": stop_reason}, usage={"output_tokens": 5}),
+        event("message_stop"),
+    ]
+
+
+def llamacpp(*parts, stop_type="eos"):
+    """Answers each request for a completion with the next part."""
+    waiting = list(parts)
+
+    def respond(received):
+        if received.path == "/apply-template":
+            return 200, {"prompt": received.body["messages"][-1]["content"] + "\n>"}
+        end = {"stop_type": stop_type, "tokens_evaluated": 11, "tokens_predicted": 5}
+        chunks = [{"content": waiting.pop(0), "stop": False}, {"content": "", "stop": True, **end}]
+        return 200, [f"data: {json.dumps(chunk)}\n\n" for chunk in chunks]
+
+    return respond

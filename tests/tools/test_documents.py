@@ -1,0 +1,70 @@
+import pytest
+
+from foreplan.errors import InputError, ToolError
+from foreplan.tools import document_tools
+
+
+@pytest.fixture
+def folder(tmp_path):
+    docs = tmp_path / "docs"
+    (docs / "policies").mkdir(parents=True)
+    (docs / "policies/travel.md").write_text(
+        "# Travel\n\n## Hotels\n\nUp to 180 euros a night.\n\n## Meals\n\nUp to 40 euros a day.\n"
+    )
+    (docs / "café.TXT").write_text("Refunds are paid within ten days.", encoding="utf-16")
+    (docs / "zh.md").write_text("退款在十天内支付。", encoding="utf-8")
+    (tmp_path / "secret.md").write_text("The hotel safe opens with 1234.")
+    return docs
+
+
+async def search(folder, query):
+    return await document_tools(folder)[0].invoke({"query": query})
+
+
+async def test_search_ranks_passages_with_their_headings(folder):
+    hits = await search(folder, "How many euros for a hotel?")
+    assert hits[0] == {
+        "path": "policies/travel.md",
+        "heading": "Travel > Hotels",
+        "text": "Up to 180 euros a night.",
+    }
+
+
+@pytest.mark.parametrize(
+    ("query", "paths"),
+    [("refund", ["café.TXT"]), ("退款多久", ["zh.md"]), ('" OR * NEAR(', []), ("", [])],
+)
+async def test_any_query_is_only_words(folder, query, paths):
+    assert [hit["path"] for hit in await search(folder, query)] == paths
+
+
+async def test_a_long_document_is_searched_in_bounded_passages(folder):
+    (folder / "log.txt").write_text("filler " * 5000 + "needle " + "filler " * 5000)
+    [hit] = await search(folder, "needle")
+    assert "needle" in hit["text"]
+    assert len(hit["text"]) <= 700
+
+
+async def test_nothing_outside_the_folder_can_be_read(folder, caplog):
+    (folder / "link.md").symlink_to(folder.parent / "secret.md")
+    (folder / "up").symlink_to(folder.parent)
+    _, read = document_tools(folder)
+    assert (await read.invoke({"path": "./policies/travel.md"})).startswith("# Travel")
+    for path in "../secret.md", str(folder.parent / "secret.md"), "link.md", "up/secret.md":
+        with pytest.raises(ToolError, match="there is no document"):
+            await read.invoke({"path": path})
+    assert await search(folder, "safe") == []
+    assert "links to a file outside" in caplog.text
+
+
+async def test_an_unreadable_file_is_named_and_skipped(folder, caplog):
+    (folder / "old.txt").write_bytes("déjà".encode("latin-1"))
+    assert await search(folder, "refund")
+    assert "old.txt, line 1, is not UTF-8" in caplog.text
+
+
+def test_a_folder_without_documents_is_refused(tmp_path):
+    with pytest.raises(InputError, match="holds no readable"):
+        document_tools(tmp_path)
+    with pytest.raises(InputError, match="is not a folder"):
+        document_tools(tmp_path / "missing")

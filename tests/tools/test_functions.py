@@ -1,0 +1,127 @@
+import datetime
+import enum
+import functools
+import socket
+from dataclasses import dataclass
+from typing import Annotated
+
+import pytest
+from pydantic import BaseModel, Field
+
+from foreplan import Agent, tool
+from foreplan.errors import ToolError
+from foreplan.planners.catalogue import signature
+
+
+class Size(enum.Enum):
+    SMALL = "small"
+    LARGE = "large"
+
+
+@dataclass
+class Box:
+    size: Size
+    kilos: float
+
+
+class Address(BaseModel):
+    city: str
+    inner: "Address | None" = None
+
+
+@tool
+def ship(box: Box, to: Address, on: datetime.date | None = None, from_: str = "depot") -> Box:
+    """Ship a box.
+
+    Args:
+        on: The day
+            of dispatch.
+    """
+    assert (type(box), type(box.size), type(to)) == (Box, Size, Address)
+    assert on in (None, datetime.date(2030, 1, 2))
+    return box
+
+
+def test_the_spec_comes_from_the_annotations_and_the_docstring():
+    assert ship.spec.effect == "write"
+    assert signature(ship.spec) == (
+        'ship(box: {size: "small" | "large", kilos: float}, to: {city: str, inner: Any | None}, '
+        'on: str | None = None, from_: str = "depot") -> {size: "small" | "large", kilos: float}\n'
+        "  Ship a box.\n"
+        "  on: The day of dispatch."
+    )
+
+
+async def test_values_reach_a_tool_as_its_declared_types():
+    script = """
+        first = ship({"size": "large", "kilos": 2}, to=home, on="2030-01-02", from="Rome")
+        return ship(first, {"city": "Oslo"})
+    """
+    run = await Agent([ship]).execute(script, inputs={"home": Address(city="Lima")})
+    assert run.output == {"size": "large", "kilos": 2.0}
+
+
+async def test_a_value_that_turns_out_not_to_fit_never_enters_the_tool():
+    def count(n: Annotated[int, Field(gt=0)]):
+        raise AssertionError
+
+    run = await Agent([count]).execute("count(n)", inputs={"n": -1})
+    assert run.steps["count"].error == "argument `n`: Input should be greater than 0, not -1"
+
+
+async def test_a_tool_cannot_alter_another_steps_result():
+    def spoil(items):
+        items[0].clear()
+
+    run = await Agent([spoil]).execute("a = [[1]]\nspoil(a)\nreturn a")
+    assert run.output == [[1]]
+
+
+async def test_odd_signatures_work():
+    def odd(first, /, schema: str, _id: int = Field(3), *rest, **more):
+        yield from (first, schema, _id, more)
+
+    class Doubler:
+        async def __call__(self, n: int) -> int:
+            return n * 2
+
+    tools = [odd, Doubler(), functools.partial(round, ndigits=1)]
+    tools[2] = tool(name="tidy")(tools[2])
+    run = await Agent(tools).execute("return [odd(1, 'a', z=2), Doubler(2), tidy(1.26)]")
+    assert run.output == [[1, "a", 3, {"z": 2}], 4, 1.3]
+
+
+@pytest.mark.parametrize(
+    ("result", "expected"),
+    [
+        ({1: (2,)}, {"1": [2]}),
+        (b"\xff", "b'\\xff'"),
+        (range, "<class 'range'>"),
+        ("\ud800", "\ud800"),
+    ],
+)
+async def test_a_write_is_not_failed_for_what_it_returns(result, expected):
+    def act() -> int:
+        return result
+
+    assert (await Agent([act]).execute("return act()")).output == expected
+
+
+def test_a_tool_is_still_a_function():
+    box = Box(Size.SMALL, 1)
+    assert ship(box, Address(city="Oslo")) is box
+
+
+def test_mistakes_in_defining_tools_are_named():
+    def connect(link: socket.socket): ...
+
+    def think(): ...
+
+    with pytest.raises(ToolError, match="Did you mean `read`"):
+        tool(effect="reed")
+    with pytest.raises(ToolError, match=r"connect cannot be a tool.*socket"):
+        tool(connect)
+    with pytest.raises(ToolError, match="`think` is taken"):
+        Agent([think])
+    with pytest.raises(ToolError, match="`ship` is taken"):
+        Agent([ship, tool(name="ship")(think)])
