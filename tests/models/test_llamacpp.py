@@ -45,3 +45,10 @@ async def test_a_reply_that_hits_the_limit_is_cut_off(serve):
 )
 async def test_faults_are_explained(serve, response, message):
     assert message in (await agent_on(serve(lambda _: response)).run("Go.")).reason
+
+
+async def test_a_write_that_the_model_repeats_happens_once(serve):
+    shop, mail = Shop(), 'send_mail(to="a", text="b")\n'
+    server = serve(llamacpp(f"# Mail\nstep1 = {mail}", f"# Done\nstep2 = {mail}", "return step1"))
+    run = await agent_on(server, shop).run("Mail.")
+    assert (run.output, shop.calls) == ("sent", [("send_mail", "a", "b")])

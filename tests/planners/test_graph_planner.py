@@ -24,7 +24,8 @@ async def test_without_tools_a_reply_in_prose_is_the_answer():
 
 
 async def test_a_plan_that_returns_nothing_ends_with_an_answer_from_its_results():
-    script = "fee = search('fee')\nif not fee:\n    search('x')\ntry:\n    live_rate('GBP')\nexcept:\n    pass"
+    script = "fee = search('fee')\nif not fee:\n    search('x')\n"
+    script += "try:\n    live_rate('GBP')\nexcept:\n    pass"
     agent = Shop().agent(script, "12 pounds")
     assert (await agent.run("What is the fee?")).output == "12 pounds"
     assert "fee: The fee is about 12 pounds." in agent.model.requests[1].text

@@ -30,25 +30,26 @@ class LlamaCppModel:
         async with self.connect() as client:
             prompt = await render(client, request.messages)
             text, read, written = "", 0, 0
-            grammar = request.grammar("") if request.grammar else None
+            constraint = request.grammar("") if request.grammar else None
             while True:
                 body: dict[str, Any] = {"prompt": prompt + text, "temperature": 0, "stream": True}
                 body["n_predict"] = MAX_OUTPUT_TOKENS - written
-                if grammar:
-                    body["grammar"] = grammar
+                if constraint:
+                    body["grammar"] = constraint.gbnf
                 elif request.schema:
                     body["json_schema"] = request.schema
                 part, ending = await _generate(client, body, on_text)
                 text += part
                 read = read or ending["tokens_evaluated"]
                 written += ending["tokens_predicted"]
-                grammar = request.grammar(text) if request.grammar and part else None
-                cut_off = ending["stop_type"] == "limit" or (
-                    grammar and written >= MAX_OUTPUT_TOKENS
-                )
-                if cut_off or not grammar:
-                    finish = Finish.CUT_OFF if cut_off else Finish.COMPLETE
+
+                hit_limit = ending["stop_type"] == "limit"
+                constraint = request.grammar(text) if request.grammar and part else None
+                if hit_limit or not constraint or written >= MAX_OUTPUT_TOKENS:
+                    finish = Finish.CUT_OFF if hit_limit or constraint else Finish.COMPLETE
                     return Reply(text, finish=finish, input_tokens=read, output_tokens=written)
+                if constraint.after != text:  # a listener cannot unhear what was taken back
+                    text, on_text = constraint.after, ignore
 
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[httpx2.AsyncClient]:

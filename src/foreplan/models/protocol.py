@@ -7,8 +7,18 @@ from typing import Literal, Protocol, runtime_checkable
 
 from foreplan.plan.spec import Schema
 
-Grammar = Callable[[str], str | None]
-"""Given the reply so far, a GBNF grammar for its next part, or nothing once it is complete."""
+
+@dataclass(frozen=True)
+class Constraint:
+    """What the next part of a reply must look like."""
+
+    after: str
+    """The reply to go on from. It is shorter than what was written if a part is taken back."""
+    gbnf: str
+
+
+Grammar = Callable[[str], Constraint | None]
+"""Given the reply so far, the constraint on its next part, or nothing once it is complete."""
 
 Listener = Callable[[str], None]
 

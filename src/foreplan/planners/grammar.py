@@ -7,6 +7,7 @@ argument, an undefined name, a wrong field and a result of the wrong type cannot
 from collections.abc import Iterator, Sequence
 from itertools import count
 
+from foreplan.models.protocol import Constraint
 from foreplan.plan import CallStep, Checked, Checker, ToolSpec
 from foreplan.plan.schemas import fields
 from foreplan.plan.spec import Schema, script_name, script_tool_name
@@ -25,16 +26,23 @@ class PlanGrammar:
         self._tools = tools
         self._grounding = Grounding(goal, tools)
 
-    def __call__(self, so_far: str) -> str | None:
+    def __call__(self, so_far: str) -> Constraint | None:
         checked = self._checker.check_text(so_far)
         if checked.plan.output is not None or (so_far and checked.faults):
             return None
-        rules = Rules()
-        values = Values(rules, checked.types)
-        ending = f'"return " {self._output(values)}'
-        if len(checked.plan.steps) >= MAX_STEPS or _repeats_itself(checked):
-            return rules.render(ending)
+        # A small model that is done, and does not know how to say so, repeats an earlier call.
+        # That call is taken back, as it might pay twice.
+        if is_done := _repeats_itself(checked):
+            so_far = so_far[: so_far.rfind("\n", 0, -1) + 1]
+            checked = self._checker.check_text(so_far)
+        values = Values(Rules(), checked.types)
+        root = f'"return " {self._output(values)}'
+        if not is_done and len(checked.plan.steps) < MAX_STEPS:
+            root = self._any_line(values, checked, ending=root)
+        return Constraint(so_far, values.rules.render(root))
 
+    def _any_line(self, values: Values, checked: Checked, ending: str) -> str:
+        rules = values.rules
         name = next(f"step{n}" for n in count(1) if f"step{n}" not in checked.types)
         call = self._call(values)
         work = [call, *self._fan_outs(values), self._think(values), *values.selections()]
@@ -47,7 +55,7 @@ class PlanGrammar:
         # Saying what a line is for, before writing it, makes a small model pick its tool better.
         comment = r'"# " [^\x00-\x1f]{1,160} "\n"'
         line = sequence(comment, rules.choice([assignment, conditional, ending]))
-        return rules.render(rules.choice([line, ending]))
+        return rules.choice([line, ending])
 
     def _call(self, values: Values) -> str:
         calls = []
@@ -86,6 +94,8 @@ class PlanGrammar:
 
 
 def _repeats_itself(checked: Checked) -> bool:
-    """A small model that has written the same call twice will go on until it is stopped."""
-    calls = [(s.tool, s.args, s.when) for s in checked.plan.steps if isinstance(s, CallStep)]
-    return bool(calls) and calls[-1] in calls[:-1]
+    calls = [
+        (step.tool, step.args) if isinstance(step, CallStep) and not step.when else None
+        for step in checked.plan.steps
+    ]
+    return bool(calls) and calls[-1] is not None and calls[-1] in calls[:-1]

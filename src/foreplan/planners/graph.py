@@ -46,6 +46,7 @@ class GraphPlanner:
             grammar = PlanGrammar(brief.checker, offered, brief.goal)
             request = Request(messages, grammar=grammar, shared_messages=len(shared))
             reply = await brief.model.complete(request, DraftListener(brief))
+            brief.on_text(reply.text)
             try:
                 return _plan_in(reply, brief)
             except PlanError as error:

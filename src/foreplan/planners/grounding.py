@@ -6,7 +6,6 @@ So the grammar closes those two doors where the goal plainly does not open them.
 
 import re
 from collections.abc import Sequence
-from os.path import commonprefix
 from typing import Any
 
 from foreplan.plan import ToolSpec
@@ -27,7 +26,7 @@ _STEM_LETTERS = 4
 class Grounding:
     def __init__(self, goal: str, tools: Sequence[ToolSpec]) -> None:
         self._goal = goal
-        self._words = _words(goal)
+        self._stems = _stems(goal)
         self._has_quantity = _QUANTITY.search(goal) is not None
         self._tools = tools
 
@@ -52,16 +51,12 @@ class Grounding:
         return choice.isupper() or not self._goal.isascii() or self._mentions(choice)
 
     def _mentions(self, name: str) -> bool:
-        return any(
-            word == other or len(commonprefix([word, other])) >= _STEM_LETTERS
-            for word in _words(name)
-            for other in self._words
-        )
+        return bool(_stems(name) & self._stems)
 
 
-def _words(text: str) -> set[str]:
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text)
-    return {word.removesuffix("s") for word in re.findall(r"[^\W_]+", spaced.lower())}
+def _stems(text: str) -> set[str]:
+    words = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).lower())
+    return {word.removesuffix("s")[:_STEM_LETTERS] for word in words}
 
 
 def _needs_number(schema: Schema) -> bool:

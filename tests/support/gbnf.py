@@ -1,0 +1,19 @@
+"""Turns a GBNF grammar without recursion into a regular expression, to see what it admits."""
+
+import json
+import re
+
+_TOKEN = re.compile(r'"(?:\\.|[^"\\])*"|\[(?:\\.|[^\]\\])*\]|\{[\d,]+\}|r\d+|\S')
+
+
+def admits(grammar, text):
+    rules = dict(line.split(" ::= ", 1) for line in grammar.splitlines())
+
+    def translate(token):
+        if token in rules:
+            return f"(?:{''.join(map(translate, _TOKEN.findall(rules[token])))})"
+        if token.startswith('"'):
+            return f"(?:{re.escape(json.loads(token))})"
+        return "(?:" if token == "(" else token
+
+    return re.fullmatch(translate("root"), text) is not None
