@@ -2,7 +2,7 @@ import pytest
 from support.gbnf import admits
 from support.shop import Shop
 
-from foreplan import Plan
+from foreplan import Plan, tool
 from foreplan.plan import Checker
 from foreplan.planners.grammar import PlanGrammar
 from foreplan.prompts import worked_examples
@@ -42,6 +42,34 @@ def test_an_option_that_the_goal_does_not_mention_is_not_offered():
     line = '# Mail\nstep1 = send_mail(to="a", text="b", priority="low")\n'
     assert not admits(grammar("", "Send a mail.").gbnf, line)
     assert admits(grammar("", "Send a mail of low importance.").gbnf, line)
+
+
+def test_a_switch_that_the_goal_speaks_of_must_be_set():
+    @tool
+    def report(include_charts: bool = False): ...
+
+    def allows(goal, arguments):
+        constraint = PlanGrammar(Checker([report.spec]), [report.spec], goal)("")
+        return admits(constraint.gbnf, f"# Report\nstep1 = report({arguments})\n")
+
+    assert allows("A report.", "")
+    assert not allows("A report with a chart.", "")
+    assert allows("A report with no chart.", "include_charts=False")
+
+
+def test_a_number_that_another_tool_supplies_is_not_made_up():
+    @tool
+    def pay(total: float): ...
+
+    specs = [Shop().find_order.spec, pay.spec]
+
+    def allows(goal, value):
+        constraint = PlanGrammar(Checker(specs), specs, goal)(FIRST)
+        return admits(constraint.gbnf, f"# Pay\nstep2 = pay(total={value})\n")
+
+    assert allows("Pay the order.", "step1.total")
+    assert not allows("Pay the order.", "100")
+    assert allows("Pay a hundred.", "100")
 
 
 def test_the_grammar_ends_after_a_return_and_takes_back_a_repeated_call():

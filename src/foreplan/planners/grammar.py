@@ -64,7 +64,7 @@ class PlanGrammar:
                 name: sequence(text(f"{script_name(name)}="), self._value(values, spec, name, part))
                 for name, part in fields(spec.parameters).items()
             }
-            inside = values.rules.members(arguments, spec.parameters.get("required", []))
+            inside = values.rules.members(arguments, self._grounding.required(spec))
             calls.append(sequence(text(f"{script_tool_name(spec.name)}("), inside, '")"'))
         return values.rules.choice(calls)
 

@@ -1,7 +1,7 @@
 """Which literals the goal gives grounds for.
 
-A small model fills in every option it is shown, and makes a value up sooner than look it up.
-So the grammar closes those two doors where the goal plainly does not open them.
+A small model fills in choices that nobody asked for, forgets switches that were asked for, and
+makes a number up sooner than look it up. Where the goal is plain, the grammar leaves no room to.
 """
 
 import re
@@ -21,6 +21,7 @@ _QUANTITY = re.compile(
     re.IGNORECASE,
 )
 _STEM_LETTERS = 4
+_SWITCH_WORDS = "include with return show get use is has by"
 
 
 class Grounding:
@@ -43,6 +44,17 @@ class Grounding:
         else:
             is_supplied = any(name in result_fields(result) for result in results)
         return not is_optional and not is_supplied
+
+    def required(self, tool: ToolSpec) -> list[str]:
+        """The required arguments, and the switches that the goal speaks of."""
+        switches = [
+            name
+            for name, schema in fields(tool.parameters).items()
+            if kinds(schema) - {"null"} == {"boolean"}
+            and (topic := _stems(name) - _stems(_SWITCH_WORDS))
+            and topic <= self._stems
+        ]
+        return [*tool.parameters.get("required", []), *switches]
 
     def _may_mean(self, choice: Any) -> bool:
         if not isinstance(choice, str):
