@@ -12,16 +12,14 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from foreplan import Agent, Limits, Plan, Run, RunStatus
+from foreplan import Agent, Limits, Run, RunStatus
 from foreplan.cli import options, views
 from foreplan.cli.live import LiveView
 from foreplan.cli.output import Exit, Output, command_output, tell
 from foreplan.errors import InputError
 from foreplan.files import read_text
 from foreplan.models import DEFAULT_MODEL
-from foreplan.plan import CallStep, draw
-from foreplan.plan.spec import THINK
-from foreplan.plan.steps import walk
+from foreplan.plan import draw
 from foreplan.runtime import Journal
 from foreplan.runtime.journal import store_path
 
@@ -84,7 +82,6 @@ def run(
             planner=planner,
             watch=view.watch,
         )
-        _mention_default(model)
         _follow_run(agent.run(goal, inputs=values), view, output)
 
 
@@ -117,7 +114,6 @@ def plan(
             planner=planner,
             watch=view.watch,
         )
-        _mention_default(model)
         made = asyncio.run(view.follow(agent.plan(goal, inputs=values)))
         for note in agent.check(made, inputs=values).notes:
             tell(f"note: {note}")
@@ -186,9 +182,6 @@ def execute(
             limits=Limits(steps=max_steps, concurrency=concurrency),
             watch=view.watch,
         )
-        checked = agent.check(text, inputs=values)
-        if repair if checked.faults else _thinks(checked.plan):
-            _mention_default(model)
         _follow_run(agent.execute(text, inputs=values, repair=repair), view, output)
 
 
@@ -224,18 +217,6 @@ def show(
             stored = Run.of(found, journal.records(found))
         text = draw(stored.graph, drawing) if drawing else "\n".join(views.full_report(stored))
         output.finish(Exit.DONE, text, stored.to_dict())
-
-
-def _mention_default(model: str | None) -> None:
-    if not model:
-        tell(
-            "Using the embedded model, SmolLM2-1.7B-Instruct. It is small; for a stronger one, "
-            "add --model ollama:NAME, openai:NAME or anthropic:NAME."
-        )
-
-
-def _thinks(plan: Plan) -> bool:
-    return any(isinstance(step, CallStep) and step.tool == THINK.name for step in walk(plan.steps))
 
 
 def _follow_run(work: Awaitable[Run], view: LiveView, output: Output) -> NoReturn:

@@ -53,7 +53,7 @@ class Output:
 
 class _WarningHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        tell(f"warning: {record.getMessage()}")
+        tell(f"note: {record.getMessage()}")
 
 
 @contextmanager

@@ -28,16 +28,13 @@ def resolve_model(name: str | None = None, base_url: str | None = None) -> Model
         provider, model = "compatible", str(name)
     if not model and provider != "llamacpp":
         raise ModelError(f"`{name}` names no model. Write {provider}:NAME.")
-    return _adapter(provider, model, base_url)
 
-
-def _adapter(provider: str, model: str, base_url: str | None) -> Model:
     if provider == "local":
         from foreplan.models.embedded import EmbeddedModel
 
         if base_url:
             raise ModelError("a local: model runs in this process. Leave out the base URL.")
-        return EmbeddedModel(model)
+        return EmbeddedModel(model, is_default=not name)
     if provider == "llamacpp":
         from foreplan.models.llamacpp import LlamaCppModel
 

@@ -107,8 +107,8 @@ class _Reader:
             document = {"steps": document}
         if not isinstance(document, dict):
             return Reading(faults=(Fault('a plan is an object with a list of "steps"'),))
-        if (version := document.get("version", FORMAT_VERSION)) != FORMAT_VERSION:
-            message = f"this Foreplan reads plans of version {FORMAT_VERSION}, not {version!r}."
+        if (version := str(document.get("version", FORMAT_VERSION))) != str(FORMAT_VERSION):
+            message = f"this Foreplan reads plans of version {FORMAT_VERSION}, not {version}."
             return Reading(faults=(Fault(f"{message} Upgrade Foreplan."),))
         self._faults += [Fault(message) for message in _unknown_keys(document, _PLAN_KEYS)]
         if not isinstance(ordered := document.get("ordered", False), bool):

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import logging
 import os
 import secrets
 import threading
@@ -17,6 +18,12 @@ from foreplan.threads import in_thread
 
 _KEPT_PREFIXES = 2
 _TURN_POLL_SECONDS = 0.02
+_DEFAULT_NOTICE = (
+    "Using the embedded model, %s. It is small, and its first run takes minutes. "
+    "For a stronger one, name it: --model ollama:NAME, openai:NAME or anthropic:NAME."
+)
+
+logger = logging.getLogger("foreplan")
 
 
 @dataclass
@@ -34,16 +41,19 @@ _starting = threading.Lock()
 
 
 class EmbeddedModel:
-    def __init__(self, source: str) -> None:
+    def __init__(self, source: str, *, is_default: bool = False) -> None:
         """`source` is a repository on the Hugging Face hub, or the path of a .gguf file."""
         self.name = f"local:{source}"
         self.context_tokens = CONTEXT_TOKENS
         self._source = source
+        self._is_default = is_default
 
     def start(self) -> Server:
         """Fetch, prepare and load the model, unless that is done. This blocks."""
         with _starting:
             if self._source not in _servers:
+                if self._is_default:
+                    logger.warning(_DEFAULT_NOTICE, self._source.rpartition("/")[2])
                 _servers[self._source] = _launch(self.name, obtain_weights(self._source))
             return _servers[self._source]
 

@@ -1,0 +1,47 @@
+"""The manual's examples work as they are printed."""
+
+import ast
+import inspect
+import re
+from pathlib import Path
+
+import pytest
+from support.shop import Shop
+
+from foreplan import Agent
+from foreplan.testing import ScriptedModel
+from foreplan.tools import load_tools
+
+ROOT = Path(__file__).parents[1]
+
+
+def blocks(page, language):
+    text = (ROOT / page).read_text(encoding="utf-8")
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+
+
+async def run_python(source, names):
+    outcome = eval(compile(source, "example", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), names)
+    if inspect.isawaitable(outcome):
+        await outcome
+    return names
+
+
+@pytest.mark.parametrize(("language", "output"), [("python", "Sorry."), ("json", "sent")])
+async def test_the_plans_run(language, output):
+    [plan] = blocks("docs/plans.md", language)
+    inputs = {"order_id": "A1", "customer": "a@example.com"}
+    assert (await Shop().agent("Sorry.").execute(plan, inputs=inputs)).output == output
+
+
+async def test_the_python_examples_run(monkeypatch):
+    model = ScriptedModel(["return weather('Oslo').celsius"] * 3)
+    monkeypatch.setattr("foreplan.agents.agent.resolve_model", lambda *_: model)
+    names = await run_python(blocks("docs/tools.md", "python")[0], {})
+    assert (await run_python(blocks("docs/running.md", "python")[0], names))["run"].output is False
+    assert (await run_python(blocks("README.md", "python")[1], {}))["run"].output == 21.5
+
+
+async def test_the_plan_in_the_readme_gives_the_answer_beside_it():
+    agent = Agent(load_tools(ROOT / "examples/trips/tools.py"))
+    assert (await agent.execute(blocks("README.md", "python")[0])).output == 1195
