@@ -4,6 +4,7 @@ INSTALLED := .venv/.installed
 
 GOAL ?= What did the trips to Tokyo and London cost together, in euros?
 SET ?= bfcl
+AT_ONCE ?= 1
 
 .PHONY: setup demo test test-live lint bench-planning
 
@@ -31,4 +32,4 @@ lint: setup
 	$(BIN)/lint-imports
 
 bench-planning: setup
-	$(BIN)/python -m benchmarks.planning $(SET) --data "$(DATA)"
+	$(BIN)/python -m benchmarks.planning $(SET) --data "$(DATA)" --at-once $(AT_ONCE)

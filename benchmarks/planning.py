@@ -14,9 +14,10 @@ from types import ModuleType
 from typing import Any
 
 from benchmarks import bfcl, nestful
+from benchmarks.serving import add_model_options, chosen_model
 from benchmarks.tasks import Task, read_lines
 from foreplan import Limits, Plan, PlanError
-from foreplan.models import Model, resolve_model
+from foreplan.models import Model
 from foreplan.plan import Checker
 from foreplan.planners import Brief, GraphPlanner
 from foreplan.runtime.recording import RecordedModel
@@ -83,9 +84,7 @@ def main() -> None:
     parser.add_argument("set", choices=SETS)
     parser.add_argument("--data", type=Path, required=True, help="holds bfcl/ and nestful/")
     parser.add_argument("--tasks", help="a range such as 100:200; by default the reported one")
-    parser.add_argument("--model", help="by default the embedded one")
-    parser.add_argument("--base-url")
-    parser.add_argument("--at-once", type=int, default=1, help="tasks in flight")
+    add_model_options(parser)
     parser.add_argument("--results", type=Path, help="by default benchmarks/results/SET.jsonl")
     given = parser.parse_args()
 
@@ -97,7 +96,8 @@ def main() -> None:
     file = given.results or Path(__file__).parent / "results" / f"{given.set}.jsonl"
     file.parent.mkdir(parents=True, exist_ok=True)
     file.touch()
-    asyncio.run(measure(tasks, resolve_model(given.model, given.base_url), file, given.at_once))
+    with chosen_model(given) as model:
+        asyncio.run(measure(tasks, model, file, given.at_once))
     report(benchmark, tasks, file)
 
 

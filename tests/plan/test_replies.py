@@ -1,6 +1,7 @@
 import pytest
 
 from foreplan import Plan, PlanError
+from foreplan.plan.replies import find_plan
 
 SCRIPT = 'a = f(\n    text="x",\n)\nreturn a\n'
 JSON = '{"steps": [\n  {"id": "a", "tool": "f", "args": {"text": "x"}}\n], "output": "{{a}}"}\n'
@@ -45,3 +46,20 @@ def test_tags_and_fences_inside_the_plans_text_stay_text():
 def test_no_part_of_a_plan_is_dropped_in_silence(reply, message):
     with pytest.raises(PlanError, match=message):
         Plan.parse(reply)
+
+
+@pytest.mark.parametrize("wrapping", ["PLAN", "Sure:\n\nPLAN\nDone.", "```python\nPLAN```"])
+@pytest.mark.parametrize(
+    "script",
+    [
+        'a = save(text="""Run:\n```python\nwipe()\n```\n</think>\n""")\nreturn a\n',
+        'out = {}\nout["a"] = pay(1)\n',
+        "a = f()\na and pay(1)\n",
+    ],
+)
+def test_the_whole_script_is_found_and_nothing_else(script, wrapping):
+    assert find_plan(wrapping.replace("PLAN", script)) == script
+
+
+def test_quotes_in_the_reasoning_do_not_hide_its_end():
+    assert find_plan(f'{DECOY}No, "decoy" is 5" off.</think>a = f(b="c")') == 'a = f(b="c")\n'

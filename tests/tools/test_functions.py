@@ -3,6 +3,7 @@ import enum
 import functools
 import socket
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Annotated
 
 import pytest
@@ -11,6 +12,7 @@ from pydantic import BaseModel, Field
 from foreplan import Agent, tool
 from foreplan.errors import ToolError
 from foreplan.planners.catalogue import signature
+from foreplan.tools import load_tools
 
 
 class Size(enum.Enum):
@@ -125,3 +127,82 @@ def test_mistakes_in_defining_tools_are_named():
         Agent([think])
     with pytest.raises(ToolError, match="`ship` is taken"):
         Agent([ship, tool(name="ship")(think)])
+
+
+async def test_decimals_add_up_as_numbers():
+    class Line(BaseModel):
+        price: Decimal
+
+    def typed() -> list[Line]:
+        return [Line(price=Decimal("10.50"))]
+
+    def untyped():
+        return {"price": Decimal(2)}
+
+    run = await Agent([typed, untyped]).execute("return typed()[0].price + untyped().price")
+    assert run.output == 12.5
+
+
+async def test_what_a_partial_binds_is_hidden_and_fixed():
+    def fetch(page: int, key: str, **more):
+        return key
+
+    agent = Agent([functools.partial(fetch, key="s3cret")])
+    assert "s3cret" not in repr(agent.tools["fetch"].spec)
+    assert (await agent.execute("return fetch(1)")).output == "s3cret"
+    assert "is fixed" in (await agent.execute("return fetch(1, key='other')")).reason
+
+
+async def test_a_wrapped_tool_keeps_its_options():
+    def logged(function):
+        @functools.wraps(function)
+        def wrapper(*args, **kwargs):
+            return function(*args, **kwargs) + 1
+
+        return wrapper
+
+    class Counter:
+        @classmethod
+        @tool(effect="read")
+        def triple(cls, n: int) -> int:
+            return n * 3
+
+    @logged
+    @tool(effect="read", timeout=5)
+    def double(n: int) -> "NotImported":  # noqa: F821
+        return n * 2
+
+    agent = Agent([double, Counter.triple])
+    assert [made.spec.effect for made in agent.tools.values()] == ["read", "read"]
+    assert (await agent.execute("return [double(2), triple(2)]")).output == [5, 6]
+
+
+def test_a_file_of_plain_functions_includes_cached_ones(tmp_path):
+    file = tmp_path / "tools.py"
+    file.write_text("from functools import cache\n@cache\ndef a(n: int): ...\ndef b(): ...\n")
+    assert [found.spec.name for found in load_tools(file)] == ["a", "b"]
+
+
+async def test_a_time_out_inside_another_error_leaves_a_write_in_doubt():
+    def pay():
+        try:
+            raise TimeoutError
+        except TimeoutError as error:
+            raise RuntimeError("the payment failed") from error
+
+    assert (await Agent([pay]).execute("pay()")).steps["pay"].status == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("call", "fault"),
+    [
+        ("ship(box, {'city': 'Oslo', 'iner': None})", "no field `iner`. Did you mean `inner`?"),
+        ("ship(box, {'city': 'Oslo'}, on='next Monday')", "not a date such as 2030-01-31"),
+        ("greet('Zoë', 'a')", "`times` of greet must be int"),
+    ],
+)
+def test_what_a_tool_would_refuse_or_drop_is_found_by_the_check(call, fault):
+    def greet(name: Annotated[str, Field(pattern=r"^\p{L}+$")], times: int): ...
+
+    [found] = Agent([ship, greet]).check(call, inputs={"box": Box(Size.SMALL, 1)}).faults
+    assert fault in found.message

@@ -115,7 +115,7 @@ class Agent:
 def _as_json(inputs: Inputs) -> dict[str, Any]:
     if not inputs:
         return {}
-    from foreplan.tools.signatures import to_json
+    from foreplan.tools.results import to_json
 
     return {str(name): to_json(value) for name, value in inputs.items()}
 

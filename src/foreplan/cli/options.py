@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from foreplan.cli.output import tell
 from foreplan.errors import InputError
 from foreplan.plan import Drawing
 from foreplan.tools import Tool, document_tools, load_tools
@@ -66,14 +67,18 @@ def parse_inputs(pairs: list[str] | None) -> dict[str, Any]:
             raise InputError(f"--input {pair} needs a name and a value. Write --input NAME=VALUE.")
         if name.strip() in inputs:
             raise InputError(f'the input `{name}` is given twice. For a list, write ["a", "b"].')
-        inputs[name.strip()] = _value(text)
+        inputs[name.strip()] = _value(name.strip(), text)
     return inputs
 
 
-def _value(text: str) -> Any:
-    """JSON if the text is JSON. A number stays text if reading it would change it, as 1.10 does."""
+def _value(name: str, text: str) -> Any:
+    """JSON if the text is JSON. An id such as 12e45 stays text."""
     try:
         value = json.loads(text, parse_constant=str)
     except (ValueError, RecursionError):
         return text
-    return text if isinstance(value, int | float) and json.dumps(value) != text else value
+    if isinstance(value, float) and "e" in text.lower():
+        return text
+    if isinstance(value, float) and str(value) != text.strip():
+        tell(f"note: `{name}` is read as the number {value}. For text, write '{name}=\"{text}\"'.")
+    return value

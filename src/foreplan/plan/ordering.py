@@ -82,7 +82,11 @@ class Sequencer:
     def _within_tries(
         self, node_id: str, tries: tuple[str, ...], uses: tuple[str, ...], commits: bool
     ) -> tuple[str, ...]:
-        """A read may run ahead in a `try`. A change must know that nothing before it failed."""
+        """A read may run ahead in a `try`. A change must know that nothing before it failed.
+
+        In `try: a = read(); b = read(); c = write(); d = write()`, the reads require nothing,
+        `c` requires both, and `d` requires only `c`.
+        """
         if not tries:
             return ()
         requires = [used for used in uses if self._caught_by.get(used) in tries]

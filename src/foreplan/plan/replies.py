@@ -3,11 +3,12 @@
 import re
 
 from foreplan.errors import Fault, PlanError
-from foreplan.plan.script.source import TEXT_OR_COMMENT
+from foreplan.plan.script.source import TEXT_OR_COMMENT, parse_source
 
 _CODE_LINE = re.compile(
     r"""[ \t]*(?:
-        \w+(?:,[ ]*\w+)*(?::[ ]*[\w\[\], ]+)?[ ]*[-+]?=[^=]
+        \w+(?:,[ ]*\w+)*(?::[ ]*[\w\[\], ]+)?[ ]*[-+*/]?=[^=]
+      | \w+\[.*\](?:[ ]*[-+*/]?=[^=]|[\w.]+\()
       | (?:await[ ])?[\w.-]+\(
       | \[[\w.-]+\(
       | .*\w\(\w+=.*\)[ ]*$  # a garbled call must be refused, and not dropped as prose
@@ -16,6 +17,13 @@ _CODE_LINE = re.compile(
       | import[ ]\w | from[ ][\w.]+[ ]import[ ]
     )""",
     re.VERBOSE,
+)
+# Quotes count only where code would have them, as prose leaves them unpaired.
+_TEXT_IN_CODE = re.compile(
+    r"""(?P<opening>(?:[=(,:\[{+]|\breturn|^)[ \t]*[fr]?(?P<quote>"{3}|'{3}|["']))"""
+    r"""(?P<text>(?<="{3}|'{3})(?:\\.|[^\\])*?(?=(?P=quote)|\Z)"""
+    r"""|(?:\\.|[^\\\n])*?(?=(?P=quote)))(?P<closing>(?P=quote)?)""",
+    re.DOTALL | re.MULTILINE,
 )
 _JSON_START = re.compile(r'\s*(?:\{\s*(?:"|\}|$)|\[\s*(?:\{|$))')
 _REASONING_TAG = re.compile(r"<(/?)(think|thinking|reasoning)>")
@@ -38,38 +46,51 @@ def find_plan(reply: str) -> str | None:
 def without_reasoning(reply: str) -> str:
     """The reply less its `<think>` blocks. One that is still open hides all that follows."""
     kept = ""
-    while tag := _REASONING_TAG.search(reply):
-        before, after = kept + reply[: tag.start()], reply[tag.end() :]
-        line = before.rpartition("\n")[2]
-        if '"' in line or (_CODE_LINE.match(line) and "'" in line):  # text inside the plan
-            kept, reply = before + tag[0], after
-        elif tag[1]:  # some chat templates open the block in the prompt
+    while _REASONING_TAG.search(reply) and (tag := _REASONING_TAG.search(_masked(reply))):
+        before, after = reply[: tag.start()], reply[tag.end() :]
+        if tag[1]:  # some chat templates open the block in the prompt
             kept, reply = "", after
         else:
-            kept, reply = before, after.partition(f"</{tag[2]}>")[2]
+            kept, reply = kept + before, after.partition(f"</{tag[2]}>")[2]
     return kept + reply
+
+
+def _masked(reply: str) -> str:
+    """The reply with the plan's quoted text blanked, so that no tag or fence is seen in it."""
+    return _TEXT_IN_CODE.sub(
+        lambda found: found["opening"] + re.sub(".", " ", found["text"]) + found["closing"], reply
+    )
 
 
 def _fenced_blocks(text: str) -> list[str]:
     blocks = []
-    position = 0
-    while opening := _FENCE.search(text, position):
+    masked, position = _masked(text), 0
+    while opening := _FENCE.search(masked, position):
         start = opening.end() + 1
-        closing = re.compile(rf"^[ \t]*{opening[1]}+[ \t]*$", re.MULTILINE).search(text, start)
+        closing = re.compile(rf"^[ \t]*{opening[1]}+[ \t]*$", re.MULTILINE).search(masked, start)
         blocks.append(text[start : closing.start() if closing else None])
         position = closing.end() if closing else len(text)
     return blocks
 
 
+def _is_code(line: str) -> bool:
+    if _CODE_LINE.match(line):
+        return True
+    try:
+        return bool(re.search(r"\w\(|=", line) and parse_source(line))
+    except PlanError:
+        return False
+
+
 def _holds_plan(block: str) -> bool:
     if is_json(block):
         return '"steps"' in block or '"tool"' in block
-    return any(_CODE_LINE.match(line) for line in block.split("\n"))
+    return any(map(_is_code, block.split("\n")))
 
 
 def _unfenced_plan(text: str) -> str | None:
     lines = text.split("\n")
-    code = [index for index, line in enumerate(lines) if _CODE_LINE.match(line)]
+    code = [index for index, line in enumerate(lines) if _is_code(line) and not is_json(line)]
     for index, line in enumerate(lines[: code[0] if code else None]):
         if is_json(line) and _holds_plan(rest := "\n".join(lines[index:])):
             return rest[: max(rest.rfind("}"), rest.rfind("]")) + 1] or rest

@@ -8,6 +8,9 @@ from foreplan.plan.expressions import ExpressionError
 from foreplan.plan.expressions.values import kind_of
 from foreplan.plan.spec import Schema
 
+FITS_TEXT = "x-fits-text"
+"""Marks a number that may also be passed where text is wanted."""
+
 _SPELLINGS = {
     "string": "str",
     "integer": "int",
@@ -105,6 +108,8 @@ def may_fit(actual: Schema, wanted: Schema) -> bool:
 
 
 def _option_fits(have: Schema, want: Schema) -> bool:
+    if have.get(FITS_TEXT) and want.get("type") == "string":
+        return True
     if not kinds(have) & kinds(want):
         return kinds(have) | kinds(want) == {"integer", "number"}
     if choices(have) and choices(want):
@@ -159,6 +164,10 @@ def parse_type(written: str | Schema) -> Schema:
 
 def _type_of(node: ast.expr) -> Schema:
     match node:
+        case ast.Name("Any"):
+            return {}
+        case ast.Subscript(ast.Name("Optional"), present):
+            return {"anyOf": [_type_of(present), {"type": "null"}]}
         case ast.Name(name) | ast.Constant(str() as name):
             return {"type": _KINDS[name.lower()]}
         case ast.Constant(None):
@@ -192,16 +201,3 @@ def record(parts: dict[str, Schema]) -> Schema:
         "required": list(parts),
         "additionalProperties": False,
     }
-
-
-def mismatches(value: Any, schema: Schema) -> list[str]:
-    """Each way in which a known value breaks the schema."""
-    from jsonschema import Draft202012Validator
-    from jsonschema.exceptions import best_match
-
-    found = []
-    for error in Draft202012Validator(schema).iter_errors(value):
-        cause = best_match([error]) or error
-        where = ".".join(map(str, cause.absolute_path))
-        found.append(f"{where}: {cause.message[:200]}" if where else cause.message[:200])
-    return found

@@ -3,7 +3,7 @@
 import ast
 from dataclasses import replace
 
-from foreplan.plan import CallStep, Plan, Step
+from foreplan.plan import CallStep, LoopStep, Plan, Step
 from foreplan.plan.expressions import Expr
 from foreplan.plan.expressions.functions import FAILED
 from foreplan.plan.script.builder import call
@@ -17,14 +17,24 @@ def with_final_answer(plan: Plan, brief: Brief) -> Plan:
     step_id = "answer"
     while step_id in brief.inputs or step_id in plan.to_script():
         step_id += "_"
-    labels: list[ast.expr | None] = [ast.Constant(step.id) for step in plan.steps]
-    args = {
-        "prompt": Expr.of(prompt("final_answer", goal=brief.goal)),
-        "data": Expr(ast.Dict(labels, [_result_or_none(step) for step in plan.steps])),
-    }
-    steps = (*plan.steps, CallStep(id=step_id, tool=THINK.name, args=args))
+    work = tuple(map(_collecting, plan.steps))
+    args = {"prompt": Expr.of(prompt("final_answer", goal=brief.goal)), "data": _results(work)}
+    steps = (*work, CallStep(id=step_id, tool=THINK.name, args=args))
     answering = replace(plan, steps=steps, output=Expr(ast.Name(step_id)), script=None)
     return brief.checker.check(answering).passed()
+
+
+def _collecting(step: Step) -> Step:
+    """A plain `for` loop keeps no results, so it is made to."""
+    if not isinstance(step, LoopStep) or step.collect != Expr.of(None):
+        return step
+    body = tuple(map(_collecting, step.steps))
+    return replace(step, steps=body, collect=_results(body))
+
+
+def _results(steps: tuple[Step, ...]) -> Expr:
+    labels: list[ast.expr | None] = [ast.Constant(step.id) for step in steps]
+    return Expr(ast.Dict(labels, [_result_or_none(step) for step in steps]))
 
 
 def _result_or_none(step: Step) -> ast.expr:

@@ -8,8 +8,9 @@ from foreplan.models import Message, Reply, Request
 from foreplan.models.answers import answer_text
 from foreplan.plan import Plan, ReturnStep, ToolSpec
 from foreplan.plan.expressions import Expr
+from foreplan.plan.plan import read
 from foreplan.plan.preview import preview, preview_budget
-from foreplan.plan.replies import find_plan
+from foreplan.plan.replies import find_plan, without_reasoning
 from foreplan.planners.catalogue import listing, relevant_tools, signature
 from foreplan.planners.drafts import DraftListener
 from foreplan.planners.final_answer import with_final_answer
@@ -92,10 +93,7 @@ def _repair_request(
 
 def _plan_text(reply: str) -> str:
     """The plan without the prose around it, so that the faults' line numbers hold."""
-    try:
-        return (find_plan(reply) or reply).strip("\n")
-    except PlanError:
-        return reply
+    return (read(reply)[1] or without_reasoning(reply)).strip("\n")
 
 
 def _plan_in(reply: Reply, brief: Brief) -> Plan:

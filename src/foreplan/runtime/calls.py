@@ -65,9 +65,19 @@ def _is_being_cancelled() -> bool:
 
 def _cause_of(error: BaseException) -> Cause:
     # A tool's own time-out leaves the same doubt as ours about whether it acted.
-    if any("Timeout" in kind.__name__ for kind in type(error).__mro__):
+    if any("Timeout" in kind.__name__ for link in _chain(error) for kind in type(link).__mro__):
         return Cause.TIMEOUT
     return Cause.INVALID if isinstance(error, ArgumentError) else Cause.ERROR
+
+
+def _chain(error: BaseException) -> list[BaseException]:
+    """The error, and all that it wraps."""
+    chain = [error]
+    for link in chain:
+        grouped = link.exceptions if isinstance(link, BaseExceptionGroup) else ()
+        wrapped = link.__cause__, link.__context__, *grouped
+        chain += [other for other in wrapped if other is not None and other not in chain]
+    return chain
 
 
 def _describe(error: BaseException) -> str:

@@ -18,7 +18,7 @@ from foreplan.engine.state import Round, Task
 from foreplan.plan import CallStep, LoopStep, ReturnStep, ValueStep
 from foreplan.plan.expressions import ExpressionError, evaluate
 from foreplan.plan.expressions.values import bounded, kind_of, member
-from foreplan.plan.spec import THINK
+from foreplan.plan.spec import THINK, script_name
 from foreplan.runtime.thinking import think_arguments
 
 MAX_LOOP_STEPS = 100_000
@@ -35,12 +35,14 @@ class _Scope:
             if isinstance(step, LoopStep) and step.variable == name:
                 return round_.loop.items[round_.index]
         task = self._task(name)
-        if task is None:
-            return member(self.state.inputs, name)
-        if task.status is not StepStatus.COMPLETED:
-            why = "failed" if task.status is StepStatus.FAILED else "did not run"
-            raise ExpressionError(f"`{name}` has no value, as its step {why}")
-        return task.result
+        if task and task.status is StepStatus.COMPLETED:
+            return task.result
+        inputs = {script_name(key): value for key, value in self.state.inputs.items()}
+        inputs |= self.state.inputs
+        if task is None or name in inputs:  # an input that only another branch assigns
+            return member(inputs, name)
+        why = "failed" if task.status is StepStatus.FAILED else "did not run"
+        raise ExpressionError(f"`{name}` has no value, as its step {why}")
 
     def failure(self, name: str) -> str | None:
         task = self._task(name)

@@ -11,8 +11,9 @@ from foreplan.models import Message, Model, Request
 from foreplan.models.answers import answer_text
 from foreplan.plan.expressions import Expr, Scope, evaluate
 from foreplan.plan.preview import preview, preview_budget
-from foreplan.plan.schemas import describe, mismatches, parse_type, record
+from foreplan.plan.schemas import describe, parse_type, record
 from foreplan.plan.spec import Schema
+from foreplan.plan.validation import mismatches
 from foreplan.prompts import prompt
 
 ATTEMPTS = 2

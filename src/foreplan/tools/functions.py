@@ -22,7 +22,7 @@ class FunctionTool(Generic[Params, Result]):
     def __init__(self, function: Callable[Params, Result], declared: ToolSpec) -> None:
         from foreplan.tools.signatures import Signature
 
-        functools.update_wrapper(self, function)
+        functools.update_wrapper(self, function, updated=())
         self._function = function
         self._declared = declared
         self._signature = Signature(function, declared.name)
@@ -30,13 +30,15 @@ class FunctionTool(Generic[Params, Result]):
             declared,
             description=declared.description or self._signature.description,
             parameters=self._signature.parameters,
-            returns=self._signature.returns,
+            returns=self._signature.result.schema,
         )
 
     def __call__(self, *args: Params.args, **kwargs: Params.kwargs) -> Result:
         return self._function(*args, **kwargs)
 
-    def __get__(self, instance: object, owner: type) -> "Self | FunctionTool[..., Result]":
+    def __get__(
+        self, instance: object, owner: type | None = None
+    ) -> "Self | FunctionTool[..., Result]":
         """Makes `@tool` work on a method."""
         if instance is None:
             return self
@@ -53,7 +55,7 @@ class FunctionTool(Generic[Params, Result]):
             result = await result
         if inspect.isasyncgen(result):
             result = [item async for item in result]
-        return self._signature.to_json(result)
+        return self._signature.result.to_json(result)
 
 
 def _drained(result: Any) -> Any:
@@ -129,8 +131,22 @@ def as_tools(given: Iterable[Tool | Callable[..., Any]]) -> dict[str, Tool]:
     """Tools by name. A plain function is taken to be a write."""
     tools: dict[str, Tool] = {}
     for candidate in given:
-        made = candidate if isinstance(candidate, Tool) else tool(candidate)
+        made = candidate if isinstance(candidate, Tool) else _adopted(candidate)
         name = made.spec.name
         if name in BUILT_INS or tools.setdefault(name, made) is not made:
             raise ToolError(f"the name `{name}` is taken. Give the tool another with name=...")
     return tools
+
+
+def _adopted(function: Callable[..., Any]) -> Tool:
+    """A decorator, a partial or a bound method over a `@tool` keeps that tool's options."""
+    inner = function.func if isinstance(function, functools.partial) else function
+    declared = getattr(inner, "_declared", None)
+    return FunctionTool(function, declared) if isinstance(declared, ToolSpec) else tool(function)
+
+
+def is_marked(value: object) -> bool:
+    """Whether the value is a tool, or wraps one."""
+    if inspect.isclass(value):
+        return False
+    return isinstance(value, Tool) or isinstance(getattr(value, "_declared", None), ToolSpec)

@@ -8,19 +8,17 @@ from types import ModuleType
 
 from foreplan.errors import InputError
 from foreplan.files import read_text
-from foreplan.tools.functions import as_tools
+from foreplan.tools.functions import as_tools, is_marked
 from foreplan.tools.protocol import Tool
 
 
 def load_tools(path: str | Path) -> list[Tool]:
-    """Run the file, and take its `TOOLS` list, or else its `@tool`s and public functions.
-
-    Once a file marks any function with `@tool`, its other functions count as helpers.
-    """
+    """Run the file, and take its `TOOLS` list, or its `@tool`s, or else its public functions."""
     module = _run(Path(path))
     values = [value for name, value in vars(module).items() if not name.startswith("_")]
-    marked = [value for value in values if isinstance(value, Tool) and not inspect.isclass(value)]
-    plain = [v for v in values if inspect.isfunction(v) and v.__module__ == module.__name__]
+    marked = list(filter(is_marked, values))
+    functions = (v for v in values if callable(v) and inspect.isfunction(inspect.unwrap(v)))
+    plain = [function for function in functions if function.__module__ == module.__name__]
     listed = getattr(module, "TOOLS", marked or plain)
     if not isinstance(listed, list | tuple) or not listed:
         raise InputError(f"{path} has no tools. Define functions, or a list named TOOLS.")

@@ -1,10 +1,12 @@
-"""Reads a function's annotations and docstring, and converts values between JSON and its types."""
+"""Reads a function's annotations and docstring, and turns JSON arguments into its types."""
 
 import inspect
 import json
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import docstring_parser
@@ -13,17 +15,15 @@ from pydantic import (
     ConfigDict,
     Field,
     PydanticUserError,
-    TypeAdapter,
     ValidationError,
     create_model,
 )
 from pydantic.fields import FieldInfo
-from pydantic_core import to_jsonable_python
 
 from foreplan.errors import ToolError
 from foreplan.plan.schemas import inlined
-from foreplan.plan.spec import Schema
 from foreplan.tools.protocol import ArgumentError
+from foreplan.tools.results import ResultType
 
 Parameter = inspect.Parameter
 
@@ -31,9 +31,12 @@ Parameter = inspect.Parameter
 class Signature:
     def __init__(self, function: Callable[..., Any], name: str) -> None:
         try:
-            self._parameters = dict(inspect.signature(function).parameters)
+            # What a partial has bound may be a key. No plan sees it, or can replace it.
+            self._bound = set(function.keywords) if isinstance(function, partial) else set()
+            parameters = inspect.signature(function).parameters.items()
+            self._parameters = {key: part for key, part in parameters if key not in self._bound}
             function = function.func if isinstance(function, partial) else function
-            hints = _type_hints(function)
+            hints = _type_hints(function, self._parameters)
             self._takes_any = self._drop_variadics()
             self._arguments = _arguments_model(name, self._parameters, hints, self._takes_any)
             self.parameters = inlined(self._arguments.model_json_schema())
@@ -43,11 +46,13 @@ class Signature:
                 f"{name} cannot be a tool: {cause}. Annotate its arguments with types that have "
                 "a JSON form, and that are defined at the top level of their module."
             ) from error
-        self._result, self.returns = _result_type(hints.get("return", Any))
-        self.description = self._read_docstring(inspect.getdoc(function) or "")
+        self.result = ResultType(hints.get("return", Any))
+        self.description = self._read_docstring(inspect.cleandoc(function.__doc__ or ""))
 
     def bind(self, args: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
         """Fresh values of the declared types, so that no tool can alter another's result."""
+        if fixed := self._bound & args.keys():
+            raise ArgumentError(f"the argument `{min(fixed)}` is fixed, and cannot be passed")
         try:
             model = self._arguments.model_validate_json(json.dumps(dict(args)))
         except ValidationError as error:
@@ -62,15 +67,6 @@ class Signature:
             else:
                 named[name] = value
         return positional, named
-
-    def to_json(self, result: Any) -> Any:
-        """The result as JSON values. This never fails, because the tool has already acted."""
-        try:
-            return self._result.dump_python(
-                result, mode="json", by_alias=True, warnings="error", fallback=_unknown_to_json
-            )
-        except Exception:
-            return to_json(result)
 
     def _drop_variadics(self) -> bool:
         kinds = {parameter.kind for parameter in self._parameters.values()}
@@ -90,22 +86,24 @@ class Signature:
         return (docstring.description or "").strip()
 
 
-def to_json(value: Any) -> Any:
-    """Any Python value as JSON values. What has no such form becomes its text."""
-    try:
-        return to_jsonable_python(value, by_alias=True, fallback=_unknown_to_json)
-    except Exception:
-        return value if isinstance(value, str) else repr(value)
-
-
-def _unknown_to_json(value: Any) -> Any:
-    return value.tolist() if hasattr(value, "tolist") else str(value)  # NumPy's arrays and numbers
-
-
-def _type_hints(function: Callable[..., Any]) -> dict[str, Any]:
+def _type_hints(function: Callable[..., Any], wanted: Iterable[str]) -> dict[str, Any]:
+    """Each is resolved alone, since one that is not needed may name a type that is not imported."""
+    function = inspect.unwrap(function)
     if not inspect.isroutine(function) and not inspect.isclass(function):
         function = type(function).__call__
-    return typing.get_type_hints(function, include_extras=True)
+    if inspect.isclass(function):
+        return typing.get_type_hints(function, include_extras=True)
+    written = getattr(function, "__annotations__", {})
+    names = getattr(function, "__globals__", {})
+
+    def resolve(keys: Iterable[str]) -> dict[str, Any]:
+        holder = SimpleNamespace(__annotations__={k: written[k] for k in keys if k in written})
+        return typing.get_type_hints(holder, names, include_extras=True)
+
+    hints = resolve(wanted)
+    with suppress(NameError):
+        hints |= resolve(["return"])
+    return hints
 
 
 def _field_name(index: int) -> str:
@@ -127,14 +125,6 @@ def _arguments_model(
         definitions[_field_name(index)] = (annotation, default)
     config = ConfigDict(extra="allow" if takes_any else "forbid", coerce_numbers_to_str=True)
     return create_model(tool, __config__=config, **definitions)
-
-
-def _result_type(annotation: Any) -> tuple[TypeAdapter[Any], Schema]:
-    try:
-        adapter = TypeAdapter(annotation)
-        return adapter, inlined(adapter.json_schema(mode="serialization"))
-    except PydanticUserError:
-        return TypeAdapter(Any), {}
 
 
 def _describe_problem(problem: Any) -> str:

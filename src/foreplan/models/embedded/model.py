@@ -54,7 +54,7 @@ class EmbeddedModel:
             if self._source not in _servers:
                 if self._is_default:
                     logger.warning(_DEFAULT_NOTICE, self._source.rpartition("/")[2])
-                _servers[self._source] = _launch(self.name, obtain_weights(self._source))
+                _servers[self._source] = launch(self.name, obtain_weights(self._source))
             return _servers[self._source]
 
     async def complete(self, request: Request, on_text: Listener = ignore) -> Reply:
@@ -70,13 +70,16 @@ class EmbeddedModel:
             server.turn.release()
 
 
-def _launch(name: str, weights: Path) -> Server:
+def launch(name: str, weights: Path, slots: int | None = None) -> Server:
+    """With `slots`, that many replies can be decoded together, each with a whole context."""
     import xllamacpp
 
     key = secrets.token_urlsafe()
     settings = xllamacpp.CommonParams()
     settings.model.path = str(weights)
     settings.n_ctx = CONTEXT_TOKENS
+    if slots:
+        settings.n_parallel, settings.n_ctx = slots, CONTEXT_TOKENS * slots
     settings.cache_ram_mib = 1024
     settings.slot_save_path = str(cache_folder("prompts")) + os.sep
     settings.api_keys = [key]  # it listens on loopback, where any local program could reach it

@@ -1,7 +1,7 @@
 """Checks one call against its tool, and gives the tool and the arguments their real names."""
 
 import ast
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -12,14 +12,15 @@ from foreplan.plan.schemas import (
     as_schema,
     describe,
     fields,
+    is_closed,
     kinds,
     may_fit,
-    mismatches,
     options,
     parse_type,
 )
 from foreplan.plan.spec import THINK, Schema, ToolSpec, script_name
 from foreplan.plan.steps import CallStep
+from foreplan.plan.validation import mismatches
 
 
 class _NoNames:
@@ -44,7 +45,12 @@ def check_call(
     extra = as_schema(spec.parameters.get("additionalProperties"))
     for name, value in step.args.items():
         where = f"`{script_name(name)}` of {spec.name}"
-        _check_argument(where, value.tree, parameters.get(name, extra), types, found)
+        wanted = parameters.get(name, extra)
+        if unknown := list(_unknown_fields(where, value.tree, wanted)):
+            found.faults += unknown
+            found.type_of(value.tree, types)
+        else:
+            _check_argument(where, value.tree, wanted, types, found)
     return step, _answer_type(step.args, found) if spec is THINK else spec.returns
 
 
@@ -79,6 +85,21 @@ def _with_real_names(step: CallStep, spec: ToolSpec, types: Types, found: Infere
             wanted = describe(fields(spec.parameters).get(name, {}))
             found.faults.append(f"{spec.name} needs the argument `{script_name(name)}` ({wanted})")
     return replace(step, tool=spec.name, args=args, after=after)
+
+
+def _unknown_fields(where: str, node: ast.expr, wanted: Schema) -> Iterator[str]:
+    """A tool would drop a misspelled field without a word, and use its default."""
+    match node, [option for option in options(wanted) if option.get("type") != "null"]:
+        case ast.List(items), [shape]:
+            for item in items:
+                yield from _unknown_fields(where, item, as_schema(shape.get("items")))
+        case ast.Dict(keys, values), [shape]:
+            known = fields(shape)
+            for key, value in zip(keys, values, strict=True):
+                name = key.value if isinstance(key, ast.Constant) else None
+                if isinstance(name, str) and name not in known and is_closed(shape):
+                    yield f"{where} has no field `{name}`.{suggest(name, known)}"
+                yield from _unknown_fields(where, value, known.get(str(name), {}))
 
 
 def _check_argument(

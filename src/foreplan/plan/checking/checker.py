@@ -11,8 +11,8 @@ from foreplan.plan.checking.inference import Inference
 from foreplan.plan.checking.lint import lint
 from foreplan.plan.graph import in_running_order
 from foreplan.plan.plan import Plan, read
-from foreplan.plan.schemas import inlined, schema_of
-from foreplan.plan.spec import BUILT_INS, Schema, ToolSpec, script_tool_name
+from foreplan.plan.schemas import FITS_TEXT, inlined, schema_of
+from foreplan.plan.spec import BUILT_INS, Schema, ToolSpec, script_name, script_tool_name
 from foreplan.plan.steps import CallStep, LoopStep, Reading, ReturnStep, Step, ValueStep
 from foreplan.plan.structure import structural_faults
 
@@ -53,7 +53,8 @@ class Checker:
         }
         self._known = self.tools | BUILT_INS
         self._spellings = {script_tool_name(name): spec for name, spec in self._known.items()}
-        self._inputs = {name: _input_type(value) for name, value in (inputs or {}).items()}
+        types = {name: _input_type(value) for name, value in (inputs or {}).items()}
+        self._inputs = {script_name(name): schema for name, schema in types.items()} | types
         self._max_steps = max_steps
 
     def check(self, plan: Plan) -> Checked:
@@ -95,7 +96,7 @@ class Checker:
 def _input_type(value: Any) -> Schema:
     # On a command line, `order=1042` may mean the number or the text. Tools accept it as either.
     schema = schema_of(value)
-    return {"type": [schema["type"], "string"]} if type(value) in (int, float) else schema
+    return schema | {FITS_TEXT: True} if type(value) in (int, float) else schema
 
 
 class _Walk:

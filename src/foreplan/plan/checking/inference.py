@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from foreplan.errors import suggest
 from foreplan.plan.expressions import Expr
-from foreplan.plan.expressions.functions import FAILED, FAILURE
+from foreplan.plan.expressions.functions import FAILED, FAILURE, LIST_ITEM_SET
 from foreplan.plan.expressions.syntax import target_names
 from foreplan.plan.schemas import (
     as_schema,
@@ -34,7 +34,8 @@ _RESULTS: dict[str, Schema] = {
     **dict.fromkeys(["len", "int"], _INTEGER),
     **dict.fromkeys(["round", "abs", "float"], _NUMBER),
     **dict.fromkeys(["all", "any", "bool", "startswith", "endswith", FAILED], _BOOLEAN),
-    **dict.fromkeys(["str", "format", "lower", "upper", "strip", "replace", "join", FAILURE], TEXT),
+    **dict.fromkeys(["str", "repr", "format", FAILURE], TEXT),
+    **dict.fromkeys(["lower", "upper", "strip", "replace", "join"], TEXT),
     **dict.fromkeys(["split", "splitlines", "keys"], _TEXTS),
     **dict.fromkeys(["zip", "enumerate", "values", "items"], _LIST),
     "range": {"type": "array", "items": {"type": "integer"}},
@@ -143,6 +144,8 @@ class Inference:
         left, right = self.type_of(node.left, types), self.type_of(node.right, types)
         both, either = kinds(left) & kinds(right), kinds(left) | kinds(right)
         results = [_NUMBER] if kinds(left) & _NUMERIC and kinds(right) & _NUMERIC else []
+        if either == {"integer"} and not isinstance(node.op, ast.Div | ast.Pow):
+            return _INTEGER
         if isinstance(node.op, ast.Add):
             results += [{"type": kind} for kind in sorted(both & _SEQUENCES)]
         elif isinstance(node.op, ast.Mult) and "integer" in either:
@@ -204,6 +207,8 @@ class Inference:
 
     def _sum(self, call: ast.Call, items: Schema, start: list[Schema]) -> Schema:
         if start:
+            if (kinds(start[0]), kinds(_item_type(items))) == ({"array"}, {"object"}):
+                self.faults.append(LIST_ITEM_SET)
             found = {"number" if kind in _NUMERIC else kind for kind in kinds(start[0])}
             return {"type": sorted(found)}
         if not kinds(_item_type(items)) & _NUMERIC:
@@ -242,6 +247,6 @@ def _member_type(schema: Schema, key: str | int | None) -> Schema | None:
             return fields(schema)[str(key)]
         case "object" if not is_closed(schema):
             return as_schema(schema.get("additionalProperties"))
-        case "object" if key is None:
+        case "object" if not isinstance(key, str):
             return {}
     return None

@@ -13,6 +13,8 @@ from foreplan.plan.expressions.values import (
     require_size,
 )
 
+LIST_ITEM_SET = "an item of a list cannot be set. Build a new list with a comprehension."
+
 
 def _sum(items: Any, start: Any = 0) -> Any:
     """Adds numbers, and also joins lists, texts and objects, which is how loops accumulate."""
@@ -20,6 +22,8 @@ def _sum(items: Any, start: Any = 0) -> Any:
     if isinstance(start, str):
         return _join("", parts)
     if isinstance(start, list):
+        if any(isinstance(part, dict) for part in parts):
+            raise ExpressionError(LIST_ITEM_SET)
         require_size(sum(map(len, parts)))
         return [item for part in parts for item in as_list(part)]
     if isinstance(start, dict):
@@ -61,6 +65,10 @@ def _replace(text: Any, old: Any, new: Any) -> str:
     return str.replace(text, old, new)
 
 
+def _one_or_more(texts: Any) -> Any:
+    return tuple(texts) if isinstance(texts, list) else texts
+
+
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "len": len,
     "min": min,
@@ -72,6 +80,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "any": any,
     "abs": abs,
     "str": as_text,
+    "repr": lambda value: as_text([value])[1:-1],
     "int": _int,
     "float": float,
     "bool": bool,
@@ -97,8 +106,8 @@ METHODS: dict[str, tuple[Callable[..., Any], tuple[int, ...]]] = {
     "strip": (str.strip, (0, 1)),
     "split": (str.split, (0, 1, 2)),
     "splitlines": (str.splitlines, (0,)),
-    "startswith": (str.startswith, (1,)),
-    "endswith": (str.endswith, (1,)),
+    "startswith": (lambda text, start: str.startswith(text, _one_or_more(start)), (1,)),
+    "endswith": (lambda text, end: str.endswith(text, _one_or_more(end)), (1,)),
     "replace": (_replace, (2,)),
     "join": (_join, (1,)),
     "get": (lambda record, key, default=None: dict.get(record, as_key(key), default), (1, 2)),

@@ -8,6 +8,7 @@ import ast
 from dataclasses import dataclass
 
 from foreplan.plan.expressions import Expr
+from foreplan.plan.expressions.syntax import target_names
 from foreplan.plan.script.builder import Builder, call
 from foreplan.plan.steps import ValueStep
 
@@ -30,9 +31,30 @@ def as_addition(statement: ast.AST) -> Addition | None:
             return Addition(name, ast.UnaryOp(ast.USub(), amount))
         case ast.Assign([ast.Subscript(ast.Name(name), key)], value):
             return Addition(name, ast.Dict([key], [value]))
-        case ast.Assign([ast.Name(name)], ast.BinOp(ast.Name(same), ast.Add(), amount)):
-            return Addition(name, amount) if name == same else None
+        case ast.Assign([ast.Name(name)], total) if rest := _added_to(name, total):
+            return Addition(name, rest)
     return None
+
+
+def _added_to(name: str, total: ast.expr) -> ast.expr | None:
+    """`a + b`, if the total is `name + a + b`."""
+    match total:
+        case ast.BinOp(ast.Name(first), ast.Add(), amount) if first == name:
+            return amount
+        case ast.BinOp(start, ast.Add(), amount) if earlier := _added_to(name, start):
+            return ast.BinOp(earlier, ast.Add(), amount)
+    return None
+
+
+def changes_items(loop: ast.For) -> bool:
+    """Whether, in Python, the body would alter the items that it loops over."""
+    variables = target_names(loop.target)
+    for node in ast.walk(loop):
+        match node:
+            case ast.Expr() | ast.Assign([ast.Subscript()]) if addition := as_addition(node):
+                if addition.name in variables:
+                    return True
+    return False
 
 
 def assigned_names(statements: list[ast.stmt]) -> tuple[list[str], set[str]]:
@@ -69,7 +91,7 @@ def add_parts(builder: Builder, name: str, parts: ast.expr) -> None:
 
 
 def without_continue(statements: list[ast.stmt]) -> list[ast.stmt]:
-    """A loop's body, with what follows `if ...: continue` moved into an `else`."""
+    """A loop's body, with what follows a branch's `continue` moved into an `else`."""
     for index, statement in enumerate(statements):
         match statement:
             case ast.Continue():
@@ -77,4 +99,9 @@ def without_continue(statements: list[ast.stmt]) -> list[ast.stmt]:
             case ast.If(test, [*body, ast.Continue()], otherwise):
                 rest = without_continue([*otherwise, *statements[index + 1 :]])
                 return [*statements[:index], ast.copy_location(ast.If(test, body, rest), statement)]
+            case ast.Try(handlers=[ast.ExceptHandler(kind, name, [*body, ast.Continue()])]):
+                rest = without_continue([*statement.orelse, *statements[index + 1 :]])
+                handler = ast.ExceptHandler(kind, name, body)
+                moved = ast.Try(statement.body, [handler], rest, statement.finalbody)
+                return [*statements[:index], ast.copy_location(moved, statement)]
     return statements

@@ -8,9 +8,11 @@ import ast
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any
 
 from foreplan.plan.expressions import Expr, ExpressionError
+from foreplan.plan.expressions.functions import FAILED
 from foreplan.plan.steps import Step
 
 JSON_CONSTANTS = {"true": True, "false": False, "null": None}
@@ -38,11 +40,11 @@ class Builder:
     def __init__(self) -> None:
         self.steps: list[Step] = []
         self.names: Names = {}
+        self.inputs: Names = {}
         self.line = 0
         self.tries: list[TryBlock] = []
         self.in_loop = False
         self._guards: list[ast.expr] = []
-        self._inputs: set[str] = set()
         self._ids = set(JSON_CONSTANTS)
         self._last_number: dict[str, int] = {}
 
@@ -57,13 +59,17 @@ class Builder:
             return ast.Constant(JSON_CONSTANTS[name])
         if name in self._ids:
             raise ExpressionError(f"`{name}` has no value here. Assign it before this line.")
-        self._inputs.add(name)
+        self.inputs.setdefault(name, ast.Name(name))
         return ast.Name(name)
+
+    def with_inputs(self, names: Names) -> Names:
+        """The names, and the inputs used so far, which keep their values where not assigned."""
+        return self.inputs | names
 
     def new_id(self, wish: str) -> str:
         """An id that depends only on earlier lines, so that it holds while a script streams."""
         chosen, number = wish, self._last_number.get(wish, 1)
-        while chosen in self._ids or chosen in self._inputs:
+        while chosen in self._ids or chosen in self.inputs:
             number += 1
             chosen = f"{wish}_{number}"
         self._last_number[wish] = number
@@ -95,7 +101,7 @@ class Builder:
         outer, spelled = self.names, {}
         for name in names:
             spelled[name] = name
-            while spelled[name] in self._ids or spelled[name] in self._inputs:
+            while spelled[name] in self._ids or spelled[name] in self.inputs:
                 spelled[name] += "_"
             self._ids.add(spelled[name])
         self.names = outer | {name: ast.Name(new) for name, new in spelled.items()}
@@ -136,6 +142,24 @@ def merged(condition: ast.expr, if_true: Names, if_false: Names) -> Names:
             names[name] = one if isinstance(one, Unusable) else other
         elif one is not other:
             names[name] = ast.IfExp(condition, one, other)
+    return names
+
+
+def names_at_first_failure(builder: Builder, block: TryBlock) -> Names:
+    """The names as they would stand, from top to bottom, when the block's first step fails.
+
+    After `x = 0; try: x = f(); g()`, the handler's `x` means `x if failed(x_2) else x_2`.
+    """
+    points = [(step_id, builder.with_inputs(before)) for step_id, before in block.points]
+    names: Names = {}
+    for name in dict.fromkeys(name for _, before in points for name in before):
+        known = [(step_id, before[name]) for step_id, before in points if name in before]
+        stretches = [list(group) for _, group in groupby(known, key=lambda point: id(point[1]))]
+        choice = {name: stretches.pop()[0][1]}
+        for stretch in reversed(stretches):
+            failed = call(FAILED, *(ast.Name(step_id) for step_id, _ in stretch))
+            choice = merged(failed, {name: stretch[0][1]}, choice)
+        names |= choice
     return names
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from foreplan.plan.expressions import Expr, ExpressionError
 from foreplan.plan.expressions.functions import METHODS
 from foreplan.plan.expressions.syntax import is_pure_call, target_names
+from foreplan.plan.schemas import kinds
 from foreplan.plan.script.builder import Builder, all_of, call, negated
 from foreplan.plan.script.source import dotted_name
 from foreplan.plan.spec import THINK, script_name
@@ -56,6 +57,8 @@ def lower(builder: Builder, node: ast.expr, name: str | None = None) -> ast.expr
             pairs = zip(keys, values, strict=True)
             lowered = [(key and lower(builder, key), lower(builder, v)) for key, v in pairs]
             return ast.Dict([key for key, _ in lowered], [value for _, value in lowered])
+        case ast.FormattedValue(value, conversion, spec) if conversion in (ord("r"), ord("a")):
+            return lower(builder, ast.FormattedValue(call("repr", value), -1, spec))
         case ast.Lambda():
             raise ExpressionError("`lambda` can only be the `key=` of min, max or sorted")
     return _with_lowered_parts(builder, node)
@@ -111,10 +114,19 @@ def _type_as_text(node: ast.expr) -> ast.expr:
         case ast.Constant(str()):
             return node
         case ast.Dict() if not any(isinstance(part, ast.Name) for part in ast.walk(node)):
-            keys = {key.value for key in node.keys if isinstance(key, ast.Constant)}
-            if keys & {"type", "enum", "anyOf", "oneOf"}:  # already a JSON Schema
+            if any(map(_is_schema_entry, node.keys, node.values)):
                 return node
     return ast.Constant(ast.unparse(node))
+
+
+def _is_schema_entry(key: ast.expr | None, value: ast.expr) -> bool:
+    """Tells a JSON Schema from a record such as `{"type": "str"}`."""
+    match key, value:
+        case ast.Constant("type"), ast.Constant(kind):
+            return kind in kinds({})
+        case ast.Constant("type" | "enum" | "anyOf" | "oneOf"), ast.List():
+            return True
+    return False
 
 
 def _pure_keyword(builder: Builder, keyword: ast.keyword) -> ast.keyword:

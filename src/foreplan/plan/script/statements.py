@@ -1,7 +1,6 @@
 """Reads a script's statements into steps."""
 
 import ast
-from itertools import groupby
 
 from foreplan.errors import Fault, PlanError
 from foreplan.plan.expressions import Expr, ExpressionError
@@ -12,6 +11,7 @@ from foreplan.plan.script.accumulation import (
     add_parts,
     as_addition,
     assigned_names,
+    changes_items,
     parts_key,
     without_continue,
 )
@@ -22,20 +22,22 @@ from foreplan.plan.script.builder import (
     Unusable,
     call,
     merged,
+    names_at_first_failure,
     negated,
 )
 from foreplan.plan.script.lowering import assign, calls_tools, lower
 from foreplan.plan.script.source import parse_source
 from foreplan.plan.spec import EXPECT
-from foreplan.plan.steps import LoopStep, Reading, ReturnStep
+from foreplan.plan.steps import CallStep, LoopStep, Reading, ReturnStep, ValueStep
 
+_LONG_TEST_NODES = 60
 _REFUSALS: dict[type[ast.stmt], str] = {
     ast.Import: "a plan has no imports. Call the tools directly.",
     ast.ImportFrom: "a plan has no imports. Call the tools directly.",
     ast.FunctionDef: "a plan defines no functions. Write the steps at the top level.",
     ast.While: "a plan has no `while`. Loop with `for` over a list.",
     ast.Break: "a loop's rounds run side by side, so none can `break`. Filter the list instead.",
-    ast.Continue: "`continue` can only end an `if` that stands directly in the loop",
+    ast.Continue: "`continue` can only end an `if` or `except` directly in the loop",
     ast.Raise: 'a plan cannot `raise`. Use expect(condition, "reason").',
 }
 
@@ -110,6 +112,13 @@ class _Reader:
                 self._assign([target], value)
             case ast.AugAssign(ast.Name(name) as target, operator, value):
                 self._assign([target], ast.BinOp(ast.Name(name), operator, value))
+            case ast.AugAssign(ast.Subscript() as part) | ast.Expr(
+                ast.Call(ast.Attribute(ast.Subscript() as part, "append" | "extend"))
+            ):
+                raise ExpressionError(
+                    f"`{ast.unparse(part)}` cannot be changed in place. "
+                    "Give it a name of its own, and put the parts together afterwards."
+                )
             case ast.Pass() | ast.Expr(ast.Constant(str())):
                 pass
             case ast.Expr(value) if calls_tools(value):
@@ -117,7 +126,7 @@ class _Reader:
             case ast.Expr(value) if statement is self._last:
                 self._return(statement, value)
             case ast.Assert(test, message):
-                lower(builder, call(EXPECT.name, test, *filter(None, [message])))
+                self._assert(test, message)
             case ast.Return(value):
                 self._return(statement, value or ast.Constant(None))
                 return True
@@ -140,13 +149,25 @@ class _Reader:
         for target in targets:
             self._builder.unpack(target, result)
 
+    def _assert(self, test: ast.expr, message: ast.expr | None) -> None:
+        builder = self._builder
+        args = [lower(builder, test)]
+        if isinstance(message, ast.Constant) and isinstance(message.value, str):
+            args.append(message)
+        elif message:  # it may have a value only when the test fails
+            with builder.guarded(negated(args[0])):
+                text = call("str", lower(builder, message))
+            args.append(ast.IfExp(args[0], ast.Constant(""), text))
+        written = {str(index): Expr(value) for index, value in enumerate(args)}
+        builder.add(CallStep, builder.new_id(EXPECT.name), tool=EXPECT.name, args=written)
+
     def _is_accumulation(self, statement: ast.stmt, addition: Addition) -> bool:
         """Outside a loop, `x += 1` is an ordinary assignment."""
         if parts_key(addition.name) in self._builder.names:
             return True
         match statement:
             case ast.Expr():
-                return addition.name in self._builder.names
+                return addition.name in self._builder.with_inputs(self._builder.names)
             case ast.Assign([ast.Subscript()]):
                 return True
         return False
@@ -178,6 +199,9 @@ class _Reader:
             test = assign(builder, statement.test, "condition")
         else:
             test = lower(builder, statement.test)
+        if sum(1 for _ in ast.walk(test)) > _LONG_TEST_NODES:
+            # Each name that the branches assign repeats the test, and so does the next test.
+            test = builder.add(ValueStep, builder.new_id("condition"), value=Expr(test))
         before = builder.names
         return self._branches(test, (statement.body, before), (statement.orelse, before))
 
@@ -194,6 +218,7 @@ class _Reader:
             with builder.guarded(condition):
                 if not self._block(statements):
                     going_on.append(builder.names)
+        going_on = [builder.with_inputs(names) for names in going_on]
         if going_on:
             builder.names = merged(test, *going_on) if len(going_on) == 2 else going_on[0]
         return not going_on
@@ -216,7 +241,7 @@ class _Reader:
             return self._block(statement.orelse)
 
         caught = [ast.Name(step_id) for step_id, _ in block.points]
-        on_failure = _names_at_first_failure(block)
+        on_failure = names_at_first_failure(builder, block)
         if handler.name:
             on_failure[handler.name] = call(FAILURE, *caught)
         failed = call(FAILED, *caught)
@@ -232,7 +257,9 @@ class _Reader:
         items = lower(builder, statement.iter)
         added, replaced = assigned_names([statement])
         step_id = builder.new_id("for_" + "_".join(target_names(statement.target)))
-        carried = (replaced - set(target_names(statement.target))) & builder.names.keys()
+        assigned = replaced - set(target_names(statement.target))
+        builder.names = builder.with_inputs(builder.names)
+        carried = assigned & builder.names.keys()
 
         with builder.loop_body(statement.target) as (variable, steps):
             for name in carried:
@@ -248,8 +275,14 @@ class _Reader:
             parts = ast.List([builder.look_up(parts_key(name)) for name in added])
 
         builder.line = statement.lineno
+        if read_first := (assigned - carried) & builder.inputs.keys():
+            raise ExpressionError(_carried_over(min(read_first)).reason)
         for name in replaced:
             builder.names[name] = _set_in_loop(name)
+        if changes_items(statement):
+            for part in ast.walk(statement.iter):
+                if isinstance(part, ast.Name) and part.id in builder.with_inputs(builder.names):
+                    builder.names[part.id] = _items_changed(part.id)
         finished = dict(builder.names)
         for name in added:
             key = parts_key(name) if parts_key(name) in finished else name
@@ -268,20 +301,6 @@ class _Reader:
             add_parts(builder, name, Expr.parse(gathered).tree)
 
 
-def _names_at_first_failure(block: TryBlock) -> Names:
-    """The names as they would stand, from top to bottom, when the block's first step fails."""
-    names: Names = {}
-    for name in dict.fromkeys(name for _, before in block.points for name in before):
-        known = [(step_id, before[name]) for step_id, before in block.points if name in before]
-        stretches = [list(group) for _, group in groupby(known, key=lambda point: id(point[1]))]
-        choice = {name: stretches.pop()[0][1]}
-        for stretch in reversed(stretches):
-            failed = call(FAILED, *(ast.Name(step_id) for step_id, _ in stretch))
-            choice = merged(failed, {name: stretch[0][1]}, choice)
-        names |= choice
-    return names
-
-
 def _carried_over(name: str) -> Unusable:
     return Unusable(
         f"`{name}` would pass from one round of the loop to the next, but rounds run side by "
@@ -291,6 +310,10 @@ def _carried_over(name: str) -> Unusable:
 
 def _set_in_loop(name: str) -> Unusable:
     return Unusable(f"`{name}` is set inside a loop. To use it afterwards, append it to a list.")
+
+
+def _items_changed(name: str) -> Unusable:
+    return Unusable(f"a loop cannot change the items of `{name}`. Append them to a new list.")
 
 
 def _half_filled(name: str) -> Unusable:

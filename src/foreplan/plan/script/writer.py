@@ -40,7 +40,8 @@ class _Writer:
         own += [step.variable for step in every if isinstance(step, LoopStep)]
         self._taken = {*own, *JSON_CONSTANTS, *(output.names if output else ())}
         self._taken.update(name for step in steps for name in names_needed(step))
-        self._renamed = {
+        inputs = self._taken - {*own, *JSON_CONSTANTS}
+        self._renamed = {name: script_name(name) for name in inputs} | {
             name: self._unused(script_name(name))
             for name in own
             if script_name(name) != name or name in JSON_CONSTANTS

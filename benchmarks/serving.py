@@ -1,0 +1,26 @@
+"""The model that a benchmark measures."""
+
+import argparse
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from foreplan.models import Model, resolve_model
+from foreplan.models.embedded.model import EmbeddedModel, launch
+from foreplan.models.embedded.weights import obtain_weights
+
+
+def add_model_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--model", help="by default the embedded one")
+    parser.add_argument("--base-url")
+    parser.add_argument("--at-once", type=int, default=1, help="tasks in flight")
+
+
+@contextmanager
+def chosen_model(given: argparse.Namespace) -> Iterator[Model]:
+    """A CPU decodes several replies almost as fast as one, at 1.6 GB of memory for each."""
+    model = resolve_model(given.model, given.base_url)
+    if given.at_once == 1 or not isinstance(model, EmbeddedModel):
+        yield model
+        return
+    server = launch(model.name, obtain_weights(model.name.partition(":")[2]), given.at_once)
+    yield server.client

@@ -1,0 +1,53 @@
+"""Checks a known value against a JSON Schema."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+from foreplan.plan.spec import Schema
+
+# As loose as the parsers behind tools are, so that no good value is refused.
+_FORMATS = {
+    "date": r"\d{4}-(0[1-9]|1[0-2])-(0[1-9]|[12]\d|3[01])",
+    "date-time": r"\d{4}-(0[1-9]|1[0-2])-(0[1-9]|[12]\d|3[01])",
+    "time": r"\d\d:\d\d",
+    "uuid": r"(urn:uuid:|\{)?([0-9a-fA-F]-?){32}",
+}
+_EXAMPLES = {"date": "2030-01-31", "date-time": "2030-01-31T14:30:00", "time": "14:30"}
+
+
+def mismatches(value: Any, schema: Schema) -> list[str]:
+    """Each way in which the value breaks the schema."""
+    from jsonschema.exceptions import best_match
+
+    found = []
+    for error in _validator_class()(schema).iter_errors(value):
+        cause = best_match([error]) or error
+        where = ".".join(map(str, cause.absolute_path))
+        found.append(f"{where}: {cause.message[:200]}" if where else cause.message[:200])
+    return found
+
+
+@cache
+def _validator_class() -> Any:
+    from jsonschema import Draft202012Validator, ValidationError, validators
+
+    def has_format(_: Any, name: str, value: Any, __: Schema) -> Iterator[ValidationError]:
+        if isinstance(value, str) and not re.match(_FORMATS.get(name, ""), value):
+            example = f" such as {_EXAMPLES[name]}" if name in _EXAMPLES else ""
+            yield ValidationError(f"{value!r} is not a {name}{example}")
+
+    def where_python_can(keyword: str) -> Any:
+        def check(*arguments: Any) -> Iterator[ValidationError]:
+            # A pattern in another dialect, such as \p{L}, is left for the tool to apply.
+            with suppress(re.error):
+                yield from Draft202012Validator.VALIDATORS[keyword](*arguments)
+
+        return check
+
+    with_patterns = "pattern", "patternProperties", "additionalProperties"
+    keywords = {keyword: where_python_can(keyword) for keyword in with_patterns}
+    extend: Any = validators.extend
+    return extend(Draft202012Validator, keywords | {"format": has_format})
