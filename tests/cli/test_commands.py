@@ -94,9 +94,16 @@ def test_exit_codes(script, code, message):
     assert (result.exit_code, message in result.stderr) == (code, True), result.stderr
 
 
-@pytest.mark.parametrize("text", ["1042", "007", "1.10", "a=b", "NaN", ""])
+@pytest.mark.parametrize("text", ["1042", "007", "12e45", "a=b", "NaN", ""])
 def test_an_input_reaches_a_text_argument_unchanged(text):
     assert execute("return echo(x)", "--input", f"x={text}").stdout == f"{text}\n"
+
+
+def test_an_input_that_loses_a_zero_as_a_number_says_how_to_keep_it():
+    as_number = execute("return x * 2", "--input", "x=1.10")
+    assert as_number.stdout == "2.2\n"
+    assert 'x="1.10"' in as_number.stderr
+    assert execute("return echo(x)", "--input", 'x="1.10"').stdout == "1.10\n"
 
 
 def test_what_a_tool_returns_cannot_steer_the_terminal():

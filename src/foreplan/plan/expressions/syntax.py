@@ -13,11 +13,10 @@ from foreplan.plan.expressions.values import BINARY, MAX_INTEGER_BITS, UNARY, Ex
 MAX_DEPTH = 100
 MAX_NODES = 100_000
 
-_PLAIN: tuple[type[ast.AST], ...] = (
-    *(ast.Name, ast.List, ast.Tuple, ast.Subscript, ast.Slice, ast.JoinedStr, ast.FormattedValue),
-    *(ast.BoolOp, ast.BinOp, ast.UnaryOp, ast.Compare, ast.IfExp, ast.ListComp, ast.DictComp),
-    *(ast.expr_context, ast.boolop, *BINARY, *UNARY),
-)
+_TERMS = (ast.Name, ast.List, ast.Tuple, ast.Subscript, ast.Slice, ast.JoinedStr)
+_FORMS = (ast.BoolOp, ast.BinOp, ast.UnaryOp, ast.Compare, ast.IfExp, ast.ListComp, ast.DictComp)
+_PARTS = (ast.FormattedValue, ast.expr_context, ast.boolop)
+_PLAIN = (*_TERMS, *_FORMS, *_PARTS, *BINARY, *UNARY)
 
 
 class Expr:
