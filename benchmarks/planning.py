@@ -20,7 +20,7 @@ from foreplan import Limits, Plan, PlanError
 from foreplan.models import Model
 from foreplan.plan import Checker
 from foreplan.planners import Brief, GraphPlanner
-from foreplan.runtime.recording import RecordedModel
+from foreplan.runtime.meter import Meter
 
 SETS = {"bfcl": (bfcl, "0:100"), "nestful": (nestful, "0:50")}
 
@@ -28,7 +28,9 @@ SETS = {"bfcl": (bfcl, "0:100"), "nestful": (nestful, "0:50")}
 async def attempt(task: Task, model: Model) -> dict[str, Any]:
     calls: list[Any] = []
     checker = Checker(task.tools, max_steps=Limits().for_model().steps)
-    brief = Brief(task.request, {}, checker, RecordedModel(model, None, calls.append))
+    brief = Brief(
+        task.request, {}, checker, Meter(model, Limits(), post=calls.append).model_for(None)
+    )
     started, plan, faults = time.monotonic(), None, None
     try:
         plan = (await GraphPlanner().plan(brief)).to_dict()

@@ -4,6 +4,11 @@ import pytest
 from support.servers import Server
 
 
+def pytest_addoption(parser):
+    parser.addoption("--plans", type=int, default=200, help="random plans in the simulation")
+    parser.addoption("--kills", type=int, default=20, help="times that a real process is killed")
+
+
 @pytest.fixture(autouse=True)
 def isolated(monkeypatch, tmp_path):
     """No test sees the developer's keys or settings, or writes to the checkout."""

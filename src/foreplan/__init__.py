@@ -1,21 +1,35 @@
 """Foreplan turns a goal into a plan that a person can read, checks it, and runs it in parallel."""
 
 from foreplan.agents import Agent
-from foreplan.engine import Limits, RunStatus, StepStatus
-from foreplan.errors import ForeplanError, ModelError, PlanError
+from foreplan.engine import Limits, Recovery, RunStatus, StepStatus
+from foreplan.errors import (
+    ForeplanError,
+    LeaseError,
+    LimitError,
+    ModelError,
+    PlanError,
+    StoreError,
+    TransientError,
+)
 from foreplan.plan import Plan
 from foreplan.runtime import Run
-from foreplan.tools import tool
+from foreplan.tools import current_step, tool
 
 __all__ = [
     "Agent",
     "ForeplanError",
+    "LeaseError",
+    "LimitError",
     "Limits",
     "ModelError",
     "Plan",
     "PlanError",
+    "Recovery",
     "Run",
     "RunStatus",
     "StepStatus",
+    "StoreError",
+    "TransientError",
+    "current_step",
     "tool",
 ]

@@ -17,12 +17,28 @@ class ToolError(ForeplanError):
     """A tool cannot be defined, or cannot do what it was asked."""
 
 
+class TransientError(ToolError):
+    """Raise this in a tool that did nothing, and may well succeed if it is tried again."""
+
+    def __init__(self, message: str = "", *, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
 class ModelError(ForeplanError):
     """A model cannot be reached, or gave no usable reply."""
 
 
 class StoreError(ForeplanError):
     """The run store cannot be read or written."""
+
+
+class LeaseError(ForeplanError):
+    """Another process owns the run."""
+
+
+class LimitError(ForeplanError):
+    """A model call does not fit within the limits."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -86,7 +86,7 @@ def test_plan_check_exec_runs_show(model, file):
     [
         ("expect(False, 'no way')", 1, "`expect` failed: no way"),
         ("helper()", 2, "line 1: there is no tool `helper`"),
-        ("pay()", 3, "Did pay take effect?"),
+        ("pay()", 3, "Did pay() take effect?"),
     ],
 )
 def test_exit_codes(script, code, message):

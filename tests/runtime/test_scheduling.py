@@ -206,7 +206,7 @@ async def test_cancelling_during_a_model_call_starts_nothing_new_and_leaks_no_ta
 
     run = stored_run()
     assert (asyncio.all_tasks(), mails, run.status) == (before, [], "cancelled")
-    assert [step.status for step in run.steps.values()] == ["unknown", "skipped", "skipped"]
+    assert [step.status for step in run.steps.values()] == ["unknown", "ready", "pending"]
     assert run.warnings == ["The thread of step `p` cannot be stopped, and still runs."]
 
 

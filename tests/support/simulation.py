@@ -1,23 +1,30 @@
-"""Drives the engine by hand: no event loop, and the test picks which call finishes next."""
+"""Drives the engine by hand: no event loop, and the test picks what happens next."""
 
+import json
 from collections import deque
 
-from foreplan import Limits
-from foreplan.engine import RunState, advance, commands, events
+from foreplan import Limits, Recovery
+from foreplan.engine import Approval, Cause, RunState, advance, commands, events, replay
+from foreplan.engine.situation import situation_of
 from foreplan.plan import Checker
-from foreplan.runtime.evaluation import evaluate_step
+from foreplan.planners.amending import read_amendment
+from foreplan.runtime.codec import decode, encode
+from foreplan.runtime.evaluation import Evaluator
+from foreplan.runtime.questions import questions_of
 
 
 class Simulation:
-    def __init__(self, specs, inputs=None, **limits):
+    def __init__(
+        self, specs, inputs=None, recovery=None, approval=Approval.MARKED, review=False, **limits
+    ):
         self.specs = tuple(specs)
         self.checker = Checker(specs, inputs)
         self.state = RunState()
         self.history = []
-        self.running = {}
-        self.timers = []
         self.started = []
-        self.feed(events.RunStarted(None, inputs or {}, Limits(**limits), needs_plan=False))
+        self._forget_work()
+        policy = recovery or Recovery.off(), approval, review
+        self.feed(events.RunStarted(None, inputs or {}, Limits(**limits), False, *policy))
 
     def accept(self, text):
         self.feed(events.PlanAccepted(self.checker.check_text(text).passed(), self.specs))
@@ -27,37 +34,99 @@ class Simulation:
         self.feed(events.PlanDrafted(self.checker.check_text(text).passed(), self.specs))
         return self
 
+    def revise(self, text):
+        plan = read_amendment(text, self.situation.standing, self.checker).plan
+        self.situation = None
+        self.feed(events.PlanRevised(plan, self.specs))
+
     def complete(self, step, result=None):
         self.feed(events.StepCompleted(step, self.running.pop(step), result))
 
-    def fail(self, step, error="broken", cause=events.Cause.ERROR):
-        self.feed(events.StepFailed(step, self.running.pop(step), error, cause))
+    def fail(self, step, error="broken", cause=Cause.ERROR, retry_after=None):
+        self.feed(events.StepFailed(step, self.running.pop(step), error, cause, retry_after))
+
+    def decide(self, kind, step, *details):
+        (number,) = [question.number for question in self.questions if question.step == step]
+        self.hand_in(kind(number, *details))
+
+    def hand_in(self, decision):
+        if self.state.status == "running":
+            self.feed(decision)
+        else:
+            self.restart(decision=decision)
+
+    def restart(self, limits=None, retry=False, decision=None):
+        """Lose all but the stored events, and take the run up again."""
+        self.state = self.replayed()
+        self._forget_work()
+        self.feed(
+            events.RunResumed(limits or self.state.limits, retry=retry), *filter(None, [decision])
+        )
+
+    def replayed(self):
+        return replay(map(_through_the_store, self.history))
 
     def status(self, step):
         return self.state.tasks[step].status
 
-    def feed(self, event):
-        pending = deque(self._advance(event))
-        while pending:
-            if answer := self._perform(pending.popleft()):
-                pending += self._advance(answer)
+    @property
+    def questions(self):
+        return questions_of(self.state)
+
+    def feed(self, *arrived):
+        """One turn, as a driver takes it."""
+        for event in arrived:
+            self._ending = None
+            pending = deque(self._advance(event))
+            while pending:
+                if answer := self._perform(pending.popleft()):
+                    pending += self._advance(answer)
+        if self._ending:
+            self._forget_work()
+            self._advance(self._ending)
+        if self.state.repair.is_revising and self.state.is_consulting and not self.situation:
+            self.situation = situation_of(self.state)
+
+    def _forget_work(self):
+        self.running = {}
+        self.timers = []
+        self.situation = None
+        """What the reviser was told, while it is at work."""
 
     def _advance(self, event):
         self.history.append(event)
         return advance(self.state, event)
 
     def _perform(self, command):
+        state, evaluator = self.state, Evaluator({}, 8192)
         match command:
-            case commands.Evaluate(step) if self.state.tasks[step] in self.state.evaluating:
-                return evaluate_step(self.state, self.state.tasks[step], 8192)
+            case commands.Evaluate(step) if state.tasks[step] in state.evaluating:
+                return evaluator.evaluate(state, state.tasks[step])
+            case commands.Foresee(step) if state.tasks[step] in state.foreseeing:
+                return evaluator.foresee(state, state.tasks[step])
             case commands.Call(step, attempt):
                 self.running[step] = attempt
                 self.started.append(step)
+                self.on_start(state.tasks[step])
                 return events.StepStarted(step, attempt)
-            case commands.Abort(step):
+            case commands.Abort(step, attempt) if self.running.get(step) == attempt:
                 del self.running[step]
             case commands.StartTimer():
                 self.timers.append(command)
+            case commands.Revise(steps):
+                return events.RevisionStarted(list(steps))
+            case commands.StopRecovering(steps, reason):
+                return events.RecoveryExhausted(list(steps), reason)
+            case commands.Diagnose():
+                return events.Diagnosed(None)
             case commands.End(status, reason):
-                return events.RunEnded(status, reason)
+                self._ending = events.RunEnded(status, reason)
         return None
+
+    def on_start(self, task):
+        """A subclass can check each call before it is made."""
+
+
+def _through_the_store(event):
+    row = encode(event)
+    return decode(row.kind, row.data, lambda digest: json.loads(row.blobs[digest]))

@@ -1,21 +1,26 @@
-"""The `Agent`, through which a program plans and runs."""
+"""The `Agent`, through which a program plans, runs, and passes on people's decisions."""
 
 import asyncio
 import os
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from foreplan.engine import Limits
+from foreplan.agents.desk import Desk
+from foreplan.agents.runner import Runner
+from foreplan.engine import Approval, Limits, Recovery, Settlement
+from foreplan.engine.budget import Price
 from foreplan.engine.events import RunStarted
-from foreplan.errors import InputError
+from foreplan.engine.limits import require_number
+from foreplan.errors import InputError, LeaseError, suggest
 from foreplan.models import Model, resolve_model
-from foreplan.plan import Checked, Checker, Plan
-from foreplan.planners import Brief, Planner, resolve_planner
-from foreplan.runtime import Journal, LocalDriver, Progress, Run, Watcher
-from foreplan.runtime.driver import PlanSource
+from foreplan.plan import Checked, Plan
+from foreplan.planners import Planner, resolve_planner
+from foreplan.runtime import Run, Watcher
+from foreplan.runtime.codec import as_stored
+from foreplan.runtime.meter import price_of
+from foreplan.runtime.store import store_path
 from foreplan.tools import Tool, as_tools
 
 Inputs = Mapping[str, Any] | None
@@ -29,8 +34,12 @@ class Agent:
         tools: `@tool`s, or plain functions, which count as writes.
         model: A name such as "ollama:qwen3:4b", or a `Model`. By default the embedded one.
         base_url: The address of the model's server.
+        price: Dollars for a million tokens read, and written, where they are not known.
         store: The SQLite file of the runs. By default .foreplan/runs.db.
         limits: Bounds on each run.
+        recovery: What a run may do about a failure.
+        approve: "writes" has every change wait for a person, and not only the marked tools.
+        review: Whether each plan, and each revision, waits for a person before it runs.
         planner: A name, or a `Planner`.
         watch: Called whenever more of a plan is written or a run moves on.
     """
@@ -41,75 +50,146 @@ class Agent:
         model: str | Model | None = None,
         *,
         base_url: str | None = None,
+        price: tuple[float, float] | None = None,
         store: str | os.PathLike[str] | None = None,
         limits: Limits | None = None,
+        recovery: Recovery | None = None,
+        approve: Approval | str = Approval.MARKED,
+        review: bool = False,
         planner: str | Planner = "graph",
         watch: Watcher | None = None,
     ) -> None:
+        if approve not in list(Approval):
+            raise InputError(f"cannot approve {approve!r}.{suggest(str(approve), Approval)}")
         self.tools = as_tools(tools)
         self.model = resolve_model(model, base_url) if isinstance(model, str | None) else model
         self.limits = limits or Limits()
-        self._store = store
-        self._planner = resolve_planner(planner) if isinstance(planner, str) else planner
-        self._watch = watch or (lambda progress: None)
+        self.recovery = recovery or Recovery()
+        self.origin: dict[str, Any] = {"price": price}
+        """JSON that is stored with each run, by which the command line finds its tools again."""
+        if isinstance(model, str | None):
+            self.origin |= {"model": self.model.name, "base_url": base_url}
+        self._approval, self._review = Approval(approve), review
+        self._runner = Runner(
+            self.tools,
+            self.model,
+            _as_price(price),
+            resolve_planner(planner) if isinstance(planner, str) else planner,
+            store_path(store),
+            watch or (lambda progress: None),
+        )
+        self.desk = Desk(self._runner)
+        """Records a decision without going on with the run."""
+        if self.limits.dollars is not None:
+            price_of(self.model, self._runner.price, self.limits)
 
     async def run(self, goal: str, *, inputs: Inputs = None) -> Run:
-        """Plan, check and execute. If no plan can be had, the run fails with the reason."""
-        brief = self._brief(goal, inputs, self.limits.for_model())
-        start = RunStarted(goal, brief.inputs, self.limits.for_model(), needs_plan=True)
-        return await self._drive(start, brief)
+        """Plan, check, execute and repair. If no plan can be had, the run fails with the reason."""
+        return await self._runner.start(self._start_for(goal, inputs))
 
     def run_sync(self, goal: str, *, inputs: Inputs = None) -> Run:
         return _block_on(self.run(goal, inputs=inputs))
 
     async def plan(self, goal: str, *, inputs: Inputs = None) -> Plan:
         """A checked plan for the goal. No tool runs."""
-        brief = self._brief(goal, inputs, self.limits.for_model())
-        brief = replace(brief, on_text=lambda text: self._watch(Progress(text)))
-        return await self._planner.plan(brief)
+        return await self._runner.plan(self._start_for(goal, inputs))
 
     def check(self, plan: Plan | str, *, inputs: Inputs = None) -> Checked:
         """The faults of a plan or of its text, and notes on it. No tool runs."""
-        checker = self._checker(_as_json(inputs), self.limits)
+        checker = self._runner.checker(_as_json(inputs), self.limits.steps)
         return checker.check_text(plan) if isinstance(plan, str) else checker.check(plan)
 
     async def execute(
         self, plan: Plan | str, *, inputs: Inputs = None, repair: bool = False
     ) -> Run:
-        """Run a plan. If it fails the check, raise `PlanError`, or with `repair` have it mended."""
-        inputs = _as_json(inputs)
-        checked = self.check(plan, inputs=inputs)
+        """Run a plan as it is, or with `repair` let the model mend its faults and failures.
+
+        Without `repair`, a plan that fails the check raises `PlanError`.
+        """
+        start = self._start(None, inputs, self.limits)
+        checked = self.check(plan, inputs=start.inputs)
         if repair and checked.faults:
-            brief = self._brief("Do what the plan that follows means to do.", inputs, self.limits)
-            start = RunStarted(None, inputs, self.limits, needs_plan=True)
-            return await self._drive(start, replace(brief, to_repair=str(plan)))
-        start = RunStarted(None, inputs, self.limits, needs_plan=False)
-        return await self._drive(start, checked.passed())
+            return await self._runner.start(replace(start, needs_plan=True, to_repair=str(plan)))
+        if not repair:
+            start = replace(start, recovery=replace(self.recovery, remedies=()))
+        return await self._runner.start(start, checked.passed())
 
-    def _checker(self, inputs: Mapping[str, Any], limits: Limits) -> Checker:
-        return Checker((tool.spec for tool in self.tools.values()), inputs, limits.steps)
+    async def resume(
+        self,
+        run_id: str,
+        *,
+        limits: Limits | None = None,
+        guidance: str | None = None,
+        retry: bool = False,
+    ) -> Run:
+        """Go on with a run that has stopped. One that is over is returned as it is.
 
-    def _brief(self, goal: str, inputs: Inputs, limits: Limits) -> Brief:
+        Args:
+            limits: Those that are set here replace the run's.
+            guidance: What to do, for a run that has escalated. It allows one more revision.
+            retry: Give the failed steps another go, even if the run has failed.
+
+        Raises `LeaseError` if the run has an owner, and `PlanError` if its tools have changed.
+        """
+        if guidance is not None:
+            self.desk.guide(run_id, guidance)
+        return await self._runner.resume(
+            run_id, self.limits, limits, retry=retry, approval=self._approval, review=self._review
+        )
+
+    async def approve(
+        self, run_id: str, step: str, *, args: Inputs = None, plan: Plan | str | None = None
+    ) -> Run:
+        """Let a call run, with any `args` changed. The step "plan" is a review, with any edit."""
+        return await self._go_on(self.desk.approve(run_id, step, args=args, plan=plan))
+
+    async def reject(self, run_id: str, step: str, reason: str | None = None) -> Run:
+        """Refuse a call, a question or a plan, or give up on an escalation."""
+        return await self._go_on(self.desk.reject(run_id, step, reason))
+
+    async def answer(self, run_id: str, step: str, value: Any) -> Run:
+        """Answer an `ask_user`, or guide a run that has escalated."""
+        return await self._go_on(self.desk.answer(run_id, step, value))
+
+    async def settle(
+        self, run_id: str, step: str, outcome: Settlement | str, result: Any = None
+    ) -> Run:
+        """Say of an `unknown` step that it "happened", must run "again", or is to "skip"."""
+        return await self._go_on(self.desk.settle(run_id, step, outcome, result))
+
+    async def cancel(self, run_id: str) -> Run:
+        """End a run for good, wherever it is running."""
+        return await self.desk.cancel(run_id)
+
+    def load(self, run_id: str) -> Run:
+        """A stored run as it stands. The start of its id will do, and so will "last"."""
+        return self.desk.load(run_id)
+
+    async def _go_on(self, run_id: str) -> Run:
+        try:
+            return await self.resume(run_id)
+        except LeaseError:  # its owner finds the decision
+            return self.load(run_id)
+
+    def _start_for(self, goal: str, inputs: Inputs) -> RunStarted:
         if not goal.strip():
             raise InputError("the goal is empty. Say what is to be done.")
-        inputs = _as_json(inputs)
-        return Brief(goal, inputs, self._checker(inputs, limits), self.model)
+        return self._start(goal, inputs, self.limits.for_model())
 
-    async def _drive(self, start: RunStarted, work: Plan | Brief) -> Run:
-        with closing(Journal(self._store)) as journal:
-            driver = LocalDriver(journal, self.tools, self.model)
-            progress = Progress(snapshot=driver.snapshot)
-            plan = work if isinstance(work, Plan) else self._plan_source(work, progress)
-            return await driver.drive(start, plan, lambda: self._watch(progress))
+    def _start(self, goal: str | None, inputs: Inputs, limits: Limits) -> RunStarted:
+        policy = self.recovery, self._approval, self._review
+        origin = as_stored(self.origin)
+        return RunStarted(goal, _as_json(inputs), limits, goal is not None, *policy, origin=origin)
 
-    def _plan_source(self, brief: Brief, progress: Progress) -> PlanSource:
-        def show(text: str) -> None:
-            progress.plan_text = text
-            self._watch(progress)
 
-        return lambda model, offer: self._planner.plan(
-            replace(brief, model=model, on_text=show, on_draft=offer)
-        )
+def _as_price(price: tuple[float, float] | None) -> Price | None:
+    if price is None:
+        return None
+    if not isinstance(price, tuple | list) or len(price) != 2:
+        raise InputError("a price is two numbers: dollars for a million tokens read, and written")
+    for part in price:
+        require_number("a price", part, whole=False)
+    return Price(*price)
 
 
 def _as_json(inputs: Inputs) -> dict[str, Any]:
@@ -117,7 +197,7 @@ def _as_json(inputs: Inputs) -> dict[str, Any]:
         return {}
     from foreplan.tools.results import to_json
 
-    return {str(name): to_json(value) for name, value in inputs.items()}
+    return {str(name): as_stored(to_json(value)) for name, value in inputs.items()}
 
 
 def _block_on(work: Coroutine[Any, Any, Result]) -> Result:

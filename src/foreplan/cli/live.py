@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 from rich.console import Console, Group, RenderableType
@@ -13,7 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from foreplan.cli.output import harmless, tell
-from foreplan.cli.views import duration, outcome, step_line
+from foreplan.cli.views import duration, outcome, revision_lines, step_line
 from foreplan.engine import RunStatus, StepStatus
 from foreplan.runtime import Progress, Run, StepRun
 
@@ -41,6 +42,9 @@ class LiveView:
         self._progress = Progress()
         self._told_text = ""
         self._told: dict[str, StepStatus] = {}
+        self._told_revisions = 0
+        self._is_paused = False
+        self.last_drawn: Run | None = None
 
     @property
     def run(self) -> Run | None:
@@ -58,6 +62,23 @@ class LiveView:
             self._draw(last=True)
             self._live.stop()
 
+    def skip_past(self, run: Run) -> None:
+        """Tell only of what happens from here on."""
+        self._told = {step.id: step.status for step in run.steps.values()}
+        self._told_revisions = len(run.revisions)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Leave the screen to a question."""
+        self._draw(last=True)
+        self._live.stop()
+        self._live = Live(console=self._console, auto_refresh=False)
+        self._is_paused, self._progress.plan_text = True, ""
+        try:
+            yield
+        finally:
+            self._is_paused = False
+
     async def _keep_drawing(self) -> None:
         while True:
             began = time.monotonic()
@@ -66,12 +87,22 @@ class LiveView:
             await asyncio.sleep(_FRAME_SECONDS + 10 * (time.monotonic() - began))
 
     def _draw(self, *, last: bool) -> None:
-        run, text = self.run, self._progress.plan_text
+        if self._is_paused:
+            return
+        self.last_drawn = run = self.run
+        text = self._progress.plan_text
+        self._tell_revisions(run)
         if not self._console.is_terminal or self._console.is_dumb_terminal:
             self._log(run, text + "\n" if last or (run and run.plan) else text)
         elif text or (run and run.steps):  # until then, a download's progress bar has the screen
             self._live.start()
             self._live.update(self._frame(run, text, last), refresh=True)
+
+    def _tell_revisions(self, run: Run | None) -> None:
+        for revision in run.revisions[self._told_revisions :] if run else ():
+            self._told_revisions += 1
+            for line in revision_lines(self._told_revisions, revision):
+                tell(line)
 
     def _log(self, run: Run | None, text: str) -> None:
         lines = text[: text.rfind("\n") + 1]

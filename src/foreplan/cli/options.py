@@ -1,16 +1,24 @@
 """The options that commands share, and how their text becomes values."""
 
 import json
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from foreplan.cli.output import tell
+from foreplan.engine import Approval, Limits, Recovery, Remedy
 from foreplan.errors import InputError
 from foreplan.plan import Drawing
+from foreplan.plan.spec import Schema
+from foreplan.plan.validation import mismatches
 from foreplan.tools import Tool, document_tools, load_tools
 
+_YES_AND_NO = {"y": True, "yes": True, "true": True, "n": False, "no": False, "false": False}
+
+RunId = Annotated[str, Argument(metavar="RUN", help="An id, its start, or `last`.")]
 Goal = Annotated[str, Argument(help="What is to be done, in words.", metavar="GOAL")]
 PlanFile = Annotated[Path, Argument(help="A plan, as a script or as JSON.", metavar="FILE")]
 ToolFiles = Annotated[
@@ -47,28 +55,130 @@ Store = Annotated[
 MaxSteps = Annotated[
     int | None, Option("--max-steps", help="Calls allowed. By default 50 if a model plans.")
 ]
-Concurrency = Annotated[int, Option("--concurrency", help="Calls in flight at once.")]
+Approve = Annotated[
+    Approval,
+    Option("--approve", envvar="FOREPLAN_APPROVE", help="Which calls wait for your approval."),
+]
+Review = Annotated[
+    bool, Option("--review", help="Show each plan and revision, to accept, edit or refuse.")
+]
 Draw = Annotated[Drawing | None, Option("--draw", help="Print the task graph.")]
 AsJson = Annotated[
     bool, Option("--json", envvar="FOREPLAN_JSON", help="Print one JSON object on standard output.")
 ]
 
 
-def gather_tools(files: list[Path] | None, docs: Path | None) -> list[Tool]:
-    tools = [tool for file in dict.fromkeys(files or []) for tool in load_tools(file)]
-    return tools + (document_tools(docs) if docs else [])
+@dataclass(frozen=True)
+class Toolbox:
+    tools: ToolFiles = None
+    docs: Docs = None
+
+    def load(self) -> list[Tool]:
+        tools = [tool for file in dict.fromkeys(self.tools or []) for tool in load_tools(file)]
+        return tools + (document_tools(self.docs) if self.docs else [])
+
+
+@dataclass(frozen=True)
+class ModelChoice:
+    model: ModelName = None
+    base_url: BaseUrl = None
+    price: Annotated[
+        str | None,
+        Option(
+            envvar="FOREPLAN_PRICE",
+            metavar="IN,OUT",
+            help="Dollars for a million tokens read, and written.",
+        ),
+    ] = None
+
+    def arguments(self) -> dict[str, Any]:
+        try:
+            price = None if self.price is None else tuple(map(float, self.price.split(",")))
+        except ValueError:
+            raise InputError(
+                f"--price {self.price} is not two numbers. Write --price 3,15."
+            ) from None
+        return {"model": self.model, "base_url": self.base_url, "price": price}
+
+
+@dataclass(frozen=True)
+class Spending:
+    max_steps: MaxSteps = None
+    max_model_calls: Annotated[int | None, Option(help="Model calls allowed.")] = None
+    max_tokens: Annotated[int | None, Option(help="Tokens allowed, read and written.")] = None
+    max_dollars: Annotated[float | None, Option(help="What the model may cost.")] = None
+
+    def limits(self, **more: Any) -> Limits:
+        return Limits(
+            steps=self.max_steps,
+            model_calls=self.max_model_calls,
+            tokens=self.max_tokens,
+            dollars=self.max_dollars,
+            **more,
+        )
+
+
+@dataclass(frozen=True)
+class Bounds(Spending):
+    max_revisions: Annotated[int | None, Option(help="Revisions allowed. By default 3.")] = None
+    max_seconds: Annotated[float | None, Option(help="Running time allowed.")] = None
+    concurrency: Annotated[int, Option(help="Calls in flight at once.")] = Limits.concurrency
+    tool_concurrency: Annotated[
+        list[str] | None, Option(metavar="TOOL=N", help="The same for one tool. Repeatable.")
+    ] = None
+
+    def limits(self, **more: Any) -> Limits:
+        by_tool = parse_pairs("--tool-concurrency", self.tool_concurrency)
+        return super().limits(
+            revisions=self.max_revisions,
+            seconds=self.max_seconds,
+            concurrency=self.concurrency,
+            tool_concurrency={name: _value(name, text) for name, text in by_tool.items()},
+        )
+
+
+@dataclass(frozen=True)
+class Conduct:
+    approve: Approve = Approval.MARKED
+    review: Review = False
+    retries: Annotated[int, Option(help="Further attempts after a passing fault.")] = (
+        Recovery.retries
+    )
+    remedy: Annotated[
+        list[Remedy] | None, Option(help="What a revision may do. Repeatable. By default all.")
+    ] = None
+    recover: Annotated[bool, Option(help="Whether to retry, revise and escalate at all.")] = True
+
+    def arguments(self) -> dict[str, Any]:
+        recovery = Recovery(retries=self.retries, remedies=self.remedy or list(Remedy))
+        recovery = recovery if self.recover else Recovery.off()
+        return {"approve": self.approve, "review": self.review, "recovery": recovery}
 
 
 def parse_inputs(pairs: list[str] | None) -> dict[str, Any]:
-    inputs = {}
+    return {name: _value(name, text) for name, text in parse_pairs("--input", pairs).items()}
+
+
+def parse_pairs(flag: str, pairs: list[str] | None) -> dict[str, str]:
+    found = {}
     for pair in pairs or []:
         name, equals, text = pair.partition("=")
         if not equals or not name.strip():
-            raise InputError(f"--input {pair} needs a name and a value. Write --input NAME=VALUE.")
-        if name.strip() in inputs:
-            raise InputError(f'the input `{name}` is given twice. For a list, write ["a", "b"].')
-        inputs[name.strip()] = _value(name.strip(), text)
-    return inputs
+            raise InputError(f"{flag} {pair} needs a name and a value. Write {flag} NAME=VALUE.")
+        if name.strip() in found:
+            raise InputError(f'`{name}` is given twice to {flag}. For a list, write ["a", "b"].')
+        found[name.strip()] = text
+    return found
+
+
+def typed_value(text: str, wanted: Schema) -> Any:
+    """What a person typed, read as the type that is wanted. If none fits, it stays text."""
+    readings: list[Any] = [text]
+    with suppress(ValueError, RecursionError):
+        parsed = json.loads(text, parse_constant=str)
+        readings.insert(0 if parsed is None or not wanted else 1, parsed)
+    readings.append(_YES_AND_NO.get(text.strip().lower(), text))
+    return next((reading for reading in readings if not mismatches(reading, wanted)), text)
 
 
 def _value(name: str, text: str) -> Any:

@@ -6,9 +6,9 @@ from datetime import datetime
 from typing import Any
 
 from foreplan.cli.output import harmless
-from foreplan.engine import StepStatus
+from foreplan.engine import RunStatus, StepStatus
 from foreplan.plan.expressions import as_text
-from foreplan.runtime import Run, RunSummary, StepRun
+from foreplan.runtime import Revision, Run, RunSummary, StepRun
 from foreplan.runtime.report import timed_log, totals
 
 
@@ -33,15 +33,23 @@ def duration(step: StepRun) -> str:
 
 
 def step_line(step: StepRun) -> str:
-    details = filter(None, [step.tool, duration(step), outcome(step)])
+    details = filter(
+        None,
+        [step.tool, duration(step), step.reused_from and f"(as {step.reused_from})", outcome(step)],
+    )
     return f"{step.status:<9}  " + "  ".join([step.id, *details])
 
 
 def verdict(run: Run) -> Iterator[str]:
     yield f"Run {run.id} {run.status}: {totals(run)}"
     if run.reason:
-        yield f"{'error' if run.plan is None else 'reason'}: {run.reason}"
-    yield from (f"question: {question.text}" for question in run.questions if question.step)
+        had_no_plan = run.plan is None and run.status is RunStatus.FAILED
+        yield f"{'error' if had_no_plan else 'reason'}: {run.reason}"
+
+
+def revision_lines(number: int, revision: Revision) -> Iterator[str]:
+    yield f"Revision {number}, because {one_line(revision.reason, 300)}"
+    yield from (f"  {line}" for line in revision.diff.splitlines() or ["(the same plan again)"])
 
 
 def full_report(run: Run) -> Iterator[str]:
@@ -50,6 +58,9 @@ def full_report(run: Run) -> Iterator[str]:
         "Goal": [run.goal] if run.goal else [],
         "Inputs": [f"{name} = {one_line(as_text(value))}" for name, value in run.inputs.items()],
         "Plan": run.plan.to_script().splitlines() if run.plan else [],
+        "Revisions": [
+            line for n, made in enumerate(run.revisions, 1) for line in revision_lines(n, made)
+        ],
         "Steps": [step_line(step) for step in run.steps.values()],
         "Log": [line.partition("\n")[0][:200] for line in timed_log(run)],
         "Output": [] if run.output is None else shown_value(run.output).splitlines(),

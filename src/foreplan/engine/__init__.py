@@ -2,7 +2,21 @@
 
 from foreplan.engine.limits import Limits
 from foreplan.engine.machine import advance, replay
+from foreplan.engine.policy import Approval, Recovery, Remedy
 from foreplan.engine.state import RunState
-from foreplan.engine.status import RunStatus, StepStatus
+from foreplan.engine.status import Cause, QuestionKind, RunStatus, Settlement, StepStatus
 
-__all__ = ["Limits", "RunState", "RunStatus", "StepStatus", "advance", "replay"]
+__all__ = [
+    "Approval",
+    "Cause",
+    "Limits",
+    "QuestionKind",
+    "Recovery",
+    "Remedy",
+    "RunState",
+    "RunStatus",
+    "Settlement",
+    "StepStatus",
+    "advance",
+    "replay",
+]

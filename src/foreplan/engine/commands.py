@@ -11,6 +11,33 @@ class RequestPlan:
 
 
 @dataclass(frozen=True, slots=True)
+class Revise:
+    """Answer `RevisionStarted` at once, and later `PlanRevised` or `RevisionFailed`."""
+
+    steps: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class StopRecovering:
+    """Answer `RecoveryExhausted` at once."""
+
+    steps: tuple[str, ...]
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Diagnose:
+    """Answer `Diagnosed`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Foresee:
+    """Answer at once: `StepFailed` if the step could not start in its turn, else `StepCleared`."""
+
+    step: str
+
+
+@dataclass(frozen=True, slots=True)
 class Evaluate:
     """Work out the step's expressions, and answer before any other event is passed in."""
 
@@ -35,7 +62,7 @@ class Abort:
 
 @dataclass(frozen=True, slots=True)
 class StartTimer:
-    """Answer `RetryDue` after about this long. The driver adds the jitter."""
+    """Answer `RetryDue` after at least this long. The driver adds the jitter."""
 
     step: str
     attempt: int
@@ -44,10 +71,21 @@ class StartTimer:
 
 @dataclass(frozen=True, slots=True)
 class End:
-    """Answer `RunEnded`."""
+    """Unless another event is at hand, stop all work and answer `RunEnded`."""
 
     status: RunStatus
     reason: str | None = None
 
 
-Command = RequestPlan | Evaluate | Call | Abort | StartTimer | End
+Command = (
+    RequestPlan
+    | Revise
+    | StopRecovering
+    | Diagnose
+    | Foresee
+    | Evaluate
+    | Call
+    | Abort
+    | StartTimer
+    | End
+)

@@ -3,21 +3,13 @@
 Arguments, items and results pass through the engine, which never looks inside them.
 """
 
-from dataclasses import dataclass
-from enum import StrEnum
+from dataclasses import dataclass, field
 from typing import Any
 
 from foreplan.engine.limits import Limits
-from foreplan.engine.status import RunStatus
+from foreplan.engine.policy import Approval, Recovery
+from foreplan.engine.status import Cause, RunStatus, Settlement
 from foreplan.plan import Plan, ToolSpec
-
-
-class Cause(StrEnum):
-    ERROR = "error"
-    """The tool raised."""
-    TIMEOUT = "timeout"
-    INVALID = "invalid"
-    """An expression had no value, or an argument did not fit. The tool was not entered."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +18,26 @@ class RunStarted:
     inputs: dict[str, Any]
     limits: Limits
     needs_plan: bool
+    recovery: Recovery = field(default_factory=Recovery.off)
+    approval: Approval = Approval.MARKED
+    review: bool = False
+    to_repair: str | None = None
+    """A plan that failed the check, which the planner is to mend."""
+    origin: dict[str, Any] = field(default_factory=dict)
+    """What the program that started the run needs to find its tools and its model again."""
+
+
+@dataclass(frozen=True, slots=True)
+class RunResumed:
+    """A new owner takes over. Whatever was under way has been interrupted."""
+
+    limits: Limits
+    tools: tuple[ToolSpec, ...] = ()
+    retry: bool = False
+    """Whether failed steps get another go."""
+    approval: Approval = Approval.MARKED
+    review: bool = False
+    """These two can only make the run stricter."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +57,43 @@ class PlanAccepted:
 @dataclass(frozen=True, slots=True)
 class PlanningFailed:
     reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class RevisionStarted:
+    steps: list[str]
+    """The failed steps that the revision is to deal with."""
+
+
+@dataclass(frozen=True, slots=True)
+class PlanRevised:
+    plan: Plan
+    """The whole plan, with its finished steps."""
+    tools: tuple[ToolSpec, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class RevisionFailed:
+    reason: str
+    model_answered: bool
+
+
+@dataclass(frozen=True, slots=True)
+class RecoveryExhausted:
+    steps: list[str]
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Diagnosed:
+    diagnosis: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class StepCleared:
+    """An early look at the step found nothing that would stop it."""
+
+    step: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,12 +134,22 @@ class StepFailed:
     attempt: int
     error: str
     cause: Cause
+    retry_after: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class RetryDue:
     step: str
     attempt: int
+
+
+@dataclass(frozen=True, slots=True)
+class ModelReserved:
+    """The most that a model call can take. It is stored before the call is made."""
+
+    number: int
+    tokens: int
+    dollars: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,6 +162,21 @@ class ModelCalled:
     reply: str
     input_tokens: int
     output_tokens: int
+    finish: str | None = "complete"
+    """Nothing, when the run's own limit cut the reply short."""
+    reservation: int | None = None
+    charged_tokens: int | None = None
+    """What counts against the limit, if the model reported no usage."""
+    dollars: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class LimitReached:
+    """A model call was not made, or not finished. A higher limit lets it go on."""
+
+    reason: str
+    step: str | None = None
+    attempt: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,13 +188,65 @@ class Warned:
 class RunEnded:
     status: RunStatus
     reason: str | None = None
+    interrupted: bool = False
+    """Whether it was stopped midway, as by Ctrl-C, and can go on from there."""
 
 
+@dataclass(frozen=True, slots=True)
+class Approved:
+    """A decision names its question by number, so it covers just what the person was shown."""
+
+    question: int
+    args: dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class PlanApproved:
+    question: int
+    plan: Plan
+    tools: tuple[ToolSpec, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Rejected:
+    question: int
+    reason: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Answered:
+    """The answer to an `ask_user`, or guidance after an escalation."""
+
+    question: int
+    result: Any
+
+
+@dataclass(frozen=True, slots=True)
+class Settled:
+    question: int
+    settlement: Settlement
+    result: Any = None
+
+
+@dataclass(frozen=True, slots=True)
+class CancelRequested:
+    question: int = 0
+    """It answers none, and questions count from 1."""
+
+
+Decision = Approved | PlanApproved | Rejected | Answered | Settled | CancelRequested
 Event = (
     RunStarted
+    | RunResumed
     | PlanDrafted
     | PlanAccepted
     | PlanningFailed
+    | RevisionStarted
+    | PlanRevised
+    | RevisionFailed
+    | RecoveryExhausted
+    | Diagnosed
+    | StepCleared
     | StepResolved
     | StepBypassed
     | LoopOpened
@@ -128,7 +254,10 @@ Event = (
     | StepCompleted
     | StepFailed
     | RetryDue
+    | ModelReserved
     | ModelCalled
+    | LimitReached
     | Warned
     | RunEnded
+    | Decision
 )

@@ -3,27 +3,31 @@
 import heapq
 from collections.abc import Iterable, Iterator
 
-from foreplan.engine.commands import Abort, Call, Command, End, Evaluate, RequestPlan, StartTimer
+from foreplan.engine import commands
+from foreplan.engine.commands import Call, Command, End
 from foreplan.engine.events import Event
-from foreplan.engine.state import OUTPUT, RunState, Task
-from foreplan.engine.status import RunStatus, StepStatus
+from foreplan.engine.recovery import next_rung
+from foreplan.engine.state import OUTPUT, Ask, Queued, RunState, Task
+from foreplan.engine.status import QuestionKind, RunStatus, StepStatus
 from foreplan.engine.transitions import apply
-
-FIRST_RETRY_SECONDS = 0.25
-LONGEST_RETRY_SECONDS = 30.0
 
 
 def advance(state: RunState, event: Event) -> list[Command]:
     apply(state, event)
     if state.status is not RunStatus.RUNNING:
         return []
-    commands = list(_housekeeping(state))
-    # Calls wait until every step that can be is resolved, so that the best gets the slot.
-    if not state.evaluating:
-        commands += _calls(state)
-    if not (state.evaluating or state.in_flight or state.delayed) and (end := _ending(state)):
-        commands.append(end)
-    return commands
+    if state.ending:
+        return [End(*state.ending)]
+    issued = list(_housekeeping(state))
+    # Nothing is decided until every step that can be is resolved, so that the best gets the slot.
+    if state.evaluating or state.foreseeing:
+        return issued
+    if rung := next_rung(state):
+        return [*issued, rung]
+    issued += _calls(state)
+    if not (state.in_flight or state.delayed or state.is_consulting):
+        issued.append(_ending(state))
+    return issued
 
 
 def replay(history: Iterable[Event]) -> RunState:
@@ -37,50 +41,87 @@ def replay(history: Iterable[Event]) -> RunState:
 def _housekeeping(state: RunState) -> Iterator[Command]:
     agenda = state.agenda
     if agenda.plan_wanted:
-        yield RequestPlan()
+        yield commands.RequestPlan()
+    if agenda.diagnosis_wanted:
+        yield commands.Diagnose()
     for task in agenda.aborts:
-        yield Abort(task.id, task.attempt)
+        yield commands.Abort(task.id, task.attempt)
     for task in agenda.retries:
-        delay = FIRST_RETRY_SECONDS * 2 ** min(task.failures - 1, 16)
-        yield StartTimer(task.id, task.attempt, min(delay, LONGEST_RETRY_SECONDS))
+        yield commands.StartTimer(task.id, task.attempt, task.delay)
+    for task in agenda.foreseeable:
+        if task.status is StepStatus.PENDING and task.unmet and task not in state.foreseeing:
+            state.foreseeing.add(task)
+            yield commands.Foresee(task.id)
     for task in agenda.evaluable:
         state.evaluating.add(task)
-        yield Evaluate(task.id)
-    agenda.plan_wanted, agenda.aborts, agenda.retries, agenda.evaluable = False, [], [], []
+        yield commands.Evaluate(task.id)
+    agenda.plan_wanted = agenda.diagnosis_wanted = False
+    agenda.aborts, agenda.retries, agenda.foreseeable, agenda.evaluable = [], [], [], []
 
 
 def _calls(state: RunState) -> Iterator[Call]:
-    ready = state.agenda.ready
-    while ready and len(state.in_flight) < state.limits.concurrency:
-        *_, task = heapq.heappop(ready)
-        if task.status is StepStatus.READY and _within_step_limit(state, task):
+    agenda, limits = state.agenda, state.limits
+    while len(state.in_flight) < limits.concurrency and (entry := _next_in_line(state)):
+        *_, task = entry
+        if task.status is not StepStatus.READY:
+            continue
+        if task.node.commits and (state.repair.is_revising or state.repair.is_doomed):
+            agenda.held.append(entry)
+        elif _is_crowded(state, str(task.tool)):
+            heapq.heappush(agenda.crowded.setdefault(str(task.tool), []), entry)
+        elif task not in state.counted and _is_at_step_limit(state):
+            state.stalled = f"the limit of {limits.steps} steps is reached"
+        else:
             state.in_flight.add(task)
             state.counted.add(task)
             yield Call(task.id, max(task.attempt, state.last_attempts.get(task.id, 0)) + 1)
 
 
-def _within_step_limit(state: RunState, task: Task) -> bool:
-    limit = state.limits.steps
-    return limit is None or task in state.counted or len(state.counted) < limit
+def _next_in_line(state: RunState) -> Queued | None:
+    with_room = (h for tool, h in state.agenda.crowded.items() if not _is_crowded(state, tool))
+    heaps = [heap for heap in (state.agenda.ready, *with_room) if heap]
+    return heapq.heappop(min(heaps, key=lambda heap: heap[0][:2])) if heaps else None
 
 
-def _ending(state: RunState) -> End | None:
+def _is_crowded(state: RunState, tool: str) -> bool:
+    limit = state.limits.tool_concurrency.get(tool)
+    return limit is not None and sum(task.tool == tool for task in state.in_flight) >= limit
+
+
+def _is_at_step_limit(state: RunState) -> bool:
+    return state.limits.steps is not None and len(state.counted) >= state.limits.steps
+
+
+def _ending(state: RunState) -> End:
     """How the run ends, now that nothing is under way."""
-    if state.planning_error is not None:
-        return End(RunStatus.FAILED, state.planning_error)
-    if state.plan is None:
-        return None
-    unsettled = [task for task in state.tasks.values() if not task.is_settled]
-    if doubt := _first(unsettled, StepStatus.UNKNOWN):
-        return End(RunStatus.WAITING, f"`{doubt.id}` {doubt.error}, and may or may not have acted")
-    if _first(unsettled, StepStatus.READY):
-        return End(RunStatus.WAITING, f"the limit of {state.limits.steps} steps is reached")
-    if failure := _first(unsettled, StepStatus.FAILED):
-        what = "the output" if failure.id == OUTPUT else f"`{failure.id}`"
-        return End(RunStatus.FAILED, f"{what} failed: {failure.error}")
+    if state.questions:
+        return End(RunStatus.WAITING, _awaited(state, next(iter(state.questions.values()))))
+    is_held_by_limit = state.plan is None or state.repair.is_revising
+    if state.stalled and (is_held_by_limit or _has_ready_task(state)):
+        return End(RunStatus.WAITING, state.stalled)
+    if failures := state.repair.failures:
+        return End(RunStatus.FAILED, _failure(state, min(failures, key=lambda task: task.position)))
     return End(RunStatus.COMPLETED)
 
 
-def _first(tasks: list[Task], status: StepStatus) -> Task | None:
-    matching = (task for task in tasks if task.status is status)
-    return min(matching, key=lambda task: task.position, default=None)
+def _has_ready_task(state: RunState) -> bool:
+    return any(task.status is StepStatus.READY for task in state.tasks.values())
+
+
+def _awaited(state: RunState, asked: Ask) -> str:
+    match asked:
+        case Ask(QuestionKind.UNKNOWN, Task() as task):
+            return f"`{task.id}` may or may not have acted: {task.error}"
+        case Ask(QuestionKind.APPROVAL, Task() as task):
+            return f"`{task.id}` needs approval"
+        case Ask(QuestionKind.INPUT, Task() as task):
+            return f"`{task.id}` needs an answer"
+        case Ask(QuestionKind.ESCALATION):
+            return _failure(state, state.repair.in_hand[0])
+    return "the plan needs a review"
+
+
+def _failure(state: RunState, task: Task) -> str:
+    what = "the output" if task.id == OUTPUT else f"`{task.id}`"
+    stopped = state.repair.exhausted
+    return f"{what} failed: {task.error}" + (f". Recovery stopped: {stopped}" if stopped else "")

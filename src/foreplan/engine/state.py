@@ -1,12 +1,21 @@
 """The state of a run: a fold over its events."""
 
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass, field
 from typing import Any
 
 from foreplan.engine.limits import Limits
-from foreplan.engine.status import MOVES, IllegalMoveError, RunStatus, StepStatus
-from foreplan.plan import Plan, ToolSpec
+from foreplan.engine.policy import Approval, Recovery
+from foreplan.engine.setbacks import Revision, Setback
+from foreplan.engine.status import (
+    MOVES,
+    Cause,
+    IllegalMoveError,
+    QuestionKind,
+    RunStatus,
+    StepStatus,
+)
+from foreplan.plan import CallStep, Effect, Plan, ToolSpec
 from foreplan.plan.ordering import Node
 
 OUTPUT = "(output)"
@@ -28,7 +37,9 @@ class Task:
     """One step of a run. A step inside a loop has a task in every round."""
 
     node: Node
-    position: int
+    born: int
+    """The generation of the plan in which the step was first written like this."""
+    position: int = 0
     """The place in the plan of the step, or of the outermost loop around it."""
     round: Round | None = None
     rank: float = 0
@@ -36,15 +47,29 @@ class Task:
     history: list[StepStatus] = field(default_factory=lambda: [StepStatus.PENDING])
     unmet: int = 0
     dependents: list["Task"] = field(default_factory=list)
-    attempt: int = 0
-    failures: int = 0
-    in_doubt: bool = False
-    """Whether an attempt at a change timed out, and so may have happened."""
-    args: dict[str, Any] | None = None
     items: list[Any] = field(default_factory=list)
     rounds: list[Round] = field(default_factory=list)
+
+    args: dict[str, Any] | None = None
+    proposed: dict[str, Any] | None = None
+    """The arguments as the plan gave them, once a person has approved or edited them."""
+    question: int | None = None
+    attempt: int = 0
+    failures: int = 0
+    delay: float = 0
+    changes_seen: int = 0
+    """How many changes its resource had had when it started."""
+    in_doubt: bool = False
+    """Whether an attempt at a change got no answer, and so may have happened."""
+
     result: Any = None
     error: str | None = None
+    cause: Cause | None = None
+    reused_from: str | None = None
+    is_spare: bool = False
+    is_waived: bool = False
+    """Whether a person skipped it, or a step whose result it needs."""
+    is_withdrawn: bool = False
 
     @property
     def id(self) -> str:
@@ -55,11 +80,25 @@ class Task:
         return self.history[-1]
 
     @property
+    def tool(self) -> str | None:
+        return self.node.step.tool if isinstance(self.node.step, CallStep) else None
+
+    @property
+    def outermost(self) -> "Task":
+        return self if self.round is None else self.round.loop.outermost
+
+    @property
     def is_settled(self) -> bool:
         """Whether the steps that wait for this one may go on."""
         if self.status is StepStatus.FAILED:
-            return bool(self.node.step.tries)
+            return bool(self.node.step.tries) and self.cause is not Cause.REJECTED
         return self.status in (StepStatus.COMPLETED, StepStatus.SKIPPED)
+
+    @property
+    def may_be_acting(self) -> bool:
+        """Whether it is a change that has begun, and whose outcome is not known."""
+        is_open = self.status is StepStatus.RUNNING or (self.in_doubt and not self.is_settled)
+        return is_open and self.node.commits and self.tool is not None
 
     def move(self, status: StepStatus) -> None:
         if status not in MOVES[self.status]:
@@ -67,20 +106,65 @@ class Task:
         self.history.append(status)
 
 
+@dataclass(frozen=True, slots=True)
+class Spare:
+    """A finished call, whose outcome a later version of the plan takes instead of repeating it."""
+
+    task: Task
+    generation: int
+
+
+@dataclass(frozen=True, slots=True)
+class Ask:
+    """An open question."""
+
+    kind: QuestionKind
+    task: Task | None = None
+
+
+Queued = tuple[float, int, Task]
+
+
 @dataclass(slots=True)
 class Agenda:
     """Work that events have made possible, and that no command has taken up yet."""
 
     plan_wanted: bool = False
+    diagnosis_wanted: bool = False
     unblocked: deque[Task] = field(default_factory=deque)
+    foreseeable: list[Task] = field(default_factory=list)
     evaluable: list[Task] = field(default_factory=list)
-    held: list[Task] = field(default_factory=list)
-    """Steps that commit, in a plan that has not yet passed as a whole."""
-    ready: list[tuple[float, int, Task]] = field(default_factory=list)
+    ready: list[Queued] = field(default_factory=list)
     """A heap, longest remaining path first."""
+    held: list[Queued] = field(default_factory=list)
+    """Changes that are ready, in a plan that is in question."""
+    crowded: dict[str, list[Queued]] = field(default_factory=dict)
+    """A heap for each tool that is at its own concurrency limit."""
     arrivals: int = 0
     retries: list[Task] = field(default_factory=list)
     aborts: list[Task] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Repair:
+    """How far the run is in dealing with its failures."""
+
+    failures: dict[Task, None] = field(default_factory=dict)
+    """Those that no `try` catches, in the order in which they came."""
+    in_hand: list[Task] = field(default_factory=list)
+    """Those that a revision, or an escalation, is about."""
+    is_revising: bool = False
+    is_doomed: bool = False
+    """Whether a step is known to be unable to start, so that no further change should."""
+    dead_end: str | None = None
+    """Why another revision is pointless."""
+    exhausted: str | None = None
+    """Why revising has stopped."""
+    diagnosis: str | None = None
+    history: list[Setback] = field(default_factory=list)
+    guidance: list[str] = field(default_factory=list)
+    is_guided: bool = False
+    """Whether the last guidance has yet to be acted on."""
 
 
 @dataclass(slots=True)
@@ -88,21 +172,67 @@ class RunState:
     goal: str | None = None
     inputs: dict[str, Any] = field(default_factory=dict)
     limits: Limits = field(default_factory=Limits)
+    recovery: Recovery = field(default_factory=Recovery)
+    approval: Approval = Approval.MARKED
+    review: bool = False
+    tools: dict[str, ToolSpec] = field(default_factory=dict)
+
     status: RunStatus = RunStatus.RUNNING
     reason: str | None = None
-    plan: Plan | None = None
-    """The plan, once all of it has passed the check."""
-    planning_error: str | None = None
-    tools: dict[str, ToolSpec] = field(default_factory=dict)
+    is_over: bool = False
+    """Whether it has ended for good, or at least until its failed steps are retried."""
+    ending: tuple[RunStatus, str] | None = None
+    """How it must end, without waiting for the work under way."""
+    stalled: str | None = None
+    """The limit that holds some of the work."""
+
+    revisions: list[Revision] = field(default_factory=list)
+    proposal: Plan | None = None
+    """A plan that waits for a person's review."""
+    generation: int = 0
+    is_consulting: bool = False
+    """Whether a model is writing a plan, a revision or a diagnosis."""
+    repair: Repair = field(default_factory=Repair)
+    questions: dict[int, Ask] = field(default_factory=dict)
+    questions_asked: int = 0
+    edited: list[Task] = field(default_factory=list)
+    has_waived: bool = False
+
     tasks: dict[str, Task] = field(default_factory=dict)
+    superseded: list[Task] = field(default_factory=list)
+    """Steps that ran or failed, and that a revision then replaced."""
     returned: Task | None = None
     agenda: Agenda = field(default_factory=Agenda)
     evaluating: set[Task] = field(default_factory=set)
+    foreseeing: set[Task] = field(default_factory=set)
     in_flight: set[Task] = field(default_factory=set)
     delayed: set[Task] = field(default_factory=set)
     counted: set[Task] = field(default_factory=set)
     """The calls that count against the step limit."""
     last_attempts: dict[str, int] = field(default_factory=dict)
-    """Of dropped drafts, so that a late answer is not taken for a new step's of the same id."""
-    spare_reads: list[Task] = field(default_factory=list)
-    """Finished reads of dropped drafts. They stay good until something is changed."""
+    """Of dropped steps, so that a late answer is not taken for a new step's of the same id."""
+    spares: dict[str, list[Spare]] = field(default_factory=dict)
+    changes: Counter[str] = field(default_factory=Counter)
+    """How many changes have started on each resource."""
+
+    @property
+    def plan(self) -> Plan | None:
+        """The plan in force. There is none until all of one has passed the check."""
+        return self.revisions[-1].plan if self.revisions else None
+
+    def needs_approval(self, tool: str) -> bool:
+        spec = self.tools[tool]
+        return spec.approve or (self.approval is Approval.WRITES and spec.effect is not Effect.READ)
+
+    def members(self, loop: Task) -> list[Task]:
+        return [self.tasks[member] for round_ in loop.rounds for member in round_.ids.values()]
+
+    def within(self, task: Task) -> list[Task]:
+        """The task, and those of its rounds at any depth."""
+        return [task, *(inner for member in self.members(task) for inner in self.within(member))]
+
+    def named(self, name: str, round_: Round | None) -> Task | None:
+        """The task that a name stands for in this round."""
+        while round_ and name not in round_.ids:
+            round_ = round_.loop.round
+        return self.tasks.get(round_.ids[name] if round_ else name)

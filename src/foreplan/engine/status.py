@@ -18,7 +18,7 @@ class StepStatus(StrEnum):
     """Its arguments are known, and it needs only a free slot."""
     RUNNING = "running"
     WAITING = "waiting"
-    """It failed, and will be tried again after a delay."""
+    """It waits for a person, or for the delay before its next attempt."""
     COMPLETED = "completed"
     FAILED = "failed"
     SKIPPED = "skipped"
@@ -26,18 +26,56 @@ class StepStatus(StrEnum):
     """A change was interrupted, and may or may not have happened."""
 
 
+class Cause(StrEnum):
+    """Why a step failed."""
+
+    ERROR = "error"
+    """The tool raised."""
+    TRANSIENT = "transient"
+    """The tool was busy or out of reach, and a repeat is safe."""
+    TIMEOUT = "timeout"
+    """No answer came, so the tool may have acted."""
+    INVALID = "invalid"
+    """An expression had no value, or an argument did not fit. The tool was not entered."""
+    EMPTY = "empty"
+    """Likewise, because an earlier result holds nothing."""
+    UNEXPECTED = "unexpected"
+    """An `expect` does not hold."""
+    REJECTED = "rejected"
+    """A person refused the call."""
+
+
+class Settlement(StrEnum):
+    """What a person says of an `unknown` step."""
+
+    HAPPENED = "happened"
+    AGAIN = "again"
+    SKIP = "skip"
+
+
+class QuestionKind(StrEnum):
+    APPROVAL = "approval"
+    INPUT = "input"
+    UNKNOWN = "unknown"
+    REVIEW = "review"
+    ESCALATION = "escalation"
+    LIMIT = "limit"
+
+
 _S = StepStatus
 MOVES: dict[StepStatus, set[StepStatus]] = {
     # A value is computed, and a loop opened, without taking a slot.
-    _S.PENDING: {_S.READY, _S.RUNNING, _S.COMPLETED, _S.FAILED, _S.SKIPPED},
-    _S.READY: {_S.RUNNING, _S.SKIPPED, _S.UNKNOWN},
-    _S.RUNNING: {_S.COMPLETED, _S.FAILED, _S.WAITING, _S.UNKNOWN, _S.SKIPPED},
-    _S.WAITING: {_S.READY, _S.SKIPPED, _S.UNKNOWN},
+    _S.PENDING: {_S.READY, _S.RUNNING, _S.WAITING, _S.COMPLETED, _S.FAILED, _S.SKIPPED},
+    _S.READY: {_S.RUNNING, _S.WAITING, _S.SKIPPED, _S.UNKNOWN},
+    # A call that is safe to repeat is ready again when it is interrupted.
+    _S.RUNNING: {_S.COMPLETED, _S.FAILED, _S.WAITING, _S.UNKNOWN, _S.SKIPPED, _S.READY},
+    _S.WAITING: {_S.READY, _S.COMPLETED, _S.FAILED, _S.SKIPPED, _S.UNKNOWN},
     _S.COMPLETED: set(),
     # A read that ran ahead of an early `return` was never meant to run.
     _S.FAILED: {_S.SKIPPED},
     _S.SKIPPED: set(),
-    _S.UNKNOWN: set(),
+    # Only a person makes these moves.
+    _S.UNKNOWN: {_S.COMPLETED, _S.READY, _S.SKIPPED},
 }
 
 

@@ -1,29 +1,48 @@
 """Makes tasks: from a plan when it arrives, and from a loop when its items are known."""
 
+import heapq
+from collections.abc import Collection
+
+from foreplan.engine.progress import reconsider, release, withdraw
+from foreplan.engine.reuse import set_aside
 from foreplan.engine.state import OUTPUT, Round, RunState, Task
 from foreplan.engine.status import StepStatus
-from foreplan.plan import CallStep, LoopStep, Plan, ReturnStep, TaskGraph
+from foreplan.plan import LoopStep, Plan, ReturnStep, TaskGraph
 from foreplan.plan.expressions import Expr
 from foreplan.plan.graph import in_running_order
-from foreplan.plan.ordering import Sequencer
+from foreplan.plan.ordering import Node, Sequencer
 
 
-def adopt(state: RunState, plan: Plan, *, whole: bool) -> None:
-    """Make the tasks match the plan, keeping those that an earlier draft had just the same."""
+def adopt(state: RunState, plan: Plan, redo: Collection[Task] = ()) -> None:
+    """Make the tasks match the plan or draft, keeping the work that still holds under it."""
     steps = list(plan.steps)
-    if whole:
+    if state.plan:
         steps.append(ReturnStep(id=OUTPUT, value=plan.output or Expr.of(None)))
     graph = TaskGraph.of(steps, state.tools, ordered=plan.ordered)
-    _drop_changed(state, graph)
+    before = dict(state.tasks)
+    _keep_only(state, _survivors(state, graph, {task.outermost for task in redo}))
 
-    new = [Task(node, position=0) for node in graph.nodes.values() if node.id not in state.tasks]
+    new = []
+    for node in graph.nodes.values():
+        old = before.get(node.id)
+        if node.id in state.tasks:
+            state.tasks[node.id].node = node
+        else:
+            born = old.born if old and old.node.step == node.step else state.generation
+            new.append(Task(node, born))
     _link(state, new)
     ranks = graph.remaining()
     positions = {node_id: position for position, node_id in enumerate(graph.nodes)}
     for task in state.tasks.values():
-        task.position = positions[_outermost(task).id]
+        task.position = positions[task.outermost.id]
         if task.round is None:
             task.rank = ranks[task.id]
+    release_changes(state)
+
+
+def release_changes(state: RunState) -> None:
+    while state.agenda.held:
+        heapq.heappush(state.agenda.ready, state.agenda.held.pop())
 
 
 def open_loop(state: RunState, task: Task, loop: LoopStep) -> None:
@@ -41,7 +60,8 @@ def open_loop(state: RunState, task: Task, loop: LoopStep) -> None:
         for step in body:
             tries = (*loop.tries, *(f"{label}[{index}]" for label in step.tries[outside:]))
             node = sequencer.place(ids[step.id], step, tries, ids.get)
-            new.append(Task(node, task.position, task.rounds[-1], task.rank + ranks[step.id] - 1))
+            rank = task.rank + ranks[step.id] - 1
+            new.append(Task(node, task.born, task.position, task.rounds[-1], rank))
     _link(state, new)
     for member in new:
         member.dependents.append(task)
@@ -50,19 +70,18 @@ def open_loop(state: RunState, task: Task, loop: LoopStep) -> None:
         state.agenda.unblocked.append(task)
 
 
-def members(state: RunState, loop: Task) -> list[Task]:
-    return [state.tasks[member] for round_ in loop.rounds for member in round_.ids.values()]
+def is_binding(state: RunState, task: Task) -> bool:
+    """Whether a step has changed something, or may have, so that no revision can replace it.
 
-
-def withdraw(state: RunState, task: Task) -> None:
-    """Skip a task that is not wanted any more, and stop whatever is under way for it."""
-    if task.status not in (StepStatus.COMPLETED, StepStatus.SKIPPED):
-        task.move(StepStatus.SKIPPED)
-        task.error = None
-    if task in state.in_flight:
-        state.agenda.aborts.append(task)
-    for under_way in state.in_flight, state.delayed, state.evaluating:
-        under_way.discard(task)
+    A loop that is stuck halfway is not. What it has finished is reused instead.
+    """
+    changes = [inner for inner in state.within(task) if inner.tool and inner.node.commits]
+    if any(change.may_be_acting for change in changes):
+        return True
+    has_acted = any(
+        c.status is StepStatus.COMPLETED or (c.is_waived and c.args is not None) for c in changes
+    )
+    return has_acted and task.is_settled and not task.is_withdrawn
 
 
 def _link(state: RunState, new: list[Task]) -> None:
@@ -72,24 +91,54 @@ def _link(state: RunState, new: list[Task]) -> None:
             if not earlier.is_settled:
                 earlier.dependents.append(task)
                 task.unmet += 1
-        if not task.unmet:
-            state.agenda.unblocked.append(task)
+        reconsider(state, task)
 
 
-def _drop_changed(state: RunState, graph: TaskGraph) -> None:
+def _survivors(state: RunState, graph: TaskGraph, redo: set[Task]) -> set[str]:
+    """The steps that are under way or done, and mean what they meant before."""
+    same: set[str] = set()
     kept: set[str] = set()
-    for node in graph.nodes.values():
+    batches = graph.batches() if state.tasks else []
+    for node in (graph.nodes[name] for batch in batches for name in batch):
         old = state.tasks.get(node.id)
-        if old and old.node == node and kept.issuperset(node.waits_for):
+        if old is None or old.node.step != node.step:
+            continue
+        if is_binding(state, old):
+            same.add(node.id)
             kept.add(node.id)
-    for task in [task for task in state.tasks.values() if _outermost(task).id not in kept]:
+        elif old not in redo and same.issuperset(node.uses):
+            is_in_place = old.node.waits_for == node.waits_for and same.issuperset(node.waits_for)
+            if is_in_place or state.generation:  # a draft's read is void if a write now precedes it
+                same.add(node.id)
+                if _is_worth_keeping(old, node, same):
+                    kept.add(node.id)
+    return kept
+
+
+def _is_worth_keeping(task: Task, node: Node, same: set[str]) -> bool:
+    if task.status is StepStatus.PENDING or task.is_withdrawn or isinstance(node.step, ReturnStep):
+        return False
+    has_new_wait = not same.intersection(task.node.waits_for).issuperset(node.waits_for)
+    has_ended = task.is_settled or task.status is StepStatus.FAILED
+    return has_ended or not has_new_wait or not node.commits
+
+
+def _keep_only(state: RunState, kept: set[str]) -> None:
+    state.returned = None
+    for task in list(state.tasks.values()):
+        stays = task.outermost.id in kept
+        if not task.is_spare and (state.generation or not stays):
+            set_aside(state, task)
+        if stays:
+            continue
         del state.tasks[task.id]
         if task.attempt:
             state.last_attempts[task.id] = task.attempt
-        if task.status is StepStatus.COMPLETED and isinstance(task.node.step, CallStep):
-            state.spare_reads.append(task)
-        withdraw(state, task)
-
-
-def _outermost(task: Task) -> Task:
-    return task if task.round is None else _outermost(task.round.loop)
+        has_failed = task.status is StepStatus.FAILED and task.id != OUTPUT
+        has_run = task.attempt or (task.args is not None and task.status is StepStatus.COMPLETED)
+        if state.generation and (has_run or has_failed) and not task.reused_from:
+            state.superseded.append(task)
+        if task.status is StepStatus.FAILED:
+            release(state, task)
+        else:
+            withdraw(state, task)

@@ -3,8 +3,10 @@
 import os
 import re
 from enum import Enum, auto
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from foreplan.engine.budget import Price
 from foreplan.errors import ModelError
 from foreplan.models.protocol import Finish, Listener, Reply, Request, ignore
 
@@ -46,6 +48,20 @@ class HostedModel:
                 "or name no model to use the embedded one."
             )
         self._refused: set[tuple[Mode, str]] = set()
+
+    @cached_property
+    def price(self) -> Price | None:
+        """The provider's list price, from the table that ships with genai-prices."""
+        if self._provider not in _KEY_VARIABLES:
+            return None
+        from genai_prices import Usage, calc_price
+
+        sample = Usage(input_tokens=1000, output_tokens=1000)  # below any tier for long prompts
+        try:
+            cost = calc_price(sample, self._model, provider_id=self._provider)
+        except LookupError:
+            return None
+        return Price(float(cost.input_price * 1000), float(cost.output_price * 1000))
 
     async def complete(self, request: Request, on_text: Listener = ignore) -> Reply:
         from pydantic_ai.exceptions import AgentRunError, ModelAPIError, ModelHTTPError, UserError
@@ -109,7 +125,7 @@ class HostedModel:
         return OpenAIChatModel(self._model, provider=openai, profile=profile)
 
     def _settings(self, request: Request, mode: Mode) -> Any:
-        settings: dict[str, Any] = {}
+        settings: dict[str, Any] = {"max_tokens": request.max_tokens} if request.max_tokens else {}
         if self._provider not in _KEY_VARIABLES:  # the providers' reasoning models refuse it
             settings["temperature"] = 0.0
         # The schema is sent as it is, since pydantic-ai's strict mode would empty an open object.

@@ -30,10 +30,11 @@ class LlamaCppModel:
         async with self.connect() as client:
             prompt = await render(client, request.messages)
             text, read, written = "", 0, 0
+            most = min(request.max_tokens or MAX_OUTPUT_TOKENS, MAX_OUTPUT_TOKENS)
             constraint = request.grammar("") if request.grammar else None
             while True:
                 body: dict[str, Any] = {"prompt": prompt + text, "temperature": 0, "stream": True}
-                body["n_predict"] = MAX_OUTPUT_TOKENS - written
+                body["n_predict"] = most - written
                 if constraint:
                     body["grammar"] = constraint.gbnf
                 elif request.schema:
@@ -45,7 +46,7 @@ class LlamaCppModel:
 
                 hit_limit = ending["stop_type"] == "limit"
                 constraint = request.grammar(text) if request.grammar and part else None
-                if hit_limit or not constraint or written >= MAX_OUTPUT_TOKENS:
+                if hit_limit or not constraint or written >= most:
                     finish = Finish.CUT_OFF if hit_limit or constraint else Finish.COMPLETE
                     return Reply(text, finish=finish, input_tokens=read, output_tokens=written)
                 if constraint.after != text:  # a listener cannot unhear what was taken back

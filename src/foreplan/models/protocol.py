@@ -42,6 +42,8 @@ class Request:
     grammar: Grammar | None = None
     shared_messages: int = 0
     """How many leading messages are packaged text, the same in every run, and so worth caching."""
+    max_tokens: int | None = None
+    """The most that the reply may have. A limit on tokens or money depends on it."""
 
     @property
     def text(self) -> str:

@@ -13,7 +13,8 @@ PROVIDERS = ("local", "llamacpp", "ollama", "openai", "anthropic")
 def resolve_model(name: str | None = None, base_url: str | None = None) -> Model:
     """Nothing is loaded or contacted until the first request."""
     name = name or os.environ.get("FOREPLAN_MODEL")
-    base_url = base_url or os.environ.get("FOREPLAN_BASE_URL")
+    if not (name or "").startswith("local:"):
+        base_url = base_url or os.environ.get("FOREPLAN_BASE_URL")
     if base_url:
         _require_address(base_url)
     if not name and base_url:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 from typing import Self
 
-from foreplan.plan.ordering import Node, Sequencer
+from foreplan.plan.ordering import Node, Sequencer, is_expectation
 from foreplan.plan.spec import ToolSpec
 from foreplan.plan.steps import CallStep, LoopStep, Step
 
@@ -24,7 +24,9 @@ class TaskGraph:
     def of(cls, steps: Sequence[Step], specs: Mapping[str, ToolSpec], *, ordered: bool) -> Self:
         sequencer = Sequencer(specs, ordered=ordered)
         ids = {step.id: step.id for step in steps}
-        return cls(sequencer.place(step.id, step, step.tries, ids.get) for step in steps)
+        placing = steps if ordered else sorted(steps, key=is_expectation, reverse=True)
+        nodes = {step.id: sequencer.place(step.id, step, step.tries, ids.get) for step in placing}
+        return cls(nodes[step.id] for step in steps)
 
     def ready(self, done: Collection[str] = ()) -> list[str]:
         """The steps that can start once those in `done` have finished."""
@@ -63,6 +65,16 @@ class TaskGraph:
             unseen += new
         return [node_id for node_id in self.nodes if node_id in found]
 
+    def upstream(self, step_ids: Iterable[str]) -> set[str]:
+        """These steps, and all whose results they need. A name that is no step is left out."""
+        found: set[str] = set()
+        unseen = [step_id for step_id in step_ids if step_id in self.nodes]
+        while unseen:
+            if (step_id := unseen.pop()) not in found:
+                found.add(step_id)
+                unseen += self.nodes[step_id].uses
+        return found
+
     def remaining(self, costs: Mapping[str, float] | None = None) -> dict[str, float]:
         """The cost of the longest path from each step on. By default every call costs 1."""
         lengths: dict[str, float] = {}
@@ -88,7 +100,7 @@ class TaskGraph:
 
 
 def in_running_order(steps: Sequence[Step]) -> list[Step]:
-    """The steps as listed, except that each is moved behind those it names."""
+    """The steps as listed, except that each is moved behind those it waits for."""
     graph = TaskGraph.of(steps, {}, ordered=False)
     placed: dict[str, Step] = {}
     visited: set[str] = set()
@@ -99,5 +111,5 @@ def in_running_order(steps: Sequence[Step]) -> list[Step]:
             placed.setdefault(unseen.pop(), node.step)
         else:
             visited.add(node.id)
-            unseen += [earlier for earlier in reversed(node.uses) if earlier not in visited]
+            unseen += [earlier for earlier in reversed(node.waits_for) if earlier not in visited]
     return list(placed.values())

@@ -9,6 +9,7 @@ from typing import Any
 from foreplan.errors import Fault, suggest
 from foreplan.plan.expressions import Expr, ExpressionError
 from foreplan.plan.references import from_json, to_json
+from foreplan.plan.spec import EXPECT
 from foreplan.plan.steps import CallStep, LoopStep, Reading, ReturnStep, Step, ValueStep
 
 FORMAT_VERSION = 1
@@ -16,7 +17,7 @@ FORMAT_VERSION = 1
 _PLAN_KEYS = ("steps", "output", "ordered", "version", "$schema")
 _COMMON_KEYS = ("id", "when", "try")
 _STEP_KEYS = {
-    "tool": ("args", "depends_on", "after"),
+    "tool": ("args", "depends_on", "after", "expect"),
     "value": (),
     "return": (),
     "for": ("in", "steps", "collect", "keep"),
@@ -143,6 +144,8 @@ class _Reader:
             line = self._lines[step_id].popleft() if self._lines[step_id] else None
             try:
                 steps.append(self._step(entry, step_id, line))
+                if entry.get("expect") is not None:
+                    steps.append(_expectation(steps[-1], entry["expect"]))
             except ExpressionError as error:
                 self._faults.append(Fault(str(error), line, step_id))
                 self._unreadable.add(step_id)
@@ -173,7 +176,7 @@ class _Reader:
                 raise ExpressionError('"tool" must be a name, and "args" an object')
             case {"for": str() as variable, "in": items, "steps": inner} if _is_name(variable):
                 steps = self._steps(inner)
-                last = f"{{{{{steps[-1].id}}}}}" if steps else None
+                last = f"{{{{{inner[-1]['id']}}}}}" if steps and not self._faults else None
                 return LoopStep(
                     variable=variable,
                     items=from_json(items),
@@ -183,6 +186,19 @@ class _Reader:
                     **common,
                 )
         raise ExpressionError('a loop needs a name under "for", a list under "in", and "steps"')
+
+
+def _expectation(step: Step, expected: Any) -> CallStep:
+    """A step's expected outcome is a step of its own, which the step's users wait for."""
+    result, stated = from_json(f"{{{{{step.id}}}}}"), from_json(expected)
+    if isinstance(expected, dict) and "$expr" not in expected:
+        args = {"condition": result, "schema": Expr.of(expected)}
+    elif isinstance(expected, str) and _is_plain_text(stated):
+        args = {"condition": result, "that": stated}
+    else:
+        args = {"condition": stated}
+    common: dict[str, Any] = {"when": step.when, "tries": step.tries, "line": step.line}
+    return CallStep(id=f"{step.id}_expected", tool=EXPECT.name, args=args, **common)
 
 
 def _is_name(value: Any) -> bool:

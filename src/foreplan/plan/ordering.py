@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
-from foreplan.plan.spec import EXPECT, Effect, ToolSpec
+from foreplan.plan.spec import ASK_USER, EXPECT, Effect, ToolSpec
 from foreplan.plan.steps import CallStep, ReturnStep, Step, names_needed, walk
 
 
@@ -17,7 +17,7 @@ class Node:
     uses: tuple[str, ...]
     """Steps that it refers to, or is told to wait for."""
     follows: tuple[str, ...] = ()
-    """Steps that it waits for only because of their effects."""
+    """Steps that it waits for only because of their effects, or of what they expect."""
     requires: tuple[str, ...] = ()
     """Earlier steps of its `try` blocks. If one fails, this step is not reached."""
     commits: bool = False
@@ -37,6 +37,7 @@ class Sequencer:
         self._last_change: dict[str, str] = {}
         self._reads_since: defaultdict[str, list[str]] = defaultdict(list)
         self._gates: list[str] = []
+        self._expectations: defaultdict[str, list[str]] = defaultdict(list)
         self._caught_by: dict[str, str] = {}
         self._unconfirmed: defaultdict[str, list[str]] = defaultdict(list)
 
@@ -50,17 +51,26 @@ class Sequencer:
         returns = isinstance(step, ReturnStep)
         commits = returns or any(spec.effect is not Effect.READ for spec in specs)
         uses = tuple(filter(None, map(resolve, names_needed(step))))
+        follows = self._after_expectations(node_id, step, uses)
         if not self._ordered:
-            return Node(node_id, step, uses, commits=commits)
+            return Node(node_id, step, uses, _others(follows, uses), commits=commits)
 
-        follows = self._after_effects(node_id, specs)
-        if commits:
+        follows += self._after_effects(node_id, specs)
+        if commits or any(call.tool == ASK_USER.name for call in calls):
             follows += self._gates
         if returns or any(call.tool == EXPECT.name for call in calls):
             self._gates = [node_id] if commits else [*self._gates, node_id]
         requires = self._within_tries(node_id, tries, uses, commits)
-        extra = tuple(other for other in dict.fromkeys(follows) if other not in uses)
-        return Node(node_id, step, uses, extra, requires, commits)
+        return Node(node_id, step, uses, _others(follows, uses), requires, commits)
+
+    def _after_expectations(self, node_id: str, step: Step, uses: tuple[str, ...]) -> list[str]:
+        """A result is not used until what was expected of it is known to hold."""
+        if not is_expectation(step):
+            return [check for used in uses for check in self._expectations.get(used, ())]
+        if self._ordered or len(uses) == 1:  # one over several steps could close a cycle
+            for used in uses:
+                self._expectations[used].append(node_id)
+        return []
 
     def _after_effects(self, node_id: str, specs: Iterable[ToolSpec]) -> list[str]:
         changes: dict[str, bool] = {}
@@ -97,3 +107,11 @@ class Sequencer:
         self._unconfirmed[tries[-1]].append(node_id)
         self._caught_by[node_id] = tries[-1]
         return tuple(dict.fromkeys(requires))
+
+
+def is_expectation(step: Step) -> bool:
+    return isinstance(step, CallStep) and step.tool == EXPECT.name
+
+
+def _others(follows: list[str], uses: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(other for other in dict.fromkeys(follows) if other not in uses)

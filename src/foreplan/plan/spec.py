@@ -33,7 +33,10 @@ class ToolSpec:
     resource: str | None = SHARED_RESOURCE
     """What the tool touches. With `None`, nothing that any other tool does."""
     timeout: float | None = None
-    retries: int = 0
+    retries: int | None = None
+    """Further attempts after any failure. Unset, only a passing fault is retried."""
+    approve: bool = False
+    """Whether each call waits for a person's approval."""
 
 
 THINK = ToolSpec(
@@ -53,17 +56,35 @@ THINK = ToolSpec(
 )
 EXPECT = ToolSpec(
     name="expect",
-    description="Fail unless the condition holds. Later changes wait for it.",
+    description="Fail unless a value is true, fits a schema, or is as a sentence says.",
     parameters={
         "type": "object",
-        "properties": {"condition": {}, "message": {"type": "string"}},
+        "properties": {
+            "condition": {},
+            "message": {"type": "string"},
+            "schema": {"type": ["string", "object"]},
+            "that": {"type": "string"},
+        },
         "required": ["condition"],
     },
     returns={"type": "boolean"},
     effect=Effect.READ,
     resource=None,
 )
-BUILT_INS = {spec.name: spec for spec in (THINK, EXPECT)}
+ASK_USER = ToolSpec(
+    name="ask_user",
+    description="Put a question to the person, and wait for the answer.",
+    parameters={
+        "type": "object",
+        "properties": {"question": {"type": "string"}, "returns": {"type": ["string", "object"]}},
+        "required": ["question"],
+    },
+    effect=Effect.READ,
+    resource=None,
+)
+BUILT_INS = {spec.name: spec for spec in (THINK, EXPECT, ASK_USER)}
+TYPE_ARGUMENTS = {THINK.name: "returns", ASK_USER.name: "returns", EXPECT.name: "schema"}
+"""The argument of each built-in that is a type, such as `list[int]`, and not a value."""
 
 
 def script_name(name: str) -> str:

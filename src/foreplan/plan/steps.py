@@ -66,6 +66,10 @@ def walk(steps: Iterable[Step]) -> Iterator[Step]:
             yield from walk(step.steps)
 
 
+def tools_called(*steps: Step) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(step.tool for step in walk(steps) if isinstance(step, CallStep)))
+
+
 def names_used(step: Step) -> tuple[str, ...]:
     """The steps and inputs whose values or outcomes the step looks at."""
     match step:

@@ -16,6 +16,8 @@ from foreplan.planners.grammar_values import ITEM, Values
 from foreplan.planners.grounding import Grounding
 
 MAX_STEPS = 16
+COMMENT = r'"# " [^\x00-\x1f]{1,160} "\n"'
+"""Saying what a line is for, before writing it, makes a small model pick its tool better."""
 
 _ANSWER_TYPES = ("str", "int", "float", "bool", "list[str]")
 
@@ -44,20 +46,18 @@ class PlanGrammar:
     def _any_line(self, values: Values, checked: Checked, ending: str) -> str:
         rules = values.rules
         name = next(f"step{n}" for n in count(1) if f"step{n}" not in checked.types)
-        call = self._call(values)
-        work = [call, *self._fan_outs(values), self._think(values), *values.selections()]
+        call = self.call(values)
+        work = [call, *self.fan_outs(values), self.think(values), *values.selections()]
         assignment = sequence(
             text(f"{name} = "), rules.choice([*work, values.arithmetic()]), r'"\n"'
         )
         branch = sequence(text(f"    {name} = "), call, r'"\n"')
         conditional = sequence('"if "', values.condition(), r'":\n"', branch)
         conditional = conditional and rf'{conditional} ("else:\n" {branch})?'
-        # Saying what a line is for, before writing it, makes a small model pick its tool better.
-        comment = r'"# " [^\x00-\x1f]{1,160} "\n"'
-        line = sequence(comment, rules.choice([assignment, conditional, ending]))
+        line = sequence(COMMENT, rules.choice([assignment, conditional, ending]))
         return rules.choice([line, ending])
 
-    def _call(self, values: Values) -> str:
+    def call(self, values: Values) -> str:
         calls = []
         for spec in self._tools:
             arguments = {
@@ -74,14 +74,14 @@ class PlanGrammar:
         is_required = name in spec.parameters.get("required", [])
         return values.computed(schema) if is_required else values.reference(schema, field=name)
 
-    def _fan_outs(self, values: Values) -> Iterator[str]:
+    def fan_outs(self, values: Values) -> Iterator[str]:
         for path, item in values.lists():
             inside = values.with_item(item)
             condition = inside.condition()
             keep = f'(" if " {condition})? "]"' if condition else '"]"'
-            yield sequence('"["', self._call(inside), text(f" for {ITEM} in {path}"), keep)
+            yield sequence('"["', self.call(inside), text(f" for {ITEM} in {path}"), keep)
 
-    def _think(self, values: Values) -> str:
+    def think(self, values: Values) -> str:
         data = sequence('", data=["', listed(values.reference({})), '"]"')
         returns = f'(", returns=" {values.rules.choice(map(text, _ANSWER_TYPES))})?'
         return sequence('"think("', values.plain_text(), data, returns, '")"')

@@ -1,24 +1,20 @@
 """The default planner: one call writes the plan script, and the checker's faults go back."""
 
-import json
 from dataclasses import dataclass
 
-from foreplan.errors import Fault, ModelError, PlanError
+from foreplan.errors import Fault, PlanError
 from foreplan.models import Message, Reply, Request
-from foreplan.models.answers import answer_text
 from foreplan.plan import Plan, ReturnStep, ToolSpec
 from foreplan.plan.expressions import Expr
-from foreplan.plan.plan import read
 from foreplan.plan.preview import preview, preview_budget
-from foreplan.plan.replies import find_plan, without_reasoning
-from foreplan.planners.catalogue import listing, relevant_tools, signature
+from foreplan.plan.replies import find_plan
+from foreplan.planners.catalogue import relevant_tools, signature
 from foreplan.planners.drafts import DraftListener
 from foreplan.planners.final_answer import with_final_answer
 from foreplan.planners.grammar import PlanGrammar
+from foreplan.planners.prompting import instructions, plan_text, room_for_tools, task, text_of
 from foreplan.planners.protocol import Brief
-from foreplan.prompts import prompt, worked_examples
-
-_INPUT_BYTES = 500
+from foreplan.prompts import prompt
 
 
 @dataclass(frozen=True)
@@ -30,10 +26,10 @@ class GraphPlanner:
 
     async def plan(self, brief: Brief) -> Plan:
         known = list(brief.checker.tools.values())
-        room = self.max_tools or _room_for_tools(brief.model.context_tokens)
+        room = self.max_tools or room_for_tools(brief.model.context_tokens)
         shown = relevant_tools(known, f"{brief.goal} {brief.to_repair or ''}", room)
-        shared = _instructions()
-        opening = (*shared, Message("user", _request(brief, shown)))
+        shared = instructions("graph")
+        opening = (*shared, Message("user", task(brief, shown)))
         text = brief.to_repair
         faults = brief.checker.check_text(text).faults if text else ()
 
@@ -51,34 +47,9 @@ class GraphPlanner:
             try:
                 return _plan_in(reply, brief)
             except PlanError as error:
-                text, faults = _plan_text(reply.text), error.faults
+                text, faults = plan_text(reply.text), error.faults
         gave_up = f"{brief.model.name} wrote no valid plan in {self.repairs + 1} tries."
         raise PlanError([Fault(f"{gave_up} Reword the goal, or use a stronger model."), *faults])
-
-
-def _room_for_tools(context_tokens: int) -> int:
-    return min(max(context_tokens // 1000, 8), 32)
-
-
-def _instructions() -> tuple[Message, ...]:
-    messages = [Message("system", prompt("graph"))]
-    for asked, answered in worked_examples("graph_examples"):
-        messages += [Message("user", asked), Message("assistant", answered)]
-    return tuple(messages)
-
-
-def _request(brief: Brief, tools: list[ToolSpec]) -> str:
-    share = preview_budget(brief.model.context_tokens) // max(len(brief.inputs), 1)
-    inputs = [
-        f"{name} = {preview(json.dumps(value, ensure_ascii=False), min(share, _INPUT_BYTES))}\n"
-        for name, value in brief.inputs.items()
-    ]
-    return prompt(
-        "graph_request",
-        tools=listing(tools, brief.model.context_tokens // 3) or "(none)",
-        inputs="".join(["\nInputs, to use by name:\n", *inputs]) if inputs else "",
-        goal=brief.goal,
-    )
 
 
 def _repair_request(
@@ -91,17 +62,9 @@ def _repair_request(
     return Message("assistant", earlier), Message("user", asked)
 
 
-def _plan_text(reply: str) -> str:
-    """The plan without the prose around it, so that the faults' line numbers hold."""
-    return (read(reply)[1] or without_reasoning(reply)).strip("\n")
-
-
 def _plan_in(reply: Reply, brief: Brief) -> Plan:
-    try:
-        text = answer_text(reply)
-    except ModelError as error:
-        raise PlanError([Fault(str(error))]) from None
-    checked = brief.checker.check_text(_plan_text(text))
+    text = text_of(reply)
+    checked = brief.checker.check_text(plan_text(text))
     if checked.faults and not brief.checker.tools and not brief.to_repair and not find_plan(text):
         return Plan(output=Expr.of(text.strip()), ordered=True)  # with no tools, prose is an answer
     plan = checked.passed()

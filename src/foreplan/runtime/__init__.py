@@ -1,17 +1,21 @@
 """Performs the engine's commands, and records what happens."""
 
-from foreplan.runtime.driver import LocalDriver, Progress, Watcher
+from foreplan.runtime.driver import LocalDriver
 from foreplan.runtime.journal import Journal, RunSummary
-from foreplan.runtime.run import Question, Run, StepRun, Usage
+from foreplan.runtime.questions import Question
+from foreplan.runtime.run import Progress, Revision, Run, StepRun, Usage, Watcher
+from foreplan.runtime.stored import StoredRun
 
 __all__ = [
     "Journal",
     "LocalDriver",
     "Progress",
     "Question",
+    "Revision",
     "Run",
     "RunSummary",
     "StepRun",
+    "StoredRun",
     "Usage",
     "Watcher",
 ]

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
-from foreplan.engine import Limits, RunStatus
-from foreplan.engine.events import Cause, Event
+from foreplan.engine import Approval, Cause, Limits, Recovery, RunStatus, Settlement
+from foreplan.engine.events import Event
 from foreplan.plan import Effect, Plan, ToolSpec
 
 LARGE_VALUE_CHARACTERS = 2048
@@ -50,6 +50,21 @@ def encode(event: Event) -> Encoded:
     return Encoded(type(event).__name__, json.dumps(data, separators=(",", ":")), blobs)
 
 
+def as_stored(value: Any) -> Any:
+    """The value as it would be after a restart, sharing nothing with the original."""
+    if value is None or type(value) in (str, bool, float):
+        return value
+    try:
+        return json.loads(json.dumps(value))
+    except (TypeError, ValueError, RecursionError):
+        from foreplan.tools.results import to_json
+
+    try:
+        return json.loads(json.dumps(to_json(value)))
+    except (TypeError, ValueError, RecursionError):
+        return f"(a value of type {type(value).__name__}, which has no JSON form)"
+
+
 def decode(kind: str, text: str, load_blob: Callable[[str], Any]) -> Event:
     data = json.loads(text)
     _convert_values(data, lambda box: box[0] if isinstance(box, list) else load_blob(box))
@@ -80,11 +95,15 @@ _WRITERS: dict[str, Callable[[Any], Any]] = {
     "plan": lambda plan: {"json": plan.to_dict(), "script": plan.script},
     "tools": lambda specs: [asdict(spec) for spec in specs],
     "limits": asdict,
+    "recovery": asdict,
 }
 _READERS: dict[str, Callable[[Any], Any]] = {
     "plan": _read_plan,
     "tools": lambda stored: tuple(map(_read_spec, stored)),
     "limits": lambda stored: Limits(**stored),
+    "recovery": lambda stored: Recovery(**stored),
+    "approval": Approval,
+    "settlement": Settlement,
     "cause": Cause,
     "status": RunStatus,
 }

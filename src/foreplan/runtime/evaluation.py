@@ -1,25 +1,31 @@
-"""Answers `Evaluate`: works out a step's expressions over the results so far."""
+"""Answers `Evaluate` and `Foresee`: works out a step's expressions over the results so far."""
 
-from collections.abc import Iterator
+import ast
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from foreplan.engine import RunState, StepStatus
+from foreplan.engine import Cause, RunState, StepStatus
 from foreplan.engine.events import (
-    Cause,
     Event,
     LoopOpened,
     StepBypassed,
+    StepCleared,
     StepCompleted,
     StepFailed,
     StepResolved,
 )
+from foreplan.engine.situation import edits
 from foreplan.engine.state import Round, Task
 from foreplan.plan import CallStep, LoopStep, ReturnStep, ValueStep
-from foreplan.plan.expressions import ExpressionError, evaluate
+from foreplan.plan.expressions import Expr, ExpressionError, evaluate
+from foreplan.plan.expressions.evaluator import EvaluationError
 from foreplan.plan.expressions.values import bounded, kind_of, member
-from foreplan.plan.spec import THINK, script_name
+from foreplan.plan.spec import ASK_USER, THINK, script_name
 from foreplan.runtime.thinking import think_arguments
+from foreplan.tools import Tool
+from foreplan.tools.protocol import argument_problem
 
 MAX_LOOP_STEPS = 100_000
 
@@ -34,8 +40,8 @@ class _Scope:
             step = round_.loop.node.step
             if isinstance(step, LoopStep) and step.variable == name:
                 return round_.loop.items[round_.index]
-        task = self._task(name)
-        if task and task.status is StepStatus.COMPLETED:
+        task = self.state.named(name, self.round)
+        if task and (task.status is StepStatus.COMPLETED or task.is_waived):
             return task.result
         inputs = {script_name(key): value for key, value in self.state.inputs.items()}
         inputs |= self.state.inputs
@@ -45,12 +51,8 @@ class _Scope:
         raise ExpressionError(f"`{name}` has no value, as its step {why}")
 
     def failure(self, name: str) -> str | None:
-        task = self._task(name)
+        task = self.state.named(name, self.round)
         return task.error if task else None
-
-    def _task(self, name: str) -> Task | None:
-        own = (round_.ids[name] for round_ in self._rounds() if name in round_.ids)
-        return self.state.tasks.get(next(own, name))
 
     def _rounds(self) -> Iterator[Round]:
         round_ = self.round
@@ -59,32 +61,72 @@ class _Scope:
             round_ = round_.loop.round
 
 
-def evaluate_step(state: RunState, task: Task, context_tokens: int) -> Event:
-    """`context_tokens` sets how much of each result goes into the prompt of a `think`."""
-    step, scope = task.node.step, _Scope(state, task.round)
-    try:
-        if isinstance(step, LoopStep) and task.status is StepStatus.RUNNING:
-            return StepCompleted(task.id, task.attempt, _collect(state, task, step))
-        if step.when and not evaluate(step.when, scope):
-            return StepBypassed(task.id)
-        match step:
-            case ValueStep() | ReturnStep():
-                return StepCompleted(task.id, task.attempt, evaluate(step.value, scope))
-            case LoopStep():
-                return LoopOpened(task.id, _items(state, step, scope))
-            case CallStep(tool=THINK.name):
-                return StepResolved(task.id, think_arguments(step.args, scope, context_tokens))
-            case CallStep():
-                args = {name: evaluate(value, scope) for name, value in step.args.items()}
-                return StepResolved(task.id, args)
-    except ExpressionError as error:
-        return StepFailed(task.id, task.attempt, str(error), Cause.INVALID)
+@dataclass(frozen=True)
+class Evaluator:
+    tools: Mapping[str, Tool]
+    context_tokens: int
+    """Sets how much of each result goes into the prompt of a `think`."""
+
+    def evaluate(self, state: RunState, task: Task) -> Event:
+        event = self._outcome(state, task)
+        # Nobody should be asked to approve a call that cannot be made.
+        return self._vetted(task, event) if task.tool and state.needs_approval(task.tool) else event
+
+    def foresee(self, state: RunState, task: Task) -> Event:
+        event = self._vetted(task, self._outcome(state, task))
+        return event if isinstance(event, StepFailed) else StepCleared(task.id)
+
+    def _outcome(self, state: RunState, task: Task) -> Event:
+        step, scope = task.node.step, _Scope(state, task.round)
+        try:
+            if isinstance(step, LoopStep) and task.status is StepStatus.RUNNING:
+                return StepCompleted(task.id, task.attempt, _collect(state, task, step))
+            if step.when and not evaluate(step.when, scope):
+                return StepBypassed(task.id)
+            match step:
+                case ValueStep() | ReturnStep():
+                    return StepCompleted(task.id, task.attempt, evaluate(step.value, scope))
+                case LoopStep():
+                    return LoopOpened(task.id, _items(state, step, scope))
+                case CallStep():
+                    return StepResolved(task.id, self._arguments(step, scope))
+        except ExpressionError as error:
+            cause = cause_of_misfit(_parts_used(error, scope))
+            return StepFailed(task.id, task.attempt, str(error), cause)
+
+    def _arguments(self, step: CallStep, scope: _Scope) -> dict[str, Any]:
+        if step.tool == THINK.name:
+            return think_arguments(step.args, scope, self.context_tokens, edits(scope.state))
+        args = {name: evaluate(value, scope) for name, value in step.args.items()}
+        return {"returns": "str"} | args if step.tool == ASK_USER.name else args
+
+    def _vetted(self, task: Task, event: Event) -> Event:
+        if isinstance(event, StepResolved):
+            problem = argument_problem(self.tools.get(str(task.tool)), event.args)
+            if problem:
+                cause = cause_of_misfit(event.args.values())
+                return StepFailed(task.id, task.attempt, problem, cause)
+        return event
+
+
+def cause_of_misfit(values: Iterable[Any]) -> Cause:
+    is_empty = any(value in (None, "", [], {}) for value in values)
+    return Cause.EMPTY if is_empty else Cause.INVALID
+
+
+def _parts_used(error: ExpressionError, scope: _Scope) -> Iterator[Any]:
+    """The values of the names and paths in the failed expression, as far as they have any."""
+    for node in ast.walk(error.expression.tree) if isinstance(error, EvaluationError) else ():
+        if isinstance(node, ast.Name | ast.Attribute | ast.Subscript):
+            with suppress(ExpressionError):
+                yield evaluate(Expr(node), scope)
 
 
 def _items(state: RunState, loop: LoopStep, scope: _Scope) -> list[Any]:
     items = evaluate(loop.items, scope)
     if not isinstance(items, list | dict):  # a call for each letter of a text is never meant
-        raise ExpressionError(f"`{loop.items}` is of type {kind_of(items)}, and not a list")
+        message = f"`{loop.items}` is of type {kind_of(items)}, and not a list"
+        raise EvaluationError(message, loop.items)
     if len(state.tasks) + len(items) * len(loop.steps) > MAX_LOOP_STEPS:
         raise ExpressionError(
             f"a loop over {len(items):,} items would take the run past {MAX_LOOP_STEPS:,} steps. "

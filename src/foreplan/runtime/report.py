@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from foreplan.engine import events
 from foreplan.engine.events import Event
 from foreplan.engine.state import OUTPUT
-from foreplan.runtime.run import Run
+from foreplan.runtime.run import Run, running_seconds
 
 
 def totals(run: Run) -> str:
@@ -15,7 +15,11 @@ def totals(run: Run) -> str:
     if calls := run.usage.model_calls:
         tokens = f"{run.usage.input_tokens:,} tokens in, {run.usage.output_tokens:,} out"
         parts.append(f"{calls} model call{'s' * (calls > 1)} ({tokens})")
-    parts.append(f"{run.records[-1].at - run.records[0].at:.1f} s")
+    if run.usage.dollars:
+        parts.append(f"${run.usage.dollars:.4f}")
+    if revisions := len(run.revisions):
+        parts.append(f"{revisions} revision{'s' * (revisions > 1)}")
+    parts.append(f"{running_seconds(run.records):.1f} s")
     return "; ".join(parts)
 
 
@@ -43,6 +47,24 @@ def _describe(event: Event) -> str | None:
             return f"{step} completed"
         case events.StepFailed(step, _, error):
             return f"{step} failed: {error}"
+        case events.RevisionStarted(steps):
+            return f"revising the plan, for {', '.join(steps)}"
+        case events.PlanRevised():
+            return "revision passed the check"
+        case events.RecoveryExhausted(_, reason) | events.RevisionFailed(reason):
+            return f"recovery stopped: {reason}"
+        case events.LimitReached(reason):
+            return reason
+        case events.Approved(question) | events.PlanApproved(question):
+            return f"question {question}: approved"
+        case events.Rejected(question):
+            return f"question {question}: rejected"
+        case events.Answered(question):
+            return f"question {question}: answered"
+        case events.Settled(question, settlement):
+            return f"question {question}: settled as `{settlement}`"
+        case events.RunResumed():
+            return "run resumed"
         case events.Warned(message):
             return f"warning: {message}"
         case events.RunEnded(status):

@@ -1,14 +1,17 @@
 """A run as its user sees it, made from its events."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
+from itertools import pairwise
 from typing import Any, Self
 
-from foreplan.engine import RunState, RunStatus, StepStatus, events, replay
+from foreplan.engine import Limits, RunState, RunStatus, StepStatus, events, replay
 from foreplan.engine.state import OUTPUT, Task
-from foreplan.plan import CallStep, Plan, TaskGraph
+from foreplan.plan import Plan, TaskGraph
+from foreplan.plan.amendment import diff
 from foreplan.runtime.codec import Record
+from foreplan.runtime.questions import Question, describe_setback, questions_of
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,8 @@ class StepRun:
     attempts: int
     started_at: float | None
     ended_at: float | None
+    reused_from: str | None = None
+    """The earlier step that made this very call, so that it was not made again."""
 
     @property
     def seconds(self) -> float | None:
@@ -30,18 +35,41 @@ class StepRun:
 
 
 @dataclass(frozen=True)
-class Question:
-    """Something that a waiting run needs a person to settle."""
+class Revision:
+    """A change that was made to the plan while it ran."""
 
-    step: str | None
-    text: str
+    reason: str
+    before: Plan = field(repr=False)
+    plan: Plan = field(repr=False)
+
+    @property
+    def diff(self) -> str:
+        return diff(self.before, self.plan)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"reason": self.reason, "diff": self.diff, "plan": self.plan.to_dict()}
 
 
 @dataclass(frozen=True)
 class Usage:
     model_calls: int = 0
+    """Those that were made, answered or not."""
     input_tokens: int = 0
     output_tokens: int = 0
+    dollars: float | None = None
+    """Nothing if the model's price is not known."""
+
+    @classmethod
+    def of(cls, history: Sequence[events.Event]) -> Self:
+        calls = [event for event in history if isinstance(event, events.ModelCalled)]
+        reserved = sum(isinstance(event, events.ModelReserved) for event in history)
+        priced = [call.dollars for call in calls if call.dollars is not None]
+        return cls(
+            reserved + sum(call.reservation is None for call in calls),
+            sum(call.input_tokens for call in calls),
+            sum(call.output_tokens for call in calls),
+            sum(priced) if priced else None,
+        )
 
 
 @dataclass(frozen=True)
@@ -58,7 +86,11 @@ class Run:
     steps: dict[str, StepRun] = field(repr=False)
     inputs: dict[str, Any] = field(repr=False)
     plan: Plan | None = field(repr=False)
-    """Nothing if no plan passed the check."""
+    """As last revised. Nothing if no plan has passed the check, and any review."""
+    revisions: list[Revision] = field(repr=False)
+    limits: Limits = field(repr=False)
+    is_over: bool = field(repr=False)
+    """False while `resume` can take it further as it is."""
     graph: TaskGraph = field(repr=False, compare=False)
     records: Sequence[Record] = field(repr=False, compare=False)
 
@@ -66,9 +98,7 @@ class Run:
     def of(cls, run_id: str, records: Sequence[Record], state: RunState | None = None) -> Self:
         history = [record.event for record in records]
         state = state or replay(history)
-        calls = [event for event in history if isinstance(event, events.ModelCalled)]
         tasks = [task for task in state.tasks.values() if task.id != OUTPUT]
-        steps = _steps(sorted(tasks, key=lambda task: task.position), records)
         completed = state.status is RunStatus.COMPLETED
         return cls(
             id=run_id,
@@ -76,16 +106,18 @@ class Run:
             output=state.returned.result if completed and state.returned else None,
             reason=state.reason,
             goal=state.goal,
-            usage=Usage(
-                len(calls),
-                sum(call.input_tokens for call in calls),
-                sum(call.output_tokens for call in calls),
-            ),
-            questions=_questions(state, steps),
+            usage=Usage.of(history),
+            questions=questions_of(state),
             warnings=[event.message for event in history if isinstance(event, events.Warned)],
-            steps=steps,
+            steps=_steps(state.superseded, sorted(tasks, key=lambda task: task.position), records),
             inputs=state.inputs,
             plan=state.plan,
+            revisions=[
+                Revision("\n".join(map(describe_setback, new.setbacks)), old.plan, new.plan)
+                for old, new in pairwise(state.revisions)
+            ],
+            limits=state.limits,
+            is_over=state.is_over,
             graph=TaskGraph(task.node for task in tasks if task.round is None),
             records=list(records),
         )
@@ -113,46 +145,73 @@ class Run:
             "steps": {step.id: vars(step) for step in self.steps.values()},
             "counts": self.counts,
             "success_rate": self.success_rate,
-            "questions": [asdict(question) for question in self.questions],
+            "questions": [question.to_dict() for question in self.questions],
+            "revisions": [revision.to_dict() for revision in self.revisions],
             "warnings": self.warnings,
             "usage": asdict(self.usage),
         }
 
 
-def _steps(tasks: list[Task], records: Sequence[Record]) -> dict[str, StepRun]:
-    started: dict[str, float] = {}
-    ended: dict[str, float] = {}
+@dataclass
+class Progress:
+    """What a watcher sees, as a plan is written and as it runs."""
+
+    plan_text: str = ""
+    """The planner's latest reply, as far as it has come."""
+    snapshot: Callable[[], Run] | None = field(default=None, repr=False)
+    """Gives the run as it stands, once there is one. It costs time in proportion to the run."""
+
+
+Watcher = Callable[[Progress], None]
+
+
+def running_seconds(records: Sequence[Record]) -> float:
+    """The time between events, except where the run was stopped."""
+    spans = (
+        later.at - earlier.at
+        for earlier, later in pairwise(records)
+        if not isinstance(later.event, events.RunResumed)
+        and not isinstance(earlier.event, events.RunEnded)
+    )
+    return sum(spans)
+
+
+def _steps(
+    superseded: list[Task], tasks: list[Task], records: Sequence[Record]
+) -> dict[str, StepRun]:
+    """A step that a revision replaced under the same id is listed as `id@1`, `id@2` and so on."""
+    started: dict[tuple[str, int], float] = {}
+    ended: dict[tuple[str, int], float] = {}
     for record in records:
         match record.event:
-            case events.StepResolved(step):  # an id's earlier times belong to a dropped draft
-                started.pop(step, None)
-            case events.StepStarted(step) | events.LoopOpened(step):
-                started.setdefault(step, record.at)
-                ended.pop(step, None)
-            case events.StepCompleted(step) | events.StepFailed(step):
-                ended[step] = record.at
-    return {
-        task.id: StepRun(
-            id=task.id,
+            case events.StepStarted(step, attempt):
+                started[step, attempt] = record.at
+            case events.LoopOpened(step):
+                started[step, 0] = record.at
+            case events.StepCompleted(step, attempt) | events.StepFailed(step, attempt):
+                ended[step, attempt] = record.at
+
+    def listed(name: str, task: Task) -> StepRun:
+        attempts = task.history.count(StepStatus.RUNNING)
+        first = task.attempt - attempts + 1 if task.tool else 0
+        return StepRun(
+            id=name,
             status=task.status,
-            tool=task.node.step.tool if isinstance(task.node.step, CallStep) else None,
+            tool=task.tool,
             args=task.args,
             result=task.result,
             error=task.error,
-            attempts=task.history.count(StepStatus.RUNNING),
-            started_at=started.get(task.id),
-            ended_at=ended.get(task.id),
+            attempts=attempts,
+            started_at=started.get((task.id, first)) if attempts else None,
+            ended_at=ended.get((task.id, task.attempt)) if len(task.history) > 1 else None,
+            reused_from=task.reused_from,
         )
-        for task in tasks
-    }
 
-
-def _questions(state: RunState, steps: dict[str, StepRun]) -> list[Question]:
-    if state.status is not RunStatus.WAITING:
-        return []
-    doubts = [
-        Question(step.id, f"Did {step.tool} take effect? Its call ended with: {step.error}")
-        for step in steps.values()
-        if step.status is StepStatus.UNKNOWN
-    ]
-    return doubts or [Question(None, f"Should the run go further? So far, {state.reason}.")]
+    uses = Counter(task.id for task in (*superseded, *tasks))
+    versions: Counter[str] = Counter()
+    steps = {}
+    for task in superseded:
+        versions[task.id] += 1
+        name = task.id if uses[task.id] == 1 else f"{task.id}@{versions[task.id]}"
+        steps[name] = listed(name, task)
+    return steps | {task.id: listed(task.id, task) for task in tasks}

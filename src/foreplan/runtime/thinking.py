@@ -3,7 +3,7 @@
 import ast
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from foreplan.errors import ModelError
@@ -21,7 +21,9 @@ ATTEMPTS = 2
 _TEXT: Schema = {"type": "string"}
 
 
-def think_arguments(args: Mapping[str, Expr], scope: Scope, context_tokens: int) -> dict[str, Any]:
+def think_arguments(
+    args: Mapping[str, Expr], scope: Scope, context_tokens: int, remarks: Iterable[str] = ()
+) -> dict[str, Any]:
     """The step's prompt, in which each result has a fair share of the room."""
     holes = sum(isinstance(node, ast.FormattedValue) for node in ast.walk(args["prompt"].tree))
     data = evaluate(args["data"], scope) if "data" in args else []
@@ -39,6 +41,8 @@ def think_arguments(args: Mapping[str, Expr], scope: Scope, context_tokens: int)
     if parts:
         shown = "\n".join(label + preview(value, share) for label, value in parts)
         text = prompt("think_data", data=shown, question=text)
+    if stated := "\n".join(remarks):
+        text = f"{preview(stated, budget // 4)}\n\n{text}"
     returns = evaluate(args["returns"], scope) if "returns" in args else "str"
     return {"prompt": text, "returns": returns}
 

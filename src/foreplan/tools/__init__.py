@@ -1,5 +1,6 @@
 """Tools: the seam through which a plan acts on the world."""
 
+from foreplan.tools.context import StepContext, current_step
 from foreplan.tools.documents import document_tools
 from foreplan.tools.functions import FunctionTool, as_tools, tool
 from foreplan.tools.loading import load_tools
@@ -8,8 +9,10 @@ from foreplan.tools.protocol import ArgumentError, Tool
 __all__ = [
     "ArgumentError",
     "FunctionTool",
+    "StepContext",
     "Tool",
     "as_tools",
+    "current_step",
     "document_tools",
     "load_tools",
     "tool",

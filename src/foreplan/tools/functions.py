@@ -44,6 +44,9 @@ class FunctionTool(Generic[Params, Result]):
             return self
         return FunctionTool(self._function.__get__(instance, owner), self._declared)
 
+    def validate(self, args: Mapping[str, Any]) -> None:
+        self._signature.bind(args)
+
     async def invoke(self, args: Mapping[str, Any]) -> Any:
         positional, named = self._signature.bind(args)
         call = functools.partial(self._function, *positional, **named)
@@ -71,7 +74,8 @@ def tool(
     effect: Effect | str = ...,
     resource: str | None = ...,
     timeout: float | None = ...,
-    retries: int = ...,
+    retries: int | None = ...,
+    approve: bool = ...,
     name: str | None = ...,
     description: str = ...,
 ) -> Callable[[Callable[Params, Result]], FunctionTool[Params, Result]]: ...
@@ -82,7 +86,8 @@ def tool(
     effect: Effect | str = Effect.WRITE,
     resource: str | None = SHARED_RESOURCE,
     timeout: float | None = None,
-    retries: int = 0,
+    retries: int | None = None,
+    approve: bool = False,
     name: str | None = None,
     description: str = "",
 ) -> Any:
@@ -92,7 +97,9 @@ def tool(
         effect: "read", "idempotent" or "write".
         resource: What it touches. Changes to one resource keep a script's order.
         timeout: Seconds that one attempt may take.
-        retries: Further attempts after a failure. A write that timed out gets none.
+        retries: Further attempts after any failure. A write that timed out gets none.
+            Unset, only a passing fault is retried.
+        approve: Whether each call waits for a person's approval.
         name: By default the function's.
         description: By default the docstring's.
     """
@@ -100,7 +107,7 @@ def tool(
         raise ToolError(f"there is no effect {effect!r}.{suggest(str(effect), Effect)}")
     if timeout is not None and timeout <= 0:
         raise ToolError(f"timeout must be above 0 seconds, or None for no limit, not {timeout}")
-    if retries < 0:
+    if retries is not None and retries < 0:
         raise ToolError(f"retries must be 0 or more, not {retries}")
 
     def decorate(function: Callable[..., Any]) -> FunctionTool[..., Any]:
@@ -113,6 +120,7 @@ def tool(
             resource=resource,
             timeout=timeout,
             retries=retries,
+            approve=bool(approve),
         )
         return FunctionTool(function, declared)
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from foreplan.engine.budget import Price
 from foreplan.errors import ModelError
 from foreplan.models.embedded.weights import cache_folder, obtain_weights
 from foreplan.models.llamacpp import CONTEXT_TOKENS, LlamaCppModel, render
@@ -41,6 +42,8 @@ _starting = threading.Lock()
 
 
 class EmbeddedModel:
+    price = Price(0, 0)
+
     def __init__(self, source: str, *, is_default: bool = False) -> None:
         """`source` is a repository on the Hugging Face hub, or the path of a .gguf file."""
         self.name = f"local:{source}"

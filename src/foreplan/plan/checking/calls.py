@@ -18,7 +18,7 @@ from foreplan.plan.schemas import (
     options,
     parse_type,
 )
-from foreplan.plan.spec import THINK, Schema, ToolSpec, script_name
+from foreplan.plan.spec import TYPE_ARGUMENTS, Schema, ToolSpec, script_name
 from foreplan.plan.steps import CallStep
 from foreplan.plan.validation import mismatches
 
@@ -51,7 +51,10 @@ def check_call(
             found.type_of(value.tree, types)
         else:
             _check_argument(where, value.tree, wanted, types, found)
-    return step, _answer_type(step.args, found) if spec is THINK else spec.returns
+    if spec.name not in TYPE_ARGUMENTS:
+        return step, spec.returns
+    stated = _stated_type(TYPE_ARGUMENTS[spec.name], step.args, found)
+    return step, spec.returns or stated
 
 
 def _with_real_names(step: CallStep, spec: ToolSpec, types: Types, found: Inference) -> CallStep:
@@ -142,18 +145,18 @@ def _conversion_hint(value: Expr, actual: Schema, wanted: Schema) -> str:
     return f" Use str({value})." if "string" in kinds(wanted) else ""
 
 
-def _answer_type(args: Mapping[str, Expr], found: Inference) -> Schema:
+def _stated_type(name: str, args: Mapping[str, Expr], found: Inference) -> Schema:
     from jsonschema import Draft202012Validator, SchemaError
 
-    if "returns" not in args:
+    if name not in args:
         return TEXT
     try:
-        written = constant(args["returns"])
+        written = constant(args[name])
         if isinstance(written, dict):
             Draft202012Validator.check_schema(written)
         return parse_type(written) if isinstance(written, str | dict) else {}
     except ExpressionError as error:
         found.faults.append(str(error))
     except SchemaError as error:
-        found.faults.append(f"`returns` is not a valid JSON Schema: {error.message}")
+        found.faults.append(f"`{name}` is not a valid JSON Schema: {error.message}")
     return {}

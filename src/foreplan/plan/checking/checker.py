@@ -2,8 +2,9 @@
 
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 from foreplan.errors import Fault, PlanError, suggest
 from foreplan.plan.checking.calls import check_call
@@ -56,6 +57,15 @@ class Checker:
         types = {name: _input_type(value) for name, value in (inputs or {}).items()}
         self._inputs = {script_name(name): schema for name, schema in types.items()} | types
         self._max_steps = max_steps
+        self._earlier: frozenset[str] = frozenset()
+
+    def continuing(self, earlier: Mapping[str, Schema]) -> Self:
+        """A checker for the rest of a plan, which may name earlier steps of these types."""
+        checker = copy(self)
+        spelled = {script_name(name): schema for name, schema in earlier.items()}
+        checker._inputs = self._inputs | spelled | dict(earlier)
+        checker._earlier = frozenset(earlier)
+        return checker
 
     def check(self, plan: Plan) -> Checked:
         return self._check(plan, Reading())
@@ -78,7 +88,7 @@ class Checker:
             walk.record(found, plan.output_line, "output")
         faults = [
             *reading.faults,
-            *structural_faults(checked.steps, plan.ordered, reading.unreadable),
+            *structural_faults(checked.steps, plan.ordered, reading.unreadable | self._earlier),
             *walk.faults,
             *self._over_limit(plan),
         ]

@@ -24,6 +24,12 @@ MAX_OPERATIONS = 2_000_000
 Locals = dict[str, Any]
 
 
+class EvaluationError(ExpressionError):
+    def __init__(self, message: str, expression: Expr) -> None:
+        super().__init__(message)
+        self.expression = expression
+
+
 class Scope(Protocol):
     """Where an expression's names are looked up."""
 
@@ -39,7 +45,7 @@ def evaluate(expr: Expr, scope: Scope, show: Callable[[Any], str] = as_text) -> 
     try:
         return bounded(_Evaluator(scope, show).value(expr.tree, {}))
     except (ExpressionError, ArithmeticError, TypeError, ValueError, RecursionError) as error:
-        raise ExpressionError(f"in `{str(expr)[:120]}`: {error}") from error
+        raise EvaluationError(f"in `{str(expr)[:120]}`: {error}", expr) from error
 
 
 class _Evaluator:

@@ -41,10 +41,10 @@ class Expr:
     @cached_property
     def names(self) -> tuple[str, ...]:
         """The steps and inputs that it uses, in order of first use."""
-        return tuple(dict.fromkeys(name.id for name in _free_names(self.tree, frozenset())))
+        return tuple(dict.fromkeys(name.id for name in free_names(self.tree)))
 
     def source(self, renamed: Mapping[str, str] | None = None) -> str:
-        free = _free_names(self.tree, frozenset()) if renamed else ()
+        free = free_names(self.tree) if renamed else ()
         return to_source(self.tree, {name: (renamed or {}).get(name.id, name.id) for name in free})
 
     @cached_property
@@ -156,7 +156,7 @@ def _call_children(call: ast.Call) -> Iterator[ast.AST]:
                 yield keyword.value
 
 
-def _free_names(node: ast.AST, bound: frozenset[str]) -> Iterator[ast.Name]:
+def free_names(node: ast.AST, bound: frozenset[str] = frozenset()) -> Iterator[ast.Name]:
     children = list(ast.iter_child_nodes(node))
     match node:
         case ast.Name(name) if name not in bound:
@@ -169,8 +169,8 @@ def _free_names(node: ast.AST, bound: frozenset[str]) -> Iterator[ast.Name]:
             bound, children = bound | {arguments.args[0].arg}, [body]
         case ast.ListComp(generators=loops) | ast.DictComp(generators=loops):
             for loop in loops:
-                yield from _free_names(loop.iter, bound)
+                yield from free_names(loop.iter, bound)
                 bound |= set(target_names(loop.target))
                 children = [*(child for child in children if child is not loop), *loop.ifs]
     for child in children:
-        yield from _free_names(child, bound)
+        yield from free_names(child, bound)

@@ -10,7 +10,7 @@ from foreplan.plan.expressions.syntax import is_pure_call, target_names
 from foreplan.plan.schemas import kinds
 from foreplan.plan.script.builder import Builder, all_of, call, negated
 from foreplan.plan.script.source import dotted_name
-from foreplan.plan.spec import THINK, script_name
+from foreplan.plan.spec import TYPE_ARGUMENTS, script_name
 from foreplan.plan.steps import CallStep, LoopStep, ValueStep
 
 Comprehension = ast.ListComp | ast.DictComp
@@ -95,8 +95,8 @@ def _tool_call(builder: Builder, node: ast.Call, name: str | None) -> ast.expr:
     after: tuple[str, ...] = ()
     if _lists_steps(builder, written.get("after")):
         after = Expr(lower(builder, written.pop("after"))).names
-    if tool == THINK.name and "returns" in written:
-        written["returns"] = _type_as_text(written["returns"])
+    if (typed := TYPE_ARGUMENTS.get(tool)) and typed in written:
+        written[typed] = _type_as_text(written[typed])
     args = {key: Expr(lower(builder, value)) for key, value in written.items()}
     step_id = builder.new_id(name or script_name(tool))
     return builder.add(CallStep, step_id, tool=tool, args=args, after=after)

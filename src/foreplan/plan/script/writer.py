@@ -7,7 +7,7 @@ from itertools import groupby
 from foreplan.plan.expressions import Expr
 from foreplan.plan.expressions.printer import quoted
 from foreplan.plan.script.builder import JSON_CONSTANTS
-from foreplan.plan.spec import THINK, script_name, script_tool_name
+from foreplan.plan.spec import TYPE_ARGUMENTS, script_name, script_tool_name
 from foreplan.plan.steps import (
     CallStep,
     LoopStep,
@@ -71,9 +71,9 @@ class _Writer:
     def _argument(self, step: CallStep, name: str, value: Expr) -> str:
         if name.isdecimal():
             return self.source(value)
-        match step.tool, name, value.tree:
-            case THINK.name, "returns", ast.Constant(str() as written):
-                return f"returns={written if _reads_back(written) else quoted(written)}"
+        match value.tree:
+            case ast.Constant(str() as written) if name == TYPE_ARGUMENTS.get(step.tool):
+                return f"{name}={written if _reads_back(written) else quoted(written)}"
         return f"{script_name(name)}={self.source(value)}"
 
     def _step(self, step: Step) -> Iterator[str]:

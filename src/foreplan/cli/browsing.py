@@ -1,0 +1,67 @@
+"""The commands that list, show and remove stored runs."""
+
+import re
+import time
+from contextlib import closing
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from foreplan.cli import options, views
+from foreplan.cli.hints import next_moves
+from foreplan.cli.output import Exit, command_output
+from foreplan.errors import InputError
+from foreplan.plan import draw
+from foreplan.runtime import Journal, StoredRun
+from foreplan.runtime.store import existing_store, store_path
+
+_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+
+
+def runs(
+    limit: Annotated[int, typer.Option(min=1, help="How many to list.")] = 20,
+    store: options.Store = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """List stored runs, newest first."""
+    with command_output(as_json) as output:
+        found = []
+        if store_path(store).exists():
+            with closing(Journal(store)) as journal:
+                found = journal.runs(limit)
+        text = "\n".join(views.run_list(found)) or f"There are no runs in {store_path(store)}."
+        output.finish(Exit.DONE, text, {"runs": [asdict(summary) for summary in found]})
+
+
+def show(
+    run_id: options.RunId,
+    store: options.Store = None,
+    drawing: options.Draw = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Show a stored run: its plan and revisions, its steps, a timed log, and what it waits for."""
+    with command_output(as_json) as output:
+        with closing(Journal(existing_store(store))) as journal:
+            run = StoredRun.look_at(journal, run_id).view()
+        lines = [*views.full_report(run), *next_moves(run, store_path(store))]
+        text = draw(run.graph, drawing) if drawing else "\n".join(lines)
+        output.finish(Exit.DONE, text, run.to_dict())
+
+
+def prune(
+    older_than: Annotated[str, typer.Option(metavar="AGE", help="Such as 30d, 12h or 0s.")],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list them.")] = False,
+    store: options.Store = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Delete runs that ended long ago. Running and waiting ones stay."""
+    with command_output(as_json) as output:
+        if not (age := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", older_than.strip())):
+            raise InputError(f"`{older_than}` is no age. Write a number and s, m, h, d or w: 30d.")
+        before = time.time() - float(age[1]) * _UNIT_SECONDS[age[2]]
+        with closing(Journal(existing_store(store))) as journal:
+            pruned = journal.prune(before, dry_run=dry_run)
+        count = f"{len(pruned):,} run{'s' * (len(pruned) != 1)}"
+        text = "\n".join([*pruned, f"{count} would go."]) if dry_run else f"Deleted {count}."
+        output.finish(Exit.DONE, text, {"pruned": pruned, "dry_run": dry_run})

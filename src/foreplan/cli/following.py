@@ -1,0 +1,80 @@
+"""Stays with a run until it stops: shows it, asks its questions, and reports how it ended."""
+
+import asyncio
+from collections.abc import Coroutine
+from pathlib import Path
+from typing import Any, NoReturn
+
+from foreplan import Agent, LeaseError, Run, RunStatus
+from foreplan.cli import views
+from foreplan.cli.dialogue import Dialogue, is_attended
+from foreplan.cli.hints import next_moves
+from foreplan.cli.live import LiveView
+from foreplan.cli.output import Exit, Output, tell
+from foreplan.runtime.store import store_path
+from foreplan.threads import in_thread
+
+_LOOK_SECONDS = 0.1
+_EXITS = {
+    RunStatus.COMPLETED: Exit.DONE,
+    RunStatus.RUNNING: Exit.DONE,
+    RunStatus.WAITING: Exit.WAITING,
+}
+
+Work = Coroutine[Any, Any, Run]
+
+
+def follow(
+    agent: Agent, work: Work, view: LiveView, output: Output, store: Path | None
+) -> NoReturn:
+    if is_attended() and not output.as_json:
+        work = _attend(agent, work, view)
+    try:
+        ended = asyncio.run(view.follow(work))
+    except KeyboardInterrupt:
+        if (interrupted := view.run) is None:
+            raise
+        ended = interrupted
+    report(ended, output, store)
+
+
+def report(run: Run, output: Output, store: Path | None) -> NoReturn:
+    for line in (*views.verdict(run), *next_moves(run, store_path(store))):
+        tell(line)
+    had_no_plan = run.status is RunStatus.FAILED and run.plan is None
+    code = Exit.BAD_INPUT if had_no_plan else _EXITS.get(run.status, Exit.FAILED)
+    text = None if run.output is None else views.shown_value(run.output)
+    output.finish(code, text, run.to_dict())
+
+
+async def go_on(agent: Agent, run_id: str) -> Run:
+    """Resume the run after a decision, unless it has an owner, who will find that decision."""
+    try:
+        return await agent.resume(run_id)
+    except LeaseError:
+        tell("The decision is recorded, and the process that is running the run goes on with it.")
+        return agent.load(run_id)
+
+
+async def _attend(agent: Agent, work: Work, view: LiveView) -> Run:
+    """Ask each question as it comes up, while the other branches go on."""
+    running = asyncio.create_task(work)
+    asked: set[int | None] = {None}
+    try:
+        while True:
+            await asyncio.wait([running], timeout=_LOOK_SECONDS)
+            run = running.result() if running.done() else view.last_drawn
+            question = (
+                next((q for q in run.questions if q.number not in asked), None) if run else None
+            )
+            if run and question:
+                asked.add(question.number)
+                with view.paused():
+                    is_decided = await in_thread(Dialogue(agent.desk, run.id, question).hold, "ask")
+                if is_decided and running.done() and not running.result().is_over:
+                    running = asyncio.create_task(go_on(agent, run.id))
+            elif running.done():
+                return running.result()
+    finally:
+        running.cancel()
+        await asyncio.wait([running])

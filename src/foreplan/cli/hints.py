@@ -1,0 +1,59 @@
+"""The commands that take a stopped run further, ready to be pasted."""
+
+import re
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from foreplan.engine import QuestionKind, RunStatus
+from foreplan.runtime import Question, Run
+from foreplan.runtime.store import DEFAULT_STORE
+
+_MOST_QUESTIONS = 20
+_COMMANDS = {
+    QuestionKind.APPROVAL: [("approve", ""), ("approve", "--set NAME=VALUE"), ("reject", "")],
+    QuestionKind.REVIEW: [("approve", ""), ("approve", "--plan FILE"), ("reject", "")],
+    QuestionKind.INPUT: [("answer", "VALUE")],
+    QuestionKind.ESCALATION: [("answer", "GUIDANCE"), ("reject", "")],
+    QuestionKind.UNKNOWN: [
+        ("settle", "happened --result VALUE"),
+        ("settle", "again"),
+        ("settle", "skip"),
+    ],
+}
+
+
+def next_moves(run: Run, store: Path) -> Iterator[str]:
+    where = [] if store == DEFAULT_STORE else ["--store", shlex.quote(str(store))]
+
+    def command(verb: str, *rest: str) -> str:
+        return "  " + " ".join(filter(None, ["foreplan", verb, run.id, *rest, *where]))
+
+    for question in run.questions[:_MOST_QUESTIONS]:
+        yield from ("", question.text)
+        yield from (command(*words) for words in _answers(question))
+    if hidden := run.questions[_MOST_QUESTIONS:]:
+        yield f"\n{len(hidden):,} more questions wait. With --json, all are listed."
+    if run.status is RunStatus.FAILED and run.is_over:
+        yield from (
+            "To try what failed again, and keep what is done:",
+            command("resume", "--retry"),
+        )
+    elif (
+        not run.is_over
+        and run.reason
+        and (run.status is not RunStatus.WAITING or not run.questions)
+    ):
+        yield from ("To go on:", command("resume"))
+
+
+def _answers(question: Question) -> Iterator[tuple[str, ...]]:
+    if question.kind is QuestionKind.LIMIT:
+        named = re.search(r"limit of \S+ (steps|model calls|tokens|seconds)", question.text)
+        yield "resume", f"--max-{named[1].replace(' ', '-') if named else 'dollars'} N"
+        return
+    for verb, rest in _COMMANDS[question.kind]:
+        pinned = f"--question {question.number}" if verb == "approve" else ""
+        yield verb, shlex.quote(str(question.step)), rest, pinned
+    if question.kind is QuestionKind.ESCALATION:
+        yield "resume", "--retry"

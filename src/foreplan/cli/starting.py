@@ -1,0 +1,120 @@
+"""The commands that make a plan, check one, or start a run."""
+
+import asyncio
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from foreplan import Agent, Limits
+from foreplan.cli import options
+from foreplan.cli.following import follow
+from foreplan.cli.live import LiveView
+from foreplan.cli.origin import new_agent
+from foreplan.cli.output import Exit, command_output, tell
+from foreplan.errors import InputError
+from foreplan.files import read_text
+from foreplan.models import DEFAULT_MODEL
+from foreplan.plan import draw
+
+
+def run(
+    goal: options.Goal,
+    toolbox: options.Toolbox,
+    choice: options.ModelChoice,
+    conduct: options.Conduct,
+    bounds: options.Bounds,
+    inputs: options.Inputs = None,
+    planner: options.PlannerName = "graph",
+    store: options.Store = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Plan for a goal, check the plan, run it, and repair what breaks."""
+    with command_output(as_json) as output:
+        view, values = LiveView(), options.parse_inputs(inputs)
+        settings = conduct.arguments() | {"limits": bounds.limits(), "planner": planner}
+        agent = new_agent(toolbox, choice, store=store, watch=view.watch, **settings)
+        follow(agent, agent.run(goal, inputs=values), view, output, store)
+
+
+def plan(
+    goal: options.Goal,
+    toolbox: options.Toolbox,
+    choice: options.ModelChoice,
+    spending: options.Spending,
+    file: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Save it here: as JSON if *.json.")
+    ] = None,
+    inputs: options.Inputs = None,
+    planner: options.PlannerName = "graph",
+    drawing: options.Draw = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Write a checked plan for a goal. No tool runs."""
+    with command_output(as_json) as output:
+        if file and (file.is_dir() or not file.parent.is_dir()):  # before the model is paid for
+            raise InputError(f"cannot write {file}. Name a file in a folder that exists.")
+        view, values = LiveView(), options.parse_inputs(inputs)
+        agent = new_agent(
+            toolbox, choice, limits=spending.limits(), planner=planner, watch=view.watch
+        )
+        made = asyncio.run(view.follow(agent.plan(goal, inputs=values)))
+        for note in agent.check(made, inputs=values).notes:
+            tell(f"note: {note}")
+        text = None if file or (sys.stderr.isatty() and output.stream.isatty()) else str(made)
+        if file:
+            made.save(file)
+            tell(f"Saved to {file}. Run it with `foreplan exec` and the same tools and inputs.")
+        if drawing:
+            text = draw(made.graph(tool.spec for tool in agent.tools.values()), drawing)
+        output.finish(Exit.DONE, text, made.to_dict())
+
+
+def check(
+    file: options.PlanFile,
+    toolbox: options.Toolbox,
+    inputs: options.Inputs = None,
+    max_steps: options.MaxSteps = None,
+    drawing: options.Draw = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Report every fault of a plan, or show how it would run. No tool runs."""
+    with command_output(as_json) as output:
+        text = read_text(file)
+        given = toolbox.load()
+        agent = Agent(given, DEFAULT_MODEL, limits=Limits(steps=max_steps))
+        checked = agent.check(text, inputs=options.parse_inputs(inputs))
+        graph = checked.passed().graph(tool.spec for tool in given)
+        for note in checked.notes:
+            tell(f"note: {note}")
+        tell(f"{file} passes the check.")
+        report = {
+            "faults": [],
+            "notes": [asdict(note) for note in checked.notes],
+            "batches": graph.batches(),
+            "critical_path": graph.critical_path(),
+        }
+        output.finish(Exit.DONE, draw(graph, drawing or "text"), report)
+
+
+def execute(
+    file: options.PlanFile,
+    toolbox: options.Toolbox,
+    choice: options.ModelChoice,
+    conduct: options.Conduct,
+    bounds: options.Bounds,
+    inputs: options.Inputs = None,
+    repair: Annotated[
+        bool, typer.Option("--repair", help="Let the model mend the plan's faults and failures.")
+    ] = False,
+    store: options.Store = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Check a saved plan and run it."""
+    with command_output(as_json) as output:
+        view, values, text = LiveView(), options.parse_inputs(inputs), read_text(file)
+        settings = conduct.arguments() | {"limits": bounds.limits()}
+        agent = new_agent(toolbox, choice, store=store, watch=view.watch, **settings)
+        follow(agent, agent.execute(text, inputs=values, repair=repair), view, output, store)

@@ -1,0 +1,162 @@
+"""The commands that take a stored run further, with or without a decision."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from foreplan import Agent, RunStatus
+from foreplan.agents.desk import Desk
+from foreplan.cli import options, views
+from foreplan.cli.following import follow, go_on
+from foreplan.cli.live import LiveView
+from foreplan.cli.origin import reopen
+from foreplan.cli.output import Exit, command_output, tell
+from foreplan.engine import Approval, Settlement
+from foreplan.errors import InputError
+from foreplan.files import read_text
+from foreplan.models import DEFAULT_MODEL
+from foreplan.plan.schemas import fields
+from foreplan.plan.spec import Schema
+
+_NO_TOOLS = "was started by a program. Resume it from there, or name its tools with --tools."
+
+Step = Annotated[str, Argument(metavar="STEP", help="The step that waits, or `plan`.")]
+
+
+@dataclass(frozen=True)
+class Deciding(options.ModelChoice, options.Toolbox):
+    question: Annotated[
+        int | None, Option(metavar="N", help="Refuse if the step now asks another question.")
+    ] = None
+    store: options.Store = None
+    as_json: options.AsJson = False
+
+
+def resume(
+    run_id: options.RunId,
+    toolbox: options.Toolbox,
+    choice: options.ModelChoice,
+    bounds: options.Bounds,
+    guidance: Annotated[str | None, Option(help="What to do, after an escalation.")] = None,
+    retry: Annotated[bool, Option("--retry", help="Give the failed steps another go.")] = False,
+    approve: options.Approve = Approval.MARKED,
+    review: options.Review = False,
+    store: options.Store = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Go on with a run after a crash, Ctrl-C, or a limit that is now raised."""
+    with command_output(as_json) as output:
+        view, limits = LiveView(), bounds.limits()
+        found = reopen(
+            run_id, store, toolbox, choice, approve=approve, review=review, watch=view.watch
+        )
+        before = found.agent.load(found.run_id)
+        if not found.has_tools and (retry or not before.is_over):
+            raise InputError(f"run {found.run_id} {_NO_TOOLS}")
+        view.skip_past(before)
+        work = found.agent.resume(found.run_id, limits=limits, guidance=guidance, retry=retry)
+        follow(found.agent, work, view, output, store)
+
+
+def approve(
+    run_id: options.RunId,
+    step: Step,
+    how: Deciding,
+    edits: Annotated[
+        list[str] | None,
+        Option("--set", metavar="NAME=VALUE", help="Change an argument. Repeatable."),
+    ] = None,
+    plan: Annotated[Path | None, Option(metavar="FILE", help="Run this plan instead.")] = None,
+) -> None:
+    """Approve a call or a plan, and go on with the run."""
+    file = plan and plan.absolute()
+
+    def record(desk: Desk, run_id: str, schema: Schema) -> None:
+        typed = options.parse_pairs("--set", edits).items()
+        args = {
+            name: options.typed_value(text, fields(schema).get(name, {})) for name, text in typed
+        }
+        text = read_text(file) if file else None
+        desk.approve(run_id, step, args=args, plan=text, question=how.question)
+
+    _decide(run_id, step, how, record)
+
+
+def reject(
+    run_id: options.RunId,
+    step: Step,
+    how: Deciding,
+    reason: Annotated[str | None, Option(help="Why. The model is told.")] = None,
+) -> None:
+    """Refuse a call, a question or a plan, and go on with the run."""
+
+    def record(desk: Desk, run_id: str, schema: Schema) -> None:
+        desk.reject(run_id, step, reason, question=how.question)
+
+    _decide(run_id, step, how, record)
+
+
+def answer(
+    run_id: options.RunId,
+    step: Step,
+    value: Annotated[str, Argument(metavar="VALUE", help="Text, or JSON.")],
+    how: Deciding,
+) -> None:
+    """Answer a run's question, or guide it after an escalation, and go on with it."""
+
+    def record(desk: Desk, run_id: str, schema: Schema) -> None:
+        desk.answer(run_id, step, options.typed_value(value, schema), question=how.question)
+
+    _decide(run_id, step, how, record)
+
+
+def settle(
+    run_id: options.RunId,
+    step: Step,
+    outcome: Annotated[Settlement, Argument(help="It happened, must run again, or is skipped.")],
+    how: Deciding,
+    result: Annotated[str | None, Option(metavar="VALUE", help="What it gave.")] = None,
+) -> None:
+    """Say what became of an interrupted write, and go on with the run."""
+
+    def record(desk: Desk, run_id: str, schema: Schema) -> None:
+        value = None if result is None else options.typed_value(result, schema)
+        desk.settle(run_id, step, outcome, value, question=how.question)
+
+    _decide(run_id, step, how, record)
+
+
+def cancel(
+    run_id: options.RunId, store: options.Store = None, as_json: options.AsJson = False
+) -> None:
+    """End a run for good, even one that another process is running."""
+    with command_output(as_json) as output:
+        run = asyncio.run(Agent(model=DEFAULT_MODEL, store=store).cancel(run_id))
+        if run.is_over and run.status is not RunStatus.CANCELLED:
+            raise InputError(f"run {run.id} has already {run.status}. There is nothing to cancel.")
+        if not run.is_over:
+            tell("The process that is running it has been told to stop, and has not yet done so.")
+        output.finish(Exit.DONE, "\n".join(views.verdict(run)), run.to_dict())
+
+
+def _decide(
+    prefix: str, step: str, how: Deciding, record: Callable[[Desk, str, Schema], None]
+) -> None:
+    """`record` is given the type that the step's question asks for."""
+    with command_output(how.as_json) as output:
+        view = LiveView()
+        found = reopen(prefix, how.store, how, how, watch=view.watch)
+        before = found.agent.load(found.run_id)
+        schema = next((q.schema for q in before.questions if q.step == step), {})
+        record(found.agent.desk, found.run_id, schema)
+        if not found.has_tools:
+            tell(f"The decision is recorded. The run {_NO_TOOLS}")
+            run = found.agent.load(found.run_id)
+            code = Exit.DONE if run.status is RunStatus.RUNNING else Exit.WAITING
+            output.finish(code, None, run.to_dict())
+        view.skip_past(before)
+        follow(found.agent, go_on(found.agent, found.run_id), view, output, how.store)

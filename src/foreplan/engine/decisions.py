@@ -1,0 +1,52 @@
+"""What follows from a person's decision."""
+
+from foreplan.engine import events, planning
+from foreplan.engine.progress import complete, finish, queue, release, waive
+from foreplan.engine.state import Ask, RunState
+from foreplan.engine.status import Cause, QuestionKind, RunStatus, Settlement, StepStatus
+
+
+def decide(state: RunState, decision: events.Decision) -> None:
+    """A decision whose question is no longer open changes nothing."""
+    match decision, state.questions.pop(decision.question, None):
+        case events.CancelRequested(), _:
+            state.ending = RunStatus.CANCELLED, "the run was cancelled"
+        case events.Approved(_, args), Ask(QuestionKind.APPROVAL, task) if task:
+            task.proposed, task.args = task.args, args
+            if task.proposed != args:
+                state.edited.append(task)
+            queue(state, task)
+        case events.PlanApproved(_, plan, tools), Ask(QuestionKind.REVIEW):
+            planning.learn_tools(state, tools)
+            planning.enact(state, plan)
+        case events.Rejected(_, reason), Ask(QuestionKind.REVIEW):
+            state.ending = RunStatus.CANCELLED, _with("the plan was refused", reason)
+        case events.Rejected(_, reason), Ask(QuestionKind.ESCALATION):
+            state.repair.exhausted = _with("the user gave up", reason)
+        case events.Rejected(_, reason), Ask(_, task) if task:
+            error = _with("the user rejected it", reason)
+            finish(state, task, StepStatus.FAILED, error, Cause.REJECTED)
+        case events.Answered(_, guidance), Ask(QuestionKind.ESCALATION):
+            _guide(state, guidance)
+        case events.Answered(_, answer), Ask(QuestionKind.INPUT, task) if task:
+            complete(state, task, answer)
+        case events.Settled(_, Settlement.HAPPENED, result), Ask(QuestionKind.UNKNOWN, task) if (
+            task
+        ):
+            complete(state, task, result)
+        case events.Settled(_, Settlement.SKIP), Ask(QuestionKind.UNKNOWN, task) if task:
+            waive(state, task)
+        case events.Settled(_, Settlement.AGAIN), Ask(QuestionKind.UNKNOWN, task) if task:
+            release(state, task)
+            task.in_doubt, task.failures, task.error = False, 0, None
+            queue(state, task)
+
+
+def _guide(state: RunState, guidance: str) -> None:
+    planning.start_over(state)
+    state.repair.guidance.append(guidance)
+    state.repair.is_guided = True
+
+
+def _with(text: str, reason: str | None) -> str:
+    return f"{text}: {reason}" if reason else text

@@ -1,0 +1,91 @@
+"""How a plan comes into force: first written, revised after a failure, or given up on."""
+
+from foreplan.engine import events
+from foreplan.engine.progress import ask
+from foreplan.engine.recovery import UNSTARTABLE, setback_of, sources_of
+from foreplan.engine.reuse import forget
+from foreplan.engine.setbacks import Revision
+from foreplan.engine.state import Repair, RunState
+from foreplan.engine.status import Cause, QuestionKind
+from foreplan.engine.tasks import adopt, release_changes
+from foreplan.plan import Plan, ToolSpec
+from foreplan.plan.spec import BUILT_INS
+
+
+def learn_tools(state: RunState, specs: tuple[ToolSpec, ...]) -> None:
+    state.tools |= BUILT_INS | {spec.name: spec for spec in specs}
+
+
+def propose(state: RunState, plan: Plan) -> None:
+    state.is_consulting = False
+    if state.review:
+        state.proposal = plan
+        ask(state, QuestionKind.REVIEW)
+    else:
+        enact(state, plan)
+
+
+def enact(state: RunState, plan: Plan) -> None:
+    mended = state.repair.in_hand
+    setbacks = tuple(setback_of(state, task) for task in mended)
+    state.generation += bool(state.revisions)
+    state.revisions.append(Revision(plan, setbacks))
+    state.proposal = None
+    start_over(state)
+    state.repair.history += setbacks
+    adopt(state, plan, redo=mended)
+
+
+def retry_failures(state: RunState) -> None:
+    """Give each failed step another go, with the reads whose results it failed on."""
+    if not state.plan or state.proposal:
+        return
+    failures = list(state.repair.failures)
+    blaming = (task for task in failures if task.cause in (*UNSTARTABLE, Cause.UNEXPECTED))
+    reads = [read for task in blaming for read in sources_of(state, task) if not read.node.commits]
+    for read in reads:
+        forget(state, read)
+    state.generation += 1
+    start_over(state)
+    adopt(state, state.plan, redo=[*failures, *reads])
+
+
+def start_over(state: RunState) -> None:
+    """End the present attempt at a repair. What has been learnt stays."""
+    old = state.repair
+    state.repair = Repair(old.failures, history=old.history, guidance=old.guidance)
+    for number, asked in list(state.questions.items()):
+        if asked.kind is QuestionKind.ESCALATION:
+            del state.questions[number]
+
+
+def start_revising(state: RunState, steps: list[str]) -> None:
+    _take_in_hand(state, steps)
+    state.repair.is_revising = state.is_consulting = True
+
+
+def stop_revising(state: RunState, failure: events.RevisionFailed) -> None:
+    state.repair.is_revising = state.is_consulting = False
+    if failure.model_answered:
+        state.repair.dead_end = failure.reason
+    else:
+        state.repair.exhausted = failure.reason
+    release_changes(state)
+
+
+def exhaust(state: RunState, steps: list[str], reason: str) -> None:
+    _take_in_hand(state, steps)
+    state.repair.exhausted = reason
+    state.is_consulting = state.agenda.diagnosis_wanted = state.recovery.escalate
+
+
+def escalate(state: RunState, diagnosis: str | None) -> None:
+    state.is_consulting = False
+    state.repair.diagnosis = diagnosis
+    ask(state, QuestionKind.ESCALATION)
+
+
+def _take_in_hand(state: RunState, steps: list[str]) -> None:
+    repair = state.repair
+    repair.in_hand = [state.tasks[step] for step in steps]
+    repair.is_doomed = any(task.cause in UNSTARTABLE for task in repair.in_hand)

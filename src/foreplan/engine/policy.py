@@ -1,0 +1,77 @@
+"""What a run may do about a failure, and when it must ask a person."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Self
+
+from foreplan.engine.limits import require_number
+from foreplan.engine.status import Cause
+from foreplan.errors import InputError, suggest
+
+
+class Remedy(StrEnum):
+    """A way in which a model may revise the plan."""
+
+    ARGUMENTS = "arguments"
+    """Change a step's arguments, or add a step that works them out."""
+    TOOL = "tool"
+    """Have another tool do the step."""
+    APPROACH = "approach"
+    """Plan the remaining work anew."""
+    CLARIFY = "clarify"
+    """Ask the user what is meant."""
+
+
+_ANOTHER_TOOL_FIRST = (Remedy.TOOL, Remedy.APPROACH, Remedy.ARGUMENTS, Remedy.CLARIFY)
+_LADDERS = {
+    Cause.TRANSIENT: _ANOTHER_TOOL_FIRST,
+    Cause.TIMEOUT: _ANOTHER_TOOL_FIRST,
+    Cause.REJECTED: (Remedy.APPROACH, Remedy.ARGUMENTS, Remedy.TOOL, Remedy.CLARIFY),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recovery:
+    """The ladder that a failure climbs: retries, the plan's own fallback, revisions, a person."""
+
+    retries: int = 2
+    """Further attempts after a passing fault. A tool's own `retries` comes first."""
+    first_delay: float = 0.25
+    """Seconds before the first retry. The delay then doubles."""
+    longest_delay: float = 60.0
+    """A service that asks for a longer wait than this is not retried."""
+    remedies: Collection[Remedy | str] = tuple(Remedy)
+    """What a revision may do. With none, a failure that nothing catches fails the run."""
+    escalate: bool = True
+    """Whether a run that revisions cannot rescue waits for a person, or fails."""
+
+    def __post_init__(self) -> None:
+        require_number("retries", self.retries)
+        require_number("first_delay", self.first_delay, whole=False)
+        require_number("longest_delay", self.longest_delay, whole=False)
+        named = [self.remedies] if isinstance(self.remedies, str) else list(self.remedies)
+        for name in named:
+            if name not in list(Remedy):
+                raise InputError(f"there is no remedy {name!r}.{suggest(str(name), Remedy)}")
+        object.__setattr__(self, "remedies", tuple(map(Remedy, named)))
+
+    @classmethod
+    def off(cls) -> Self:
+        return cls(retries=0, remedies=(), escalate=False)
+
+    def delay(self, failures: int) -> float:
+        return float(min(self.first_delay * 2 ** min(failures - 1, 32), self.longest_delay))
+
+    def ladder(self, cause: Cause) -> tuple[Remedy, ...]:
+        """The allowed remedies for this kind of failure, the cheapest likely one first."""
+        return tuple(rung for rung in _LADDERS.get(cause, Remedy) if rung in self.remedies)
+
+
+class Approval(StrEnum):
+    """Which calls wait for a person."""
+
+    MARKED = "marked"
+    """Those of tools with `approve=True`."""
+    WRITES = "writes"
+    """Those, and all that change something."""

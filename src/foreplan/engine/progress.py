@@ -1,0 +1,118 @@
+"""The moves that a task makes, and what each sets off."""
+
+import heapq
+
+from foreplan.engine.state import Ask, RunState, Task
+from foreplan.engine.status import Cause, QuestionKind, StepStatus
+from foreplan.plan import ReturnStep
+from foreplan.plan.spec import ASK_USER
+
+
+def admit(state: RunState, task: Task) -> None:
+    """Queue a call whose arguments are known, unless it must wait for a person."""
+    if task.tool == ASK_USER.name:
+        kind = QuestionKind.INPUT
+    elif task.tool and state.needs_approval(task.tool) and task.proposed is None:
+        kind = QuestionKind.APPROVAL
+    else:
+        queue(state, task)
+        return
+    task.move(StepStatus.WAITING)
+    ask(state, kind, task)
+
+
+def queue(state: RunState, task: Task) -> None:
+    if task.status is not StepStatus.READY:
+        task.move(StepStatus.READY)
+    state.agenda.arrivals += 1
+    heapq.heappush(state.agenda.ready, (-task.rank, state.agenda.arrivals, task))
+
+
+def ask(state: RunState, kind: QuestionKind, task: Task | None = None) -> None:
+    state.questions_asked += 1
+    state.questions[state.questions_asked] = Ask(kind, task)
+    if task:
+        task.question = state.questions_asked
+
+
+def complete(state: RunState, task: Task, result: object) -> None:
+    task.result = result
+    finish(state, task, StepStatus.COMPLETED)
+    if isinstance(task.node.step, ReturnStep):
+        state.returned = task
+        later = [other for other in state.tasks.values() if other.position > task.position]
+        acting = {other.outermost for other in later if other.may_be_acting}
+        for other in later:
+            if other.outermost not in acting:
+                withdraw(state, other)
+
+
+def doubt(state: RunState, task: Task, error: str) -> None:
+    """Leave it to a person to say whether a change has happened."""
+    task.in_doubt = True
+    finish(state, task, StepStatus.UNKNOWN, error)
+    ask(state, QuestionKind.UNKNOWN, task)
+
+
+def waive(state: RunState, task: Task) -> None:
+    task.is_waived = state.has_waived = True
+    finish(state, task, StepStatus.SKIPPED)
+
+
+def finish(
+    state: RunState,
+    task: Task,
+    status: StepStatus,
+    error: str | None = None,
+    cause: Cause | None = None,
+) -> None:
+    """End the task's present attempt, and let on the steps that waited for nothing else."""
+    release(state, task)
+    task.move(status)
+    task.error, task.cause = error, cause
+    if task.is_settled:
+        for dependent in task.dependents:
+            dependent.unmet -= 1
+            reconsider(state, dependent)
+        task.dependents = []
+    elif status is StepStatus.FAILED:
+        state.repair.failures[task] = None
+
+
+def reconsider(state: RunState, task: Task) -> None:
+    """A step that has its arguments, and waits only for its turn, can be looked at early."""
+    node = task.node
+    if task.status not in (StepStatus.PENDING, StepStatus.RUNNING):
+        return
+    if not task.unmet:
+        state.agenda.unblocked.append(task)
+    elif task.unmet <= len(node.follows) and _is_worth_foreseeing(state, task):
+        used = [state.tasks[name] for name in node.uses]
+        if all(other.is_settled and not other.is_waived for other in used):
+            state.agenda.foreseeable.append(task)
+
+
+def _is_worth_foreseeing(state: RunState, task: Task) -> bool:
+    is_caught = bool(task.node.step.tries)
+    can_revise = bool(state.plan and state.recovery.remedies)
+    return can_revise and task.status is StepStatus.PENDING and not is_caught
+
+
+def withdraw(state: RunState, task: Task) -> None:
+    """Skip a task that is not wanted any more, and stop whatever is under way for it."""
+    if task.status not in (StepStatus.COMPLETED, StepStatus.SKIPPED):
+        task.move(StepStatus.SKIPPED)
+        task.error, task.is_withdrawn = None, True
+    if task in state.in_flight:
+        state.agenda.aborts.append(task)
+    release(state, task)
+
+
+def release(state: RunState, task: Task) -> None:
+    """Forget all that is under way or open for the task."""
+    for under_way in state.in_flight, state.delayed, state.evaluating, state.foreseeing:
+        under_way.discard(task)
+    state.repair.failures.pop(task, None)
+    if task.question is not None:
+        state.questions.pop(task.question, None)
+        task.question = None

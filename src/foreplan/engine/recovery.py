@@ -1,0 +1,122 @@
+"""The recovery ladder: which failures can be dealt with now, and by which rung."""
+
+from collections.abc import Iterator
+
+from foreplan.engine import events
+from foreplan.engine.commands import Revise, StopRecovering
+from foreplan.engine.progress import doubt, finish
+from foreplan.engine.setbacks import CallMade, Setback
+from foreplan.engine.state import RunState, Task
+from foreplan.engine.status import Cause, StepStatus
+from foreplan.engine.tasks import is_binding
+from foreplan.plan import Effect, LoopStep, ReturnStep, ToolSpec
+from foreplan.plan.steps import names_used
+
+UNSTARTABLE = (Cause.INVALID, Cause.EMPTY)
+
+_SAME_ERRORS_BORNE = 2
+
+
+def fail(state: RunState, task: Task, failure: events.StepFailed) -> None:
+    """The first rung: try again after a delay, where that is safe and may help."""
+    task.failures += 1
+    task.in_doubt |= failure.cause is Cause.TIMEOUT and task.node.commits
+    retries = _retries(state, state.tools[task.tool], failure.cause) if task.tool else 0
+    asked = failure.retry_after or 0
+    if task.failures <= retries and asked <= state.recovery.longest_delay:
+        finish(state, task, StepStatus.WAITING, failure.error, failure.cause)
+        task.delay = max(state.recovery.delay(task.failures), asked)
+        state.delayed.add(task)
+        state.agenda.retries.append(task)
+    elif task.in_doubt:
+        doubt(state, task, failure.error)
+    else:
+        finish(state, task, StepStatus.FAILED, failure.error, failure.cause)
+
+
+def _retries(state: RunState, spec: ToolSpec, cause: Cause) -> int:
+    if cause is Cause.TRANSIENT or (cause is Cause.TIMEOUT and spec.effect is not Effect.WRITE):
+        return state.recovery.retries if spec.retries is None else spec.retries
+    return (spec.retries or 0) if cause is Cause.ERROR else 0
+
+
+def next_rung(state: RunState) -> Revise | StopRecovering | None:
+    repair = state.repair
+    is_busy = repair.is_revising or repair.exhausted or state.plan is None
+    if not repair.failures or not state.recovery.remedies or is_busy:
+        return None
+    if not (failures := _actionable(state)):
+        return None
+    steps = tuple(task.id for task in failures)
+    if reason := repair.dead_end or _dead_end(state, failures):
+        return StopRecovering(steps, reason)
+    return Revise(steps)
+
+
+def is_at_revision_limit(state: RunState) -> bool:
+    return len(state.revisions) > state.limits.allowed_revisions
+
+
+def _actionable(state: RunState) -> list[Task]:
+    """One failure for each step of the plan that can be revised now."""
+    # Other calls to a tool that has failed may well fail too, and one revision can mend them all.
+    busy = {task.tool for task in (*state.in_flight, *state.delayed)}
+    first: dict[Task, Task] = {}
+    for task in state.repair.failures:
+        if task.tool not in busy or task.cause in UNSTARTABLE:
+            first.setdefault(task.outermost, task)
+    return sorted(
+        (task for outer, task in first.items() if _can_replace(state, outer)),
+        key=lambda task: task.position,
+    )
+
+
+def _can_replace(state: RunState, task: Task) -> bool:
+    """Behind an early `return` that may yet be taken, a failure may count for nothing."""
+    earlier = state.plan.steps[: task.position] if state.plan else ()
+    returns = (state.tasks[step.id] for step in earlier if isinstance(step, ReturnStep))
+    return all(other.is_settled for other in returns) and not is_binding(state, task)
+
+
+def _dead_end(state: RunState, failures: list[Task]) -> str | None:
+    if state.repair.is_guided:
+        return None
+    history = state.repair.history
+    for setback in (setback_of(state, task) for task in failures):
+        if any(map(setback.repeats, history)):
+            return "the same failure came again"
+        alike = sum(any(map(setback.resembles, past.setbacks)) for past in state.revisions)
+        if alike >= _SAME_ERRORS_BORNE:
+            return "the same error came for every argument tried"
+    if is_at_revision_limit(state):
+        return f"the limit of {state.limits.allowed_revisions} revisions is reached"
+    return None
+
+
+def setback_of(state: RunState, task: Task) -> Setback:
+    cause = task.cause or Cause.ERROR
+    sources = tuple(map(call_made, sources_of(state, task)))
+    was_given_badly = cause in (*UNSTARTABLE, Cause.UNEXPECTED) and bool(sources)
+    call = None if was_given_badly or task.args is None else call_made(task)
+    return Setback(task.id, task.outermost.id, cause, task.error or "", call, sources)
+
+
+def call_made(task: Task) -> CallMade:
+    return CallMade(task.id, task.outermost.id, str(task.tool), task.args or {}, task.result)
+
+
+def sources_of(state: RunState, task: Task) -> Iterator[Task]:
+    """The nearest finished calls behind a step, looking through values and loops."""
+    seen, unseen = {task}, [task]
+    for current in unseen:
+        if current is not task and current.tool:
+            yield current
+            continue
+        names = list(names_used(current.node.step))
+        if current.round and isinstance(loop := current.round.loop.node.step, LoopStep):
+            names += loop.items.names if loop.variable in names else ()
+        used = [state.named(name, current.round) for name in names]
+        for other in [*used, *state.members(current)]:
+            if other and other not in seen and other.status is StepStatus.COMPLETED:
+                seen.add(other)
+                unseen.append(other)

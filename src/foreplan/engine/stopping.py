@@ -1,0 +1,89 @@
+"""What becomes of the work under way when a run stops, and when it is taken up again."""
+
+from foreplan.engine import events, planning
+from foreplan.engine.policy import Approval
+from foreplan.engine.progress import admit, doubt, finish, reconsider, withdraw
+from foreplan.engine.recovery import is_at_revision_limit
+from foreplan.engine.state import Agenda, RunState, Task
+from foreplan.engine.status import QuestionKind, RunStatus, StepStatus
+from foreplan.plan import Effect
+
+
+def stop(state: RunState, ended: events.RunEnded) -> None:
+    state.status, state.reason = ended.status, ended.reason
+    state.is_over = not ended.interrupted and ended.status is not RunStatus.WAITING
+    _interrupt(state)
+    if state.is_over:
+        _close(state)
+
+
+def resume(state: RunState, resumed: events.RunResumed) -> None:
+    """Rebuild the agenda from the tasks, since a replay performs no commands."""
+    _interrupt(state)  # under the effects that the tools had when they were called
+    was_at_limit = is_at_revision_limit(state)
+    planning.learn_tools(state, resumed.tools)
+    state.limits = resumed.limits
+    if resumed.approval is Approval.WRITES:
+        state.approval = resumed.approval
+    state.review |= resumed.review
+    state.status, state.reason, state.is_over = RunStatus.RUNNING, None, False
+    state.ending = state.stalled = None
+    state.evaluating.clear()
+    state.foreseeing.clear()
+
+    state.agenda = Agenda(plan_wanted=not state.plan and not state.proposal)
+    state.is_consulting = state.agenda.plan_wanted
+    for task in state.tasks.values():
+        _reschedule(state, task)
+    if resumed.retry:
+        planning.retry_failures(state)
+    elif was_at_limit and not is_at_revision_limit(state) and _is_escalated(state):
+        planning.start_over(state)
+
+
+def failed_member(state: RunState, loop: Task) -> Task | None:
+    """A step of this loop whose failure no `try` inside the loop catches."""
+    failed = (member for member in state.members(loop) if member.error is not None)
+    return next((m for m in failed if m.node.step.tries == loop.node.step.tries), None)
+
+
+def _interrupt(state: RunState) -> None:
+    for task in [task for task in state.tasks.values() if task.status is StepStatus.RUNNING]:
+        if task.tool and state.tools[task.tool].effect is Effect.WRITE:
+            doubt(state, task, "interrupted")
+        elif task.tool:
+            task.in_doubt |= task.node.commits
+            finish(state, task, StepStatus.READY)
+    state.in_flight.clear()
+    repair = state.repair
+    if state.is_consulting and repair.exhausted:  # the diagnosis never came
+        repair.dead_end, repair.exhausted = repair.exhausted, None
+    repair.is_revising &= state.proposal is not None
+    state.is_consulting = False
+
+
+def _close(state: RunState) -> None:
+    for task in reversed(state.tasks.values()):  # a loop's steps come before the loop
+        if task.status in (StepStatus.FAILED, StepStatus.UNKNOWN):
+            continue
+        if task.may_be_acting:
+            doubt(state, task, "interrupted")
+        elif task.status is StepStatus.RUNNING and (culprit := failed_member(state, task)):
+            finish(state, task, StepStatus.FAILED, culprit.error, culprit.cause)
+            task.is_withdrawn = True
+        else:
+            withdraw(state, task)
+    state.questions.clear()
+
+
+def _reschedule(state: RunState, task: Task) -> None:
+    if task in state.delayed:
+        state.agenda.retries.append(task)
+    elif task.status is StepStatus.READY:
+        admit(state, task)
+    else:
+        reconsider(state, task)
+
+
+def _is_escalated(state: RunState) -> bool:
+    return any(asked.kind is QuestionKind.ESCALATION for asked in state.questions.values())

@@ -1,0 +1,124 @@
+"""A grammar for revisions, which takes a small model up the ladder one rung at a time."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from foreplan.engine import Cause, Remedy
+from foreplan.engine.setbacks import Setback, Situation
+from foreplan.errors import PlanError
+from foreplan.models.protocol import Constraint
+from foreplan.plan import CallStep, Checker, Effect, LoopStep, Plan, Step, ToolSpec
+from foreplan.plan.expressions import Expr
+from foreplan.plan.schemas import may_fit
+from foreplan.plan.script import write_script
+from foreplan.plan.spec import script_name
+from foreplan.plan.steps import tools_called, walk
+from foreplan.planners.amending import read_amendment
+from foreplan.planners.gbnf import Rules, sequence, text
+from foreplan.planners.grammar import COMMENT, PlanGrammar
+from foreplan.planners.grammar_values import Values
+
+_PATCHES_TRIED = 2
+
+
+class RevisionGrammar:
+    """First a new line for each step at fault. Failing that, the remaining work as a plan."""
+
+    def __init__(
+        self, checker: Checker, tools: Sequence[ToolSpec], goal: str, situation: Situation
+    ) -> None:
+        self._checker, self._tools, self._situation = checker, tools, situation
+        standing = situation.standing
+        self._steps = {step.id: step for step in standing.plan.steps}
+        self._types = checker.check(standing.plan).types
+        self._targets = self._choose_targets()
+        self._used_up: set[tuple[str, str]] = set()
+        errors = " ".join(setback.error for setback in situation.setbacks)
+        self._grounds = (
+            f"{goal} {errors} {write_script([self._steps[n] for n in self._targets], None)}"
+        )
+        self._rest = checker.continuing(
+            {name: self._types[name] for name in sorted(standing.finished)}
+        )
+
+    def __call__(self, so_far: str) -> Constraint | None:
+        earlier = {name: self._types[name] for name in self._steps}
+        checked = self._checker.continuing(earlier).check_text(so_far)
+        if checked.plan.output is not None or (so_far and checked.faults):
+            return None
+        written = list(checked.plan.steps)
+        if written and self._is_in_vain(written[-1]):
+            so_far = "".join(so_far.splitlines(keepends=True)[:-2])
+            self._used_up.add((written[-1].id, tools_called(written.pop())[0]))
+        left = [name for name in self._targets if script_name(name) not in {s.id for s in written}]
+        if left and (patch := self._patch(self._steps[left[0]], written)):
+            return Constraint(so_far, patch)
+        if written and not left and self._targets:
+            with suppress(PlanError):
+                read_amendment(so_far, self._situation.standing, self._checker)
+                return None
+        return PlanGrammar(self._rest, self._tools, self._grounds)(so_far)
+
+    def _choose_targets(self) -> dict[str, Setback]:
+        situation = self._situation
+        if situation.remedies[0] is Remedy.APPROACH:
+            return {}
+        targets = {}
+        for setback in situation.setbacks:
+            blamed = [call.plan_step for call in setback.blamed] or [setback.plan_step]
+            if setback.cause is Cause.INVALID and setback.plan_step in self._steps:
+                blamed = [setback.plan_step]
+            tried = sum(past.plan_step == setback.plan_step for past in situation.history)
+            name = next((n for n in blamed if n not in situation.standing.binding), None)
+            if name not in self._steps or tried >= _PATCHES_TRIED:
+                return {}
+            targets[name] = setback
+        return targets
+
+    def _patch(self, old: Step, written: list[Step]) -> str:
+        before = list(self._steps)[: list(self._steps).index(old.id)]
+        visible = self._situation.standing.finished.union(before) - {old.id}
+        types = {n: t for n, t in self._types.items() if n in visible or n not in self._steps}
+        if written:
+            types |= self._rest.continuing(types).check(Plan(tuple(written), ordered=True)).types
+        values = Values(Rules(), types)
+        grammar = PlanGrammar(self._checker, self._stand_ins(old), self._grounds)
+        work = grammar.fan_outs(values) if isinstance(old, LoopStep) else [grammar.call(values)]
+        lines = [sequence(text(f"{script_name(old.id)} = "), values.rules.choice(work))]
+        if (
+            self._targets[old.id].cause is Cause.INVALID
+            and not written
+            and "extracted" not in self._types
+        ):
+            lines = [lines[0] and sequence(text("extracted = "), grammar.think(values))]
+        root = sequence(COMMENT, values.rules.choice(lines), r'"\n"')
+        return root and values.rules.render(root)
+
+    def _stand_ins(self, old: Step) -> list[ToolSpec]:
+        """The tools that could take the step's place, and that change no more than it does."""
+        own = [self._checker.tools[n] for n in tools_called(old) if n in self._checker.tools]
+        if len(own) != 1:
+            return []
+        remedies, cause = self._situation.remedies, self._targets[old.id].cause
+        is_out_of_reach = cause in (Cause.TRANSIENT, Cause.TIMEOUT)
+        same = own if Remedy.ARGUMENTS in remedies and not is_out_of_reach else []
+        others = [
+            spec
+            for spec in (self._tools if Remedy.TOOL in remedies else ())
+            if spec.name != own[0].name
+            and (spec.effect is Effect.READ) == (own[0].effect is Effect.READ)
+            and may_fit(spec.returns, own[0].returns)
+        ]
+        return [spec for spec in (*same, *others) if (old.id, spec.name) not in self._used_up]
+
+    def _is_in_vain(self, step: Step) -> bool:
+        """Whether the line makes a call that has already gone wrong."""
+        if (old := self._steps.get(step.id)) is None or step.id not in self._targets:
+            return False
+        calls = [part for part in walk([step]) if isinstance(part, CallStep)]
+        if not calls or (step.id, calls[0].tool) in self._used_up:
+            return False
+        tried = [(c.tool, dict(c.args)) for c in walk([old]) if isinstance(c, CallStep)]
+        for setback in (*self._situation.history, *self._situation.setbacks):
+            tried += [(c.tool, {k: Expr.of(v) for k, v in c.args.items()}) for c in setback.blamed]
+        return (calls[0].tool, dict(calls[0].args)) in tried

@@ -1,0 +1,57 @@
+"""Finds, before a run is resumed, where its tools are no longer what its plan was checked on."""
+
+from collections.abc import Iterator, Mapping
+
+from foreplan.engine import RunState
+from foreplan.errors import Fault, PlanError, suggest
+from foreplan.plan import Checker, Step, ToolSpec
+from foreplan.plan.schemas import describe, fields
+from foreplan.plan.spec import BUILT_INS
+from foreplan.plan.steps import tools_called, walk
+
+
+def require_fitting_tools(state: RunState, specs: Mapping[str, ToolSpec]) -> None:
+    """Only the steps that are still to run matter."""
+    if not (plan := state.proposal or state.plan):
+        return
+    left = [step for step in plan.steps if not _is_done(state, step)]
+    needed = [state.tools[name] for name in tools_called(*left) if name not in BUILT_INS]
+    faults = [Fault(message) for old in needed for message in _breaking_changes(old, specs)]
+    reshaped = [old for old in needed if _shape(old) != _shape(specs.get(old.name, old))]
+    if reshaped:
+        current = state.tools | {old.name: specs[old.name] for old in reshaped}
+        checked = Checker(current.values(), state.inputs).check(plan)
+        ids = {"output", *(step.id for step in walk(left))}
+        misfits = [Fault(f.message, step=f.step) for f in checked.faults if f.step in ids]
+        if misfits:
+            faults += [Fault(_change(old, specs[old.name])) for old in reshaped] + misfits
+    if faults:
+        remedy = "Nothing has run. Resume with the tools as they were, or cancel the run."
+        raise PlanError([*faults, Fault(remedy)])
+
+
+def _is_done(state: RunState, step: Step) -> bool:
+    task = state.tasks.get(step.id)
+    return bool(task and task.node.step == step and task.is_settled and not task.is_withdrawn)
+
+
+def _breaking_changes(old: ToolSpec, specs: Mapping[str, ToolSpec]) -> Iterator[str]:
+    if (new := specs.get(old.name)) is None:
+        yield f"the run needs the tool `{old.name}`, which is not given.{suggest(old.name, specs)}"
+    elif new.effect is not old.effect:  # the plan's order, and what may be repeated, rest on it
+        yield f"the effect of `{old.name}` was {old.effect}, and is now {new.effect}."
+    elif new.resource != old.resource:
+        yield f"the resource of `{old.name}` was {old.resource}, and is now {new.resource}."
+
+
+def _shape(spec: ToolSpec) -> object:
+    return spec.parameters, spec.returns
+
+
+def _change(old: ToolSpec, new: ToolSpec) -> str:
+    return f"a tool has changed: {_signature(old)} is now {_signature(new)}"
+
+
+def _signature(spec: ToolSpec) -> str:
+    listed = (f"{name}: {describe(part)}" for name, part in fields(spec.parameters).items())
+    return f"{spec.name}({', '.join(listed)}) -> {describe(spec.returns)}"

@@ -1,0 +1,125 @@
+"""Checks what a person has decided, and leaves it for the run's owner. It needs no lease."""
+
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from foreplan.engine import QuestionKind, RunStatus, Settlement, events
+from foreplan.errors import InputError, LeaseError, suggest
+from foreplan.plan import Plan, ToolSpec
+from foreplan.plan.schemas import describe, fields
+from foreplan.plan.spec import Schema
+from foreplan.plan.validation import mismatches
+from foreplan.runtime.codec import Record, as_stored
+from foreplan.runtime.questions import Question, questions_of
+from foreplan.runtime.stored import StoredRun
+from foreplan.tools import Tool
+from foreplan.tools.protocol import argument_problem
+
+_VERBS = {
+    QuestionKind.APPROVAL: ("approve", "reject"),
+    QuestionKind.REVIEW: ("approve", "reject"),
+    QuestionKind.INPUT: ("answer", "reject"),
+    QuestionKind.ESCALATION: ("answer", "reject"),
+    QuestionKind.UNKNOWN: ("settle",),
+}
+
+
+class OpenQuestion:
+    """The question that a run has open about one step."""
+
+    def __init__(self, stored: StoredRun, step: str, number: int | None = None) -> None:
+        self._stored = stored
+        self.question = _find(stored, step, number)
+        self._number = self.question.number or 0
+
+    def approve(self, edits: Mapping[str, Any], tools: Mapping[str, Tool]) -> None:
+        self._require("approve")
+        if self.question.kind is QuestionKind.REVIEW:
+            raise InputError("a plan has no arguments to edit. Give the edited plan instead.")
+        edits, known = as_stored(dict(edits)), fields(self.question.schema)
+        for name, value in edits.items():
+            if name not in known and not self.question.schema.get("additionalProperties"):
+                raise InputError(f"the call has no argument `{name}`.{suggest(name, known)}")
+            _require_fit(f"`{name}`", value, known.get(name, {}))
+        args = (self.question.args or {}) | edits
+        tool = tools.get(str(self._stored.state.tasks[str(self.question.step)].tool))
+        if edits and (problem := argument_problem(tool, args)):
+            raise InputError(f"the edit does not fit: {problem}")
+        self._leave(events.Approved(self._number, args))
+
+    def approve_plan(self, plan: Plan, specs: tuple[ToolSpec, ...]) -> None:
+        self._leave(events.PlanApproved(self._number, plan, specs))
+
+    def reject(self, reason: str | None) -> None:
+        self._require("reject")
+        self._leave(events.Rejected(self._number, reason))
+
+    def answer(self, value: Any) -> None:
+        self._require("answer")
+        _require_fit("the answer", value := as_stored(value), self.question.schema)
+        self._leave(events.Answered(self._number, value))
+
+    def settle(self, settlement: Settlement | str, result: Any) -> None:
+        self._require("settle")
+        if settlement not in list(Settlement):
+            raise InputError(
+                f"`{settlement}` settles nothing. Choose from: {', '.join(Settlement)}."
+            )
+        if settlement != Settlement.HAPPENED and result is not None:
+            raise InputError("only a step that happened has a result. Leave the result out.")
+        if settlement == Settlement.HAPPENED and (result is not None or self._is_used()):
+            what = "the result" if result is not None else "later steps use the result, which"
+            _require_fit(what, result := as_stored(result), self.question.schema)
+        self._leave(events.Settled(self._number, Settlement(settlement), result))
+
+    def _is_used(self) -> bool:
+        task = self._stored.state.tasks[str(self.question.step)]
+        return any(task.id in other.node.uses for other in task.dependents)
+
+    def _require(self, verb: str) -> None:
+        if verb not in (verbs := _VERBS[self.question.kind]):
+            raise InputError(
+                f"`{self.question.step}` cannot take `{verb}`. Use `{'` or `'.join(verbs)}`. "
+                f"Its question is: {self.question.text[:300]}"
+            )
+
+    def _leave(self, decision: events.Decision) -> None:
+        if not self._stored.journal.leave(self._stored.id, decision):
+            raise InputError(f"someone has just decided on `{self.question.step}`. That stands.")
+
+
+def cancel(stored: StoredRun) -> None:
+    """End the run for good, or if it has an owner, tell that one to."""
+    if stored.state.is_over:
+        return
+    journal = stored.journal
+    journal.leave(stored.id, events.CancelRequested())
+    with suppress(LeaseError), journal.lease(stored.id) as lease:
+        if not StoredRun.load(journal, stored.id).state.is_over:
+            ended = events.RunEnded(RunStatus.CANCELLED, "the run was cancelled")
+            journal.append(lease, [Record(time.time(), ended)])
+
+
+def _find(stored: StoredRun, step: str, number: int | None) -> Question:
+    state = stored.state
+    if state.is_over or state.ending:
+        status = state.ending[0] if state.ending else state.status
+        raise InputError(f"run {stored.id} has ended as {status}, so there is nothing to decide.")
+    asked = [question for question in questions_of(state) if question.step]
+    about = [question for question in asked if question.step == step]
+    if found := [question for question in about if number in (None, question.number)]:
+        return found[0]
+    if about:
+        raise InputError(
+            f"the question about `{step}` is now number {about[0].number}, not {number}. "
+            f"Read it first, with `foreplan show {stored.id}`."
+        )
+    near = suggest(step, (str(question.step) for question in asked)) or " No step of it does."
+    raise InputError(f"in run {stored.id}, `{step}` does not wait for a decision.{near}")
+
+
+def _require_fit(what: str, value: Any, schema: Schema) -> None:
+    if problems := mismatches(value, schema):
+        raise InputError(f"{what} must be {describe(schema)}: {'; '.join(problems)}")

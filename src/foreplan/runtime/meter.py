@@ -1,0 +1,155 @@
+"""Stands between a run and its model: reserves each call, records it, and never pays twice."""
+
+import asyncio
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import asdict, dataclass, replace
+
+from foreplan.engine import Limits, events
+from foreplan.engine.budget import Allowance, Budget, Price
+from foreplan.engine.events import Event, ModelCalled, ModelReserved
+from foreplan.errors import InputError, LimitError
+from foreplan.models import Finish, Model, Reply, Request
+from foreplan.models.protocol import Listener, ignore
+
+_LONGEST_REPLY_TOKENS = 8192
+_SHORTEST_REPLY_TOKENS = 16
+_TEMPLATE_TOKENS = 16
+_FREE = Price(0, 0)
+
+
+async def _at_once() -> None:
+    """Stands for the commit where nothing is stored."""
+
+
+def price_of(model: Model, given: Price | None, limits: Limits) -> Price | None:
+    price: Price | None = given or getattr(model, "price", None)
+    if price is None and limits.dollars is not None:
+        raise InputError(
+            f"a limit in dollars needs the price of {model.name}, which is not known. Give the "
+            "dollars for a million tokens read and written: --price 3,15 or Agent(price=(3, 15))."
+        )
+    return price
+
+
+class Meter:
+    def __init__(
+        self,
+        model: Model,
+        limits: Limits,
+        price: Price | None = None,
+        history: Iterable[Event] = (),
+        post: Callable[[Event], object] = lambda event: None,
+        committed: Callable[[], Awaitable[None]] = _at_once,
+    ) -> None:
+        self.model = model
+        self._limits, self._price = limits, price
+        self._post, self._committed = post, committed
+        self._budget = Budget()
+        self._in_flight: set[asyncio.Event] = set()
+        self._unspent: defaultdict[str | None, list[ModelCalled]] = defaultdict(list)
+        for event in history:
+            self._budget.note(event)
+            self._note_reply(event)
+
+    def model_for(self, step: str | None) -> Model:
+        """The model as a step sees it or, with no step, as the planner does."""
+        return _MeteredModel(self, step)
+
+    async def complete(self, step: str | None, request: Request, on_text: Listener) -> Reply:
+        asked = json.dumps([[asdict(message) for message in request.messages], request.schema])
+        digest = hashlib.sha256(asked.encode()).hexdigest()
+        if earlier := next((call for call in self._unspent[step] if call.request == digest), None):
+            self._unspent[step].remove(earlier)
+            on_text(earlier.reply)
+            return Reply(earlier.reply, finish=Finish(str(earlier.finish)))
+
+        reads = _most_tokens_in(request)
+        allowance = await self._allowance(reads)
+        price = self._price or _FREE
+        most = reads + allowance.output_tokens, price.of(reads, allowance.output_tokens)
+        self._record(reserved := ModelReserved(self._budget.calls, *most))
+        if self._limits.tokens is not None or self._limits.dollars is not None:
+            request = replace(request, max_tokens=allowance.output_tokens)
+        self._in_flight.add(done := asyncio.Event())
+        try:
+            await self._committed()
+            reply = await self.model.complete(request, on_text)
+            cut_by = allowance.shortfall if reply.finish is Finish.CUT_OFF else None
+            called = self._receipt(step, digest, reply, reads)
+            finish = None if cut_by else reply.finish
+            self._record(replace(called, reservation=reserved.number, finish=finish))
+        finally:
+            self._in_flight.remove(done)
+            done.set()
+        for warning in reply.warnings:
+            self._post(events.Warned(warning))
+        if cut_by:
+            raise LimitError(cut_by)
+        return reply
+
+    async def _allowance(self, reads: int) -> Allowance:
+        """Calls in flight hold more than they will use, so a shortfall waits for them."""
+        wanted = min(self.model.context_tokens // 4, _LONGEST_REPLY_TOKENS)
+        while True:
+            allowance = self._budget.allowance(self._limits, self._price or _FREE, reads, wanted)
+            if not allowance.shortfall or not self._in_flight:
+                break
+            await next(iter(self._in_flight)).wait()
+        if allowance.shortfall and allowance.output_tokens < _SHORTEST_REPLY_TOKENS:
+            raise LimitError(allowance.shortfall)
+        return allowance
+
+    def _receipt(self, step: str | None, digest: str, reply: Reply, reads: int) -> ModelCalled:
+        reported = reply.input_tokens, reply.output_tokens
+        charged = reported if any(reported) else (reads, _bytes_in(reply.text + reply.reasoning))
+        return ModelCalled(
+            *(step, self.model.name, digest, reply.text, *reported),
+            charged_tokens=None if any(reported) else sum(charged),
+            dollars=self._price and self._price.of(*charged),
+        )
+
+    def _record(self, event: Event) -> None:
+        self._budget.note(event)
+        self._post(event)
+
+    def _note_reply(self, event: Event) -> None:
+        """Keep the replies of work that was interrupted before it could use them."""
+        match event:
+            case ModelCalled(step) if event.finish:
+                self._unspent[step].append(event)
+            case events.StepCompleted(step) | events.StepFailed(step):
+                self._unspent.pop(step, None)
+            case events.PlanAccepted() | events.PlanningFailed() | events.Diagnosed():
+                self._unspent.pop(None, None)
+            case events.PlanRevised() | events.RevisionFailed():
+                self._unspent.pop(None, None)
+
+
+@dataclass(frozen=True)
+class _MeteredModel:
+    meter: Meter
+    step: str | None
+
+    @property
+    def name(self) -> str:
+        return self.meter.model.name
+
+    @property
+    def context_tokens(self) -> int:
+        return self.meter.model.context_tokens
+
+    async def complete(self, request: Request, on_text: Listener = ignore) -> Reply:
+        return await self.meter.complete(self.step, request, on_text)
+
+
+def _most_tokens_in(request: Request) -> int:
+    """A token is never less than a byte."""
+    schema = json.dumps(request.schema) if request.schema else ""
+    return _bytes_in(request.text + schema) + _TEMPLATE_TOKENS * (len(request.messages) + 1)
+
+
+def _bytes_in(text: str) -> int:
+    return len(text.encode(errors="replace"))

@@ -1,0 +1,106 @@
+"""What a run asks of a person, in words."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+from foreplan.engine import QuestionKind, RunState, RunStatus
+from foreplan.engine.recovery import setback_of
+from foreplan.engine.setbacks import Setback
+from foreplan.engine.state import OUTPUT, Ask, Task
+from foreplan.plan import Plan
+from foreplan.plan.amendment import diff
+from foreplan.plan.expressions import as_text
+from foreplan.plan.review import with_changes_marked
+from foreplan.plan.schemas import parse_type
+from foreplan.plan.spec import Schema
+
+PLAN = "plan"
+"""What a review is addressed by, in place of a step."""
+
+
+@dataclass(frozen=True)
+class Question:
+    """Something that a run needs a person to settle."""
+
+    kind: QuestionKind
+    step: str | None
+    text: str
+    number: int | None = None
+    """Pass it with a decision, to be sure of deciding on just what was shown."""
+    args: dict[str, Any] | None = None
+    schema: Schema = field(default_factory=dict, repr=False)
+    """The type of the answer, of the step's result, or of the arguments to approve."""
+    plan: Plan | None = field(default=None, repr=False)
+    """The plan to review."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return vars(self) | {"plan": self.plan and self.plan.to_dict()}
+
+
+def questions_of(state: RunState) -> list[Question]:
+    questions = [_question(state, number, asked) for number, asked in state.questions.items()]
+    is_at_limit = (state.reason or "").startswith("the limit of")
+    if state.status is RunStatus.WAITING and (
+        limit := state.reason if is_at_limit else state.stalled
+    ):
+        text = f"So far, {limit}. Should the run go on with a higher one?"
+        questions.append(Question(QuestionKind.LIMIT, None, text))
+    return questions
+
+
+def describe_setback(setback: Setback) -> str:
+    call = f", {written_call(setback.call.tool, setback.call.args)[:200]}," if setback.call else ""
+    return f"`{setback.step}`{call} failed: {setback.error}"
+
+
+def written_call(tool: str | None, args: dict[str, Any] | None) -> str:
+    listed = (
+        f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in (args or {}).items()
+    )
+    return f"{tool}({', '.join(listed)})"
+
+
+def _question(state: RunState, number: int, asked: Ask) -> Question:
+    if asked.task:
+        return _about_step(state, number, asked.kind, asked.task)
+    if asked.kind is QuestionKind.REVIEW and state.proposal:
+        text = _review(state, state.proposal)
+        return Question(asked.kind, PLAN, text, number, plan=state.proposal)
+    step = state.repair.in_hand[0].id
+    addressed = PLAN if step == OUTPUT else step
+    return Question(asked.kind, addressed, _escalation(state), number, schema={"type": "string"})
+
+
+def _about_step(state: RunState, number: int, kind: QuestionKind, task: Task) -> Question:
+    spec, args = state.tools[str(task.tool)], task.args or {}
+    call = written_call(task.tool, args)
+    if kind is QuestionKind.APPROVAL:
+        text, schema = f"May {call} run?", spec.parameters
+    elif kind is QuestionKind.UNKNOWN:
+        text, schema = f"Did {call} take effect? No answer came: {task.error}", spec.returns
+    else:
+        text, schema = as_text(args["question"]), parse_type(args["returns"])
+    return Question(kind, task.id, text, number, args, schema)
+
+
+def _review(state: RunState, proposal: Plan) -> str:
+    marked = with_changes_marked(proposal, state.tools)
+    if state.plan is None:
+        return f"May this plan run? A line marked ! changes something.\n\n{marked}"
+    failed = "\n".join(describe_setback(setback_of(state, task)) for task in state.repair.in_hand)
+    changes = diff(state.plan, proposal) or "(no change)"
+    return (
+        f"{failed}\nMay the plan change like this?\n\n{changes}\n\n"
+        f"It would then be as follows. Finished steps do not run again.\n\n{marked}"
+    )
+
+
+def _escalation(state: RunState) -> str:
+    repair = state.repair
+    setbacks = [*repair.history, *(setback_of(state, task) for task in repair.in_hand)]
+    lines = [f"Recovery has stopped: {repair.exhausted}", "What went wrong, in order:"]
+    lines += [f"  {n}. {describe_setback(setback)}" for n, setback in enumerate(setbacks, start=1)]
+    if repair.diagnosis:
+        lines.append(f"The model's diagnosis: {repair.diagnosis}")
+    return "\n".join([*lines, "How should the run go on?"])

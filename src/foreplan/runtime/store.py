@@ -1,0 +1,157 @@
+"""The SQLite file that runs are kept in: its format, its privacy and its errors."""
+
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from foreplan.errors import InputError, StoreError
+
+DEFAULT_STORE = Path(".foreplan", "runs.db")
+IN_MEMORY = ":memory:"
+
+_APPLICATION_ID = int.from_bytes(b"FPLN")
+_BUSY_SECONDS = 30
+
+# A store's format version is the number of these that it has been through. Only ever add one.
+MIGRATIONS = [
+    [
+        """CREATE TABLE runs (
+            number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, goal TEXT,
+            status TEXT NOT NULL, started_at REAL NOT NULL)""",
+        """CREATE TABLE events (
+            number INTEGER PRIMARY KEY, run INTEGER NOT NULL REFERENCES runs,
+            at REAL NOT NULL, kind TEXT NOT NULL, data TEXT NOT NULL)""",
+        "CREATE INDEX events_by_run ON events (run)",
+        "CREATE TABLE blobs (digest TEXT PRIMARY KEY, json TEXT NOT NULL)",
+    ],
+    [
+        "CREATE TABLE migrations (version INTEGER PRIMARY KEY, applied_at REAL NOT NULL)",
+        """CREATE TABLE leases (
+            run TEXT PRIMARY KEY, token TEXT NOT NULL,
+            host TEXT NOT NULL, pid INTEGER NOT NULL, expires_at REAL NOT NULL)""",
+        """CREATE TABLE decisions (
+            number INTEGER PRIMARY KEY, run TEXT NOT NULL, question INTEGER NOT NULL,
+            kind TEXT NOT NULL, data TEXT NOT NULL, UNIQUE (run, question))""",
+    ],
+]
+
+_DAMAGED = "It is damaged, or no run store. Restore it from a copy, or name another with --store."
+_UNWRITABLE = "The file and its folder must be writable. Copy it, or name another with --store."
+_NO_ROOM = "Check that the disk has room. `foreplan prune` removes old runs."
+_REMEDIES = {
+    sqlite3.SQLITE_CORRUPT: _DAMAGED,
+    sqlite3.SQLITE_NOTADB: _DAMAGED,
+    sqlite3.SQLITE_READONLY: _UNWRITABLE,
+    sqlite3.SQLITE_CANTOPEN: _UNWRITABLE,
+    sqlite3.SQLITE_FULL: _NO_ROOM,
+    sqlite3.SQLITE_IOERR: _NO_ROOM,
+    sqlite3.SQLITE_BUSY: "Another program keeps it locked. Stop that one, and try again.",
+}
+
+
+def store_path(store: str | os.PathLike[str] | None) -> Path:
+    return Path(store or os.environ.get("FOREPLAN_STORE") or DEFAULT_STORE).expanduser()
+
+
+def existing_store(store: str | os.PathLike[str] | None) -> Path:
+    if not (path := store_path(store)).exists():
+        raise InputError(f"there is no run store at {path}. Name it with --store.")
+    return path
+
+
+class Store:
+    def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
+        self.path = store_path(path)
+        self.file = None if str(self.path) == IN_MEMORY else self.path.absolute()
+        self._turn = threading.RLock()
+        with self._explained():
+            if self.file:
+                _create_private(self.path)
+            self._database = sqlite3.connect(
+                self.file or IN_MEMORY, _BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            )
+            try:
+                self._prepare()
+            except BaseException:
+                self.close()
+                raise
+
+    def close(self) -> None:
+        self._database.close()
+
+    def rows(self, query: str, *values: Any) -> Sequence[Any]:
+        with self._turn, self._explained():
+            return self._database.execute(query, values).fetchall()
+
+    @contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        """All of it is on the disk when the block ends, or none of it."""
+        with self._turn, self._explained():
+            self._database.execute("BEGIN IMMEDIATE")
+            with self._database:
+                yield self._database
+
+    def _prepare(self) -> None:
+        outdated = self._version() < len(MIGRATIONS)
+        self._database.execute("PRAGMA synchronous = FULL")
+        if not outdated:
+            return
+        self._use_write_ahead_log()
+        with self.transaction() as database:
+            done = self._version()  # another process may have been first
+            for migration in MIGRATIONS[done:]:
+                for statement in migration:
+                    database.execute(statement)
+            applied = [(version + 1, time.time()) for version in range(done, len(MIGRATIONS))]
+            database.executemany("INSERT INTO migrations VALUES (?, ?)", applied)
+            database.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+            database.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+
+    def _use_write_ahead_log(self) -> None:
+        # SQLite does not wait for this lock, as it does for the others.
+        deadline = time.monotonic() + _BUSY_SECONDS
+        while True:
+            try:
+                self._database.execute("PRAGMA journal_mode = WAL")
+                return
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.01)
+
+    def _version(self) -> int:
+        version, owner, tables = self._database.execute(
+            "SELECT user_version, application_id, (SELECT count(*) FROM sqlite_master) "
+            "FROM pragma_user_version, pragma_application_id"
+        ).fetchone()
+        if tables and owner != _APPLICATION_ID:
+            raise StoreError(f"{self.path} is another program's database. Name another --store.")
+        if version > len(MIGRATIONS):
+            raise StoreError(f"{self.path} was written by a newer Foreplan. Upgrade to open it.")
+        return int(version)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError) as error:
+            code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+            remedy = _REMEDIES.get(code, "Check the file and the disk, or name another --store.")
+            raise StoreError(f"cannot use the run store {self.path}: {error}. {remedy}") from error
+
+
+def _create_private(path: Path) -> None:
+    """Results can be sensitive, so the store is its owner's alone, and stays out of git."""
+    if path.exists():  # closing a file that SQLite has open would release its locks
+        if path.is_file() and not path.stat().st_size:
+            path.chmod(0o600)
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.touch(mode=0o600)
+    if path == DEFAULT_STORE:
+        path.with_name(".gitignore").write_text("*\n")

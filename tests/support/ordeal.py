@@ -1,0 +1,256 @@
+"""Takes one random script through faults, pauses and crashes, and holds it to the promises.
+
+In a fair ordeal each fault is mended in kind and people tell the truth, so the run must end just
+as Python would end it. In an unfair one, people and the reviser do as they please.
+"""
+
+import random
+from collections import Counter
+from dataclasses import replace
+
+from foreplan import PlanError, Recovery
+from foreplan.engine import Approval, Cause, Settlement, events
+from foreplan.plan import CallStep, Effect
+from foreplan.plan.script import write_script
+from support.random_scripts import SPECS, ScriptWriter, World, run_top_to_bottom
+from support.simulation import Simulation
+
+MOST_MOVES = 20_000
+MOST_MISHAPS = 12
+
+
+class Ordeal(Simulation):
+    def __init__(self, seed):
+        self.rng = rng = random.Random(seed)
+        self.is_fair = rng.random() < 0.6
+        self.script = ScriptWriter(rng).script()
+        self.world = World()
+        self.seen = Counter()
+        self.mishaps = 0
+        self.by_key = {}
+        """What the world remembers of idempotent calls."""
+        self.finished = set()
+        self.approved = set()
+        self.in_doubt = {}
+        """The result of each interrupted write, or nothing if it did not happen."""
+        self.calls = set()
+        self.guidances = 0
+        super().__init__(
+            self._random_specs(),
+            recovery=Recovery(),
+            approval=rng.choice([Approval.MARKED] * 3 + [Approval.WRITES]),
+            review=rng.random() < 0.1,
+            concurrency=rng.choice([1, 2, 32]),
+            tool_concurrency=rng.choice([{}, {"read_x": 1, "read_y": 2}]),
+            steps=rng.choice([None, None, 3]),
+            revisions=rng.choice([None, 1, 20]),
+        )
+
+    def run(self):
+        for _ in range(MOST_MOVES):
+            if self.state.is_over:
+                self._check_ending()
+                return self.seen
+            self.rng.choice(self._possible_moves())()
+            self._check_schedule()
+        raise AssertionError("the run does not end")
+
+    def _random_specs(self):
+        specs = []
+        for spec in SPECS:
+            if spec.effect is Effect.WRITE and self.rng.random() < 0.3:
+                spec = replace(spec, effect=Effect.IDEMPOTENT)
+            spec = replace(spec, approve=self.rng.random() < 0.15)
+            specs += [spec, replace(spec, name=f"other_{spec.name}")]
+        return specs
+
+    def _possible_moves(self):
+        if self.state.status == "waiting":
+            return [self._answer] if self.state.questions else [self._raise_limit]
+        is_planning = self.state.plan is None and self.state.proposal is None
+        moves = [self._finish_call] * 4 * bool(self.running)
+        moves += [self._fire_timer] * bool(self.timers)
+        moves += [self._answer] * bool(self.state.questions)
+        moves += [self._revise] * bool(self.situation)
+        moves += [self._write_plan] * is_planning
+        assert moves, "the run is stuck"
+        return [self._crash] if self._is_unlucky(0.04) else moves
+
+    def _is_unlucky(self, chance):
+        is_unlucky = self.mishaps < MOST_MISHAPS and self.rng.random() < chance
+        self.mishaps += is_unlucky
+        return is_unlucky
+
+    # What the world, the planner and the people do
+
+    def _write_plan(self):
+        lines = self.script.splitlines(keepends=True)
+        ends = [
+            n for n, line in enumerate(lines) if n and not line.startswith((" ", "else", "exc"))
+        ]
+        if self.rng.random() < 0.3 and not self.state.review and not self.state.tasks:
+            self.draft("".join(lines[: self.rng.choice(ends)]))
+        else:
+            self.accept(self.script)
+
+    def _finish_call(self):
+        task = self.state.tasks[self.rng.choice(sorted(self.running))]
+        is_caught = self.is_fair and task.node.step.tries  # a further failure would change the path
+        if task.tool != "expect" and not (is_caught and task.failures) and self._is_unlucky(0.15):
+            causes = [Cause.TRANSIENT, Cause.TIMEOUT] + [Cause.ERROR] * 2 * (not is_caught)
+            cause = self.rng.choice(causes)
+            self.seen[cause] += 1
+            if cause is Cause.TIMEOUT:
+                self._lose_answer(task)
+            self.fail(task.id, f"fault {self.rng.randrange(3)}", cause)
+        elif (result := self._perform_call(task)) is None:
+            self.fail(task.id, "shaken", Cause.UNEXPECTED if task.tool == "expect" else Cause.ERROR)
+        else:
+            self.in_doubt.pop(task.id, None)
+            self.finished.add(_call(task))
+            self.complete(task.id, result)
+
+    def _perform_call(self, task):
+        if task.tool == "expect":
+            return bool(task.args["condition"]) or None
+        is_idempotent = self.state.tools[task.tool].effect is Effect.IDEMPOTENT
+        if is_idempotent and _call(task) in self.by_key:
+            return self.by_key[_call(task)]
+        try:
+            result = self.world.call(task.tool, **task.args)
+        except (RuntimeError, TypeError):
+            return None
+        self.by_key[_call(task)] = result
+        return result
+
+    def _lose_answer(self, task):
+        if task.node.commits and self.in_doubt.get(task.id) is None:
+            self.in_doubt[task.id] = self._perform_call(task) if self.rng.random() < 0.5 else None
+
+    def _fire_timer(self):
+        timer = self.timers.pop(self.rng.randrange(len(self.timers)))
+        self.feed(events.RetryDue(timer.step, timer.attempt))
+
+    def _crash(self):
+        self.seen["crash"] += 1
+        assert _view(self.replayed()) == _view(self.state), "the journal tells another story"
+        asked = self.questions
+        interrupted = [self.state.tasks[step] for step in self.running]
+        for task in interrupted:
+            self._lose_answer(task)
+        self.restart()
+        assert all(question in self.questions for question in asked), "a question was lost"
+        for task in interrupted:
+            if self.state.tools[task.tool].effect is Effect.WRITE:
+                assert self.status(task.id) == "unknown"
+
+    def _raise_limit(self):
+        self.seen["limit"] += 1
+        assert len(self.calls) == self.state.limits.steps, self.state.reason
+        self.restart(replace(self.state.limits, steps=self.state.limits.steps * 2))
+
+    def _answer(self):
+        question = self.rng.choice([asked for asked in self.questions if asked.number])
+        step, is_willing = question.step, self.is_fair or self.rng.random() < 0.9
+        self.seen[question.kind] += 1
+        match question.kind:
+            case "review" if is_willing:
+                self.hand_in(events.PlanApproved(question.number, question.plan, ()))
+            case "approval" if not self._is_unlucky(0.15):
+                args = question.args if is_willing else {"n": self.rng.randrange(9)}
+                self.approved.add((step, self.state.tasks[step].tool, args["n"]))
+                self.hand_in(events.Approved(question.number, args))
+            case "unknown":
+                self._settle(question, is_willing)
+            case "escalation" if is_willing:
+                self.guidances += 1
+                self.hand_in(events.Answered(question.number, "Try once more."))
+            case _:
+                self.hand_in(events.Rejected(question.number))
+
+    def _settle(self, question, is_truthful):
+        result = self.in_doubt.pop(question.step, None)
+        outcome = Settlement.AGAIN if result is None else Settlement.HAPPENED
+        outcome = outcome if is_truthful else Settlement.SKIP
+        if outcome is not Settlement.AGAIN:
+            self.finished.add(_call(self.state.tasks[question.step]))
+        self.hand_in(events.Settled(question.number, outcome, result))
+
+    def _revise(self):
+        plan = self.situation.standing.plan
+        failed = {setback.plan_step for setback in self.situation.setbacks}
+        steps = [step for step in plan.steps if step.id in failed]
+        texts = [write_script(plan.steps, plan.output), self.script]
+        if all(isinstance(step, CallStep) and not step.tries for step in steps) and steps:
+            others = [replace(step, tool=_other_tool(step.tool), when=None) for step in steps]
+            texts += [write_script(others, None)] * 2
+        if not self.is_fair:
+            texts += [ScriptWriter(self.rng).script(), "return 0"]
+        try:
+            self.revise(self.rng.choice(texts))
+            self.seen["revision"] += 1
+        except PlanError as error:
+            self.situation = None
+            self.feed(events.RevisionFailed(str(error), model_answered=True))
+
+    # The promises
+
+    def on_start(self, task):
+        state, spec = self.state, self.state.tools[task.tool]
+        assert state.plan or not (state.review or spec.approve or task.node.commits), "unchecked"
+        assert _call(task) not in self.finished, f"{task.id} is repeated"
+        assert spec.effect is not Effect.WRITE or task.id not in self.in_doubt, (
+            "a write is guessed at"
+        )
+        if spec.approve or (state.approval is Approval.WRITES and task.node.commits):
+            assert _call(task) in self.approved, f"{task.id} runs without approval"
+        if task.status == "ready" and "running" not in task.history:
+            self.calls.add((task.id, len(self.started)))
+        assert state.limits.steps is None or len(self.calls) <= state.limits.steps
+
+    def _check_schedule(self):
+        state, limits = self.state, self.state.limits
+        busy = Counter(state.tasks[step].tool for step in self.running)
+        assert busy.total() <= limits.concurrency
+        assert all(busy[tool] <= most for tool, most in limits.tool_concurrency.items())
+        assert len(state.revisions) - 1 <= limits.allowed_revisions + self.guidances
+        if state.is_over or state.plan is None:
+            return
+        for task in state.tasks.values():
+            if task.status == "pending":
+                earlier = (state.tasks[name] for name in task.node.waits_for)
+                assert not all(other.is_settled for other in earlier), (
+                    f"{task.id} waits for nothing"
+                )
+            elif task.status == "ready":
+                assert (
+                    busy.total() == limits.concurrency
+                    or busy[task.tool] == limits.tool_concurrency.get(task.tool)
+                    or len(self.calls) == limits.steps
+                    or (task.node.commits and (state.repair.is_revising or state.repair.is_doomed))
+                ), f"{task.id} is held for no reason"
+
+    def _check_ending(self):
+        state = self.state
+        self.seen[state.status] += 1
+        assert _view(self.replayed()) == _view(state), "the journal tells another story"
+        if state.status == "completed":
+            assert state.returned and all(task.is_settled for task in state.tasks.values())
+        if self.is_fair:
+            assert state.status == "completed", state.reason
+            assert (state.returned.result, self.world.writes) == run_top_to_bottom(self.script)
+
+
+def _call(task):
+    return task.id, task.tool, task.args.get("n", task.args.get("condition"))
+
+
+def _other_tool(name):
+    return name.removeprefix("other_") if name.startswith("other_") else f"other_{name}"
+
+
+def _view(state):
+    tasks = {
+        task.id: (task.history, task.args, task.result, task.error) for task in state.tasks.values()
+    }
+    return tasks, list(state.questions), state.plan
