@@ -6,7 +6,7 @@ GOAL ?= What did the trips to Tokyo and London cost together, in euros?
 SET ?= bfcl
 AT_ONCE ?= 1
 
-.PHONY: setup demo test test-live lint bench-planning
+.PHONY: setup demo test test-live lint simulate bench-planning bench-recovery
 
 setup: $(INSTALLED)
 
@@ -33,3 +33,9 @@ lint: setup
 
 bench-planning: setup
 	$(BIN)/python -m benchmarks.planning $(SET) --data "$(DATA)" --at-once $(AT_ONCE)
+
+bench-recovery: setup
+	$(BIN)/python -m benchmarks.recovery --at-once $(AT_ONCE)
+
+simulate: setup
+	$(BIN)/pytest -q -s --timeout 0 tests/engine/test_ordeals.py tests/runtime/test_kills.py --plans 10000 --kills 200

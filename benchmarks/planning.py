@@ -1,19 +1,17 @@
-"""Measures how often the default planner writes the right plan. No tool runs.
-
-Each result is saved as it comes, so the same command resumes a measurement that was stopped.
-"""
+"""Measures how often the default planner writes the right plan. No tool runs."""
 
 import argparse
 import asyncio
-import json
 import math
 import time
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from benchmarks import bfcl, nestful
+from benchmarks.resumable import measure, results_file
 from benchmarks.serving import add_model_options, chosen_model
 from benchmarks.tasks import Task, read_lines
 from foreplan import Limits, Plan, PlanError
@@ -43,20 +41,6 @@ async def attempt(task: Task, model: Model) -> dict[str, Any]:
         "replies": [call.reply for call in calls if hasattr(call, "reply")],
         "seconds": time.monotonic() - started,
     }
-
-
-async def measure(tasks: list[Task], model: Model, file: Path, at_once: int) -> None:
-    done = {result["id"] for result in read_lines(file)}
-    waiting = iter([task for task in tasks if task.id not in done])
-
-    async def work() -> None:
-        for task in waiting:
-            result = await attempt(task, model)
-            with file.open("a", encoding="utf-8") as results:
-                print(json.dumps(result), file=results)
-            print(f"{task.id}: {result['seconds']:.0f} s", flush=True)
-
-    await asyncio.gather(*(work() for _ in range(at_once)))
 
 
 def report(benchmark: ModuleType, tasks: list[Task], file: Path) -> None:
@@ -95,11 +79,9 @@ def main() -> None:
         parser.error(f"{given.data} has no folder {given.set}. docs/benchmarks.md has the sources.")
     start, stop = map(int, (given.tasks or reported).split(":"))
     tasks = list(benchmark.tasks(given.data))[start:stop]
-    file = given.results or Path(__file__).parent / "results" / f"{given.set}.jsonl"
-    file.parent.mkdir(parents=True, exist_ok=True)
-    file.touch()
+    file = results_file(given.results, given.set)
     with chosen_model(given) as model:
-        asyncio.run(measure(tasks, model, file, given.at_once))
+        asyncio.run(measure(tasks, partial(attempt, model=model), file, given.at_once))
     report(benchmark, tasks, file)
 
 

@@ -1,6 +1,7 @@
 import os
 
 import pytest
+from support.office import Office
 from support.servers import Server
 
 
@@ -40,3 +41,8 @@ def serve():
     yield start
     for server in servers:
         server.close()
+
+
+@pytest.fixture
+def office():
+    return Office()

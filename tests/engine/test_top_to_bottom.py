@@ -78,6 +78,17 @@ def test_a_script_keeps_its_meaning_as_json_and_back(seed):
         assert run_in_random_order(Plan.parse(as_json).to_script(), rng)[1] == expected, script
 
 
+def test_a_plan_that_is_written_out_and_restated_has_the_same_steps():
+    script = """
+        for item in range(3):
+            n = read_x(item)
+            write_x(n)
+        kept = [read_y(read_x(i)) for i in range(3) if i]
+    """
+    plan = Plan.from_dict(Plan.parse(script).to_dict())
+    assert Plan.parse(plan.to_script()) == plan
+
+
 def test_stored_events_replay_to_the_same_state():
     def view(state):
         return {task.id: (task.history, task.result, task.error) for task in state.tasks.values()}

@@ -6,17 +6,31 @@ from pathlib import Path
 import pytest
 from support.shop import Shop
 
-from foreplan import Plan
-from foreplan.runtime import Journal, Run
+from foreplan import Limits, Plan
+from foreplan.runtime import Journal, Run, StoredRun
+from foreplan.runtime.store import MIGRATIONS
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
+every_version = pytest.mark.parametrize("version", range(1, len(MIGRATIONS) + 1))
 
 
-@pytest.mark.parametrize("store", sorted(FIXTURES.glob("store-*.db")), ids=lambda path: path.stem)
-def test_a_store_opens_whole(store):
-    journal = Journal(shutil.copy(store, "runs.db"))
+def copy_of(version):
+    return shutil.copy(FIXTURES / f"store-v{version}.db", "runs.db")
+
+
+@every_version
+async def test_a_waiting_run_goes_on_where_it_stopped(version):
+    shop = Shop()
+    run = await shop.agent(store=copy_of(version)).resume("last", limits=Limits(steps=3))
+    assert (run.output, shop.calls) == (["sent"] * 3, [("send_mail", "c", "Hello")])
+
+
+@every_version
+def test_a_store_opens_whole(version):
+    journal = Journal(copy_of(version))
+    assert journal.store.rows("SELECT max(version) FROM migrations") == [(len(MIGRATIONS),)]
     runs = [Run.of(run.id, journal.records(run.id)) for run in reversed(journal.runs())]
-    assert [run.status for run in runs] == ["completed", "failed", "waiting"]
+    assert [run.status for run in runs[:2] + runs[-1:]] == ["completed", "failed", "waiting"]
     assert (runs[0].output, runs[0].usage.model_calls) == (("Sorry. " * 400).strip(), 2)
     assert runs[0].steps["paid"].args == {"order": "A1", "amount": 96.6}
 
@@ -26,3 +40,9 @@ async def test_a_saved_plan_runs(file):
     shop = Shop()
     await shop.agent("Sorry.").execute(Plan.load(file), inputs={"order_id": "A1"})
     assert shop.calls[-1] == ("refund", "A1", 96.6)
+
+
+def test_revisions_and_decisions_of_version_2_are_read_back():
+    journal = Journal(copy_of(2))
+    run = StoredRun.load(journal, journal.runs()[1].id).view()
+    assert (run.output, len(run.revisions), run.steps["refund"].args["amount"]) == ("No.", 2, 1)

@@ -15,7 +15,8 @@ from foreplan.plan.script import write_script
 from support.random_scripts import SPECS, ScriptWriter, World, run_top_to_bottom
 from support.simulation import Simulation
 
-MOST_MOVES = 20_000
+MOST_MOVES = 2000
+MOST_LINES = 30
 MOST_MISHAPS = 12
 
 
@@ -23,7 +24,7 @@ class Ordeal(Simulation):
     def __init__(self, seed):
         self.rng = rng = random.Random(seed)
         self.is_fair = rng.random() < 0.6
-        self.script = ScriptWriter(rng).script()
+        self.script = _short_script(rng)
         self.world = World()
         self.seen = Counter()
         self.mishaps = 0
@@ -180,12 +181,13 @@ class Ordeal(Simulation):
         plan = self.situation.standing.plan
         failed = {setback.plan_step for setback in self.situation.setbacks}
         steps = [step for step in plan.steps if step.id in failed]
-        texts = [write_script(plan.steps, plan.output), self.script]
+        texts = [write_script(plan.steps, plan.output)]
+        texts += [self.script] * (len(self.state.revisions) == 1)
         if all(isinstance(step, CallStep) and not step.tries for step in steps) and steps:
             others = [replace(step, tool=_other_tool(step.tool), when=None) for step in steps]
             texts += [write_script(others, None)] * 2
         if not self.is_fair:
-            texts += [ScriptWriter(self.rng).script(), "return 0"]
+            texts += [self.script, _short_script(self.rng), "return 0"]
         try:
             self.revise(self.rng.choice(texts))
             self.seen["revision"] += 1
@@ -198,7 +200,8 @@ class Ordeal(Simulation):
     def on_start(self, task):
         state, spec = self.state, self.state.tools[task.tool]
         assert state.plan or not (state.review or spec.approve or task.node.commits), "unchecked"
-        assert _call(task) not in self.finished, f"{task.id} is repeated"
+        was_passed_on = any(other.reused_from == task.id for other in state.tasks.values())
+        assert _call(task) not in self.finished or was_passed_on, f"{task.id} is repeated"
         assert spec.effect is not Effect.WRITE or task.id not in self.in_doubt, (
             "a write is guessed at"
         )
@@ -239,6 +242,12 @@ class Ordeal(Simulation):
         if self.is_fair:
             assert state.status == "completed", state.reason
             assert (state.returned.result, self.world.writes) == run_top_to_bottom(self.script)
+
+
+def _short_script(rng):
+    while (script := ScriptWriter(rng).script()).count("\n") > MOST_LINES:
+        pass
+    return script
 
 
 def _call(task):

@@ -22,6 +22,7 @@ class Simulation:
         self.state = RunState()
         self.history = []
         self.started = []
+        self._stored = []
         self._forget_work()
         policy = recovery or Recovery.off(), approval, review
         self.feed(events.RunStarted(None, inputs or {}, Limits(**limits), False, *policy))
@@ -64,7 +65,8 @@ class Simulation:
         )
 
     def replayed(self):
-        return replay(map(_through_the_store, self.history))
+        self._stored += map(_through_the_store, self.history[len(self._stored) :])
+        return replay(self._stored)
 
     def status(self, step):
         return self.state.tasks[step].status

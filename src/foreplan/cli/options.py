@@ -176,7 +176,7 @@ def typed_value(text: str, wanted: Schema) -> Any:
     readings: list[Any] = [text]
     with suppress(ValueError, RecursionError):
         parsed = json.loads(text, parse_constant=str)
-        readings.insert(0 if parsed is None or not wanted else 1, parsed)
+        readings.insert(1 if wanted else 0, parsed)
     readings.append(_YES_AND_NO.get(text.strip().lower(), text))
     return next((reading for reading in readings if not mismatches(reading, wanted)), text)
 

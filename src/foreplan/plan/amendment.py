@@ -8,12 +8,12 @@ import difflib
 import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
-from itertools import count
+from itertools import count, takewhile
 
 from foreplan.errors import PlanError
 from foreplan.plan.graph import TaskGraph, in_running_order
 from foreplan.plan.plan import Plan
-from foreplan.plan.renaming import local_names, relabelled, renamed, rewired
+from foreplan.plan.renaming import is_alike, local_names, relabelled, renamed, rewired
 from foreplan.plan.spec import Effect, ToolSpec, script_name
 from foreplan.plan.steps import (
     CallStep,
@@ -85,7 +85,8 @@ class _Merger:
         self._ids = {script_name(name): name for name in self._old} | {n: n for n in self._old}
         """From each name in the change to its id in the outcome."""
         self._written: dict[str, Step] = {}
-        self._restated: set[str] = set()
+        self._mentioned: list[str] = []
+        """The steps of the change in its order, with those that it only restates."""
         self._successors: dict[str, str] = {}
 
     def merge(self, whole: bool) -> Amendment:
@@ -104,15 +105,20 @@ class _Merger:
         """A new `try` must not be taken for an old one that has the same label."""
         old = {step.id: step.tries for step in walk(self._old.values())}
         new = {step.id: step.tries for step in walk(self._change.steps)}
-        shared = {label for name, tries in new.items() if old.get(name) == tries for label in tries}
         self._taken.update(label for tries in (*old.values(), *new.values()) for label in tries)
-        clashing = set().union(*old.values()) & set().union(*new.values()) - shared
-        return {label: self._fresh(label) for label in sorted(clashing)}
+        clashing = set().union(*old.values()) & set().union(*new.values())
+        labels = {label: self._fresh(label) for label in sorted(clashing)}
+        for name, tries in new.items():
+            if len(old.get(name, ())) == len(tries):
+                labels.update(zip(tries, old.get(name, ()), strict=True))
+        return labels
 
     def _take(self, written: Step) -> None:
         name = self._ids.get(written.id, written.id)
         step = replace(rewired(written, self._ids), id=name)
         old = self._old.get(name)
+        if old and is_alike(step, old):
+            step = old
         if updated := self._updated_by(written):
             self._add(written, step, succeeds=updated, anew=old is not None)
         elif old is None:
@@ -120,15 +126,19 @@ class _Merger:
         elif name in self._standing.binding:
             self._take_beside_binding(written, step, old)
         elif step == old and (name in self._standing.finished or name in self._fixed):
-            if isinstance(step, CallStep) and any(map(self._changes, self._written.values())):
+            if isinstance(step, CallStep) and self._follows_new_change(name):
                 self._add(written, step, succeeds=name, anew=True)  # it looks at the new state
             else:
-                self._restated.add(name)
+                self._mentioned.append(name)
         else:
             self._add(written, step, succeeds=name, anew=name in self._fixed)
 
+    def _follows_new_change(self, name: str) -> bool:
+        earlier = set(takewhile(lambda other: other != name, self._old))
+        return any(self._changes(step) for step in self._written.values() if step.id not in earlier)
+
     def _take_beside_binding(self, written: Step, step: Step, old: Step) -> None:
-        if old in (written, step):
+        if any(is_alike(replace(new, when=old.when), old) for new in (written, step)):
             return
         is_bare_call = _stem(old.id) in map(script_name, tools_called(old))
         if tools_called(step) == tools_called(old) and not is_bare_call:
@@ -138,12 +148,12 @@ class _Merger:
 
     def _updated_by(self, step: Step) -> str | None:
         """A script reads `price = f(price)` as a step `price_2`, which the old one feeds."""
-        stem = _stem(step.id)
-        is_update = stem != step.id and stem in names_needed(step)
-        is_new = all(other.id != stem for other in self._change.steps)
-        return (
-            self._ids.get(stem) if is_update and is_new and step not in self._old.values() else None
-        )
+        stem, script = _stem(step.id), self._change.script
+        if stem == step.id or stem not in names_needed(step) or script is None:
+            return None
+        is_spelled_out = re.search(rf"\b{re.escape(step.id)}\s*=[^=]", script)
+        is_assigned_twice = any(other.id == stem for other in self._change.steps)
+        return None if is_spelled_out or is_assigned_twice else self._ids.get(stem)
 
     def _add(self, written: Step, step: Step, *, succeeds: str | None = None, anew: bool) -> None:
         if anew:
@@ -153,6 +163,7 @@ class _Merger:
         step = rewired(step, {name: self._fresh(name) for name in clashing if name not in own})
         self._ids[written.id] = step.id
         self._written[step.id] = step
+        self._mentioned.append(step.id)
         if succeeds:
             self._successors[succeeds] = step.id
 
@@ -168,6 +179,7 @@ class _Merger:
                 if old.id not in self._fixed and old.id not in names_needed(step):
                     step = replace(step, id=old.id)
                 self._written, self._successors = {step.id: step}, {old.id: step.id}
+                self._mentioned = [step.id]
                 return
 
     def _is_patch(self) -> bool:
@@ -201,10 +213,11 @@ class _Merger:
             output = renamed(before.output, self._successors)
             if any(name in steps.keys() - done - self._written.keys() for name in output.names):
                 output = None
-        wanted = [*done, *self._restated, *self._written, *(output.names if output else ())]
+        wanted = [*done, *self._mentioned, *(output.names if output else ())]
         kept = _data_flow(steps.values()).upstream(wanted)
-        first = (name for name in self._old if name in done)
-        listed = [steps[name] for name in dict.fromkeys([*first, *self._written, *steps])]
+        settled = self._fixed | (done - set(self._mentioned))
+        first = (name for name in self._old if name in settled)
+        listed = [steps[name] for name in dict.fromkeys([*first, *self._mentioned, *steps])]
         ordered = in_running_order([step for step in listed if step.id in kept])
         return Plan(tuple(ordered), output, before.ordered or change.ordered)
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from foreplan.plan.expressions import Expr
 from foreplan.plan.expressions.syntax import free_names
-from foreplan.plan.steps import CallStep, LoopStep, ReturnStep, Step, ValueStep
+from foreplan.plan.steps import CallStep, LoopStep, ReturnStep, Step, ValueStep, walk
 
 Names = Mapping[str, str]
 
@@ -59,3 +59,11 @@ def local_names(step: Step) -> list[str]:
         return []
     inside = (name for inner in step.steps for name in (inner.id, *local_names(inner)))
     return [step.variable, *inside]
+
+
+def is_alike(one: Step, other: Step) -> bool:
+    """Whether two steps differ only in their local names, and in the labels of their blocks."""
+    names = local_names(one), local_names(other)
+    labels = [[label for step in walk([s]) for label in step.tries] for s in (one, other)]
+    one = rewired(one, dict(zip(*names, strict=False)))
+    return relabelled(one, dict(zip(*labels, strict=False))) == other

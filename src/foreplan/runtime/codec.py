@@ -4,6 +4,7 @@ import hashlib
 import json
 import typing
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from foreplan.plan import Effect, Plan, ToolSpec
 LARGE_VALUE_CHARACTERS = 2048
 
 _KINDS: dict[str, type[Event]] = {kind.__name__: kind for kind in typing.get_args(Event)}
+_NOT_JSON = (TypeError, ValueError, RecursionError)
 _VALUE_FIELDS = ("result", "items", "reply")
 _VALUE_MAPS = ("args", "inputs")
 
@@ -54,15 +56,13 @@ def as_stored(value: Any) -> Any:
     """The value as it would be after a restart, sharing nothing with the original."""
     if value is None or type(value) in (str, bool, float):
         return value
-    try:
+    with suppress(*_NOT_JSON):
         return json.loads(json.dumps(value))
-    except (TypeError, ValueError, RecursionError):
-        from foreplan.tools.results import to_json
+    from foreplan.tools.results import to_json
 
-    try:
+    with suppress(*_NOT_JSON):
         return json.loads(json.dumps(to_json(value)))
-    except (TypeError, ValueError, RecursionError):
-        return f"(a value of type {type(value).__name__}, which has no JSON form)"
+    return f"(a value of type {type(value).__name__}, which has no JSON form)"
 
 
 def decode(kind: str, text: str, load_blob: Callable[[str], Any]) -> Event:

@@ -91,12 +91,12 @@ class LocalDriver:
         self._has_mail.clear()
         if self._crash:
             raise self._crash
+        if any(isinstance(event, events.CancelRequested) for event in self._inbox):
+            self._ending = events.RunEnded(RunStatus.CANCELLED, "the run was cancelled")
+            return
         if time.monotonic() >= deadline:
             reason = f"the limit of {self._limits.seconds:g} seconds is reached"
             self._ending = events.RunEnded(RunStatus.WAITING, reason)
-            return
-        if any(isinstance(event, events.CancelRequested) for event in self._inbox):
-            self._ending = events.RunEnded(RunStatus.CANCELLED, "the run was cancelled")
             return
         while self._inbox:
             self._ending = None
@@ -198,9 +198,7 @@ class LocalDriver:
             if stubborn := await self._workers.stop():
                 self._post(events.Warned(f"{stubborn} calls ignored their cancellation."))
         finally:
-            # A decision that comes too late stays in the store, for the next owner.
-            late = (event for event in self._inbox if not isinstance(event, events.Decision))
-            for event in filter(None, [*late, self._ending]):
+            for event in filter(None, [*self._inbox, self._ending]):
                 apply(self._state, self._noted(event))
             self._commit()
 

@@ -25,6 +25,7 @@ from foreplan.plan.script.builder import (
     names_at_first_failure,
     negated,
 )
+from foreplan.plan.script.gathering import GatheringLoop, with_gatherings
 from foreplan.plan.script.lowering import assign, calls_tools, lower
 from foreplan.plan.script.source import parse_source
 from foreplan.plan.spec import EXPECT
@@ -78,7 +79,7 @@ class _Reader:
     def _block(self, statements: list[ast.stmt]) -> bool:
         """Read the statements, and tell whether every path through them returns."""
         returns = False
-        for statement in statements:
+        for statement in with_gatherings(statements):
             if returns:
                 self._faults.append(
                     Fault("this line follows a `return` and would never run", statement.lineno)
@@ -256,7 +257,9 @@ class _Reader:
         builder = self._builder
         items = lower(builder, statement.iter)
         added, replaced = assigned_names([statement])
-        step_id = builder.new_id("for_" + "_".join(target_names(statement.target)))
+        gathering = statement.gathering if isinstance(statement, GatheringLoop) else None
+        wish = gathering.name if gathering else "for_" + "_".join(target_names(statement.target))
+        step_id = builder.new_id(wish)
         assigned = replaced - set(target_names(statement.target))
         builder.names = builder.with_inputs(builder.names)
         carried = assigned & builder.names.keys()
@@ -273,6 +276,11 @@ class _Reader:
                 builder.names[parts_key(name)] = ast.List([])
             self._block(without_continue(statement.body))
             parts = ast.List([builder.look_up(parts_key(name)) for name in added])
+            collect: ast.expr = parts if added else ast.Constant(None)
+            keep = [lower(builder, gathering.keep)] if gathering and gathering.keep else []
+            if gathering:
+                with builder.guarded(*keep):
+                    collect = lower(builder, gathering.collect)
 
         builder.line = statement.lineno
         if read_first := (assigned - carried) & builder.inputs.keys():
@@ -293,9 +301,12 @@ class _Reader:
             variable=variable,
             items=Expr(items),
             steps=tuple(steps),
-            collect=Expr(parts if added else ast.Constant(None)),
+            collect=Expr(collect),
+            keep=Expr(keep[0]) if keep else None,
         )
         builder.names = finished
+        if gathering:
+            builder.names |= {gathering.name: rounds, gathering.scratch: rounds}
         for index, name in enumerate(added):
             gathered = f"[part_ for round_ in {rounds.id} for part_ in round_[{index}]]"
             add_parts(builder, name, Expr.parse(gathered).tree)

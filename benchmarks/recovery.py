@@ -1,0 +1,85 @@
+"""Measures how many runs with an injected fault succeed, with recovery on and off."""
+
+import argparse
+import asyncio
+import json
+import re
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from benchmarks import faulty_tasks
+from benchmarks.faulty_tasks import KINDS, Services, Task
+from benchmarks.planning import wilson_interval
+from benchmarks.resumable import measure, results_file
+from benchmarks.serving import add_model_options, chosen_model
+from benchmarks.tasks import read_lines
+from foreplan import Agent, Recovery
+from foreplan.models import Model, Reply, Request
+from foreplan.models.protocol import Listener, ignore
+
+MODES = {
+    "no fault": (False, Recovery.off()),
+    "off": (True, Recovery.off()),
+    "on": (True, Recovery()),
+}
+
+
+class OneFirstPlan:
+    """Answers a request once, so that the runs of a task all begin with the same plan."""
+
+    def __init__(self, model: Model) -> None:
+        self.name, self.context_tokens = model.name, model.context_tokens
+        self.replies: dict[str, Reply] = {}
+        self._model = model
+
+    async def complete(self, request: Request, on_text: Listener = ignore) -> Reply:
+        if request.text not in self.replies:
+            self.replies[request.text] = await self._model.complete(request)
+        return self.replies[request.text]
+
+
+async def attempt(task: Task, model: Model) -> dict[str, Any]:
+    shared, result = OneFirstPlan(model), {"id": task.id}
+    for mode, (is_faulty, recovery) in MODES.items():
+        agent = Agent(
+            Services(task, is_faulty).tools(), shared, store=":memory:", recovery=recovery
+        )
+        run = await agent.run(task.goal)
+        is_right = str(task.answer) in re.findall(r"\d+", json.dumps(run.output))
+        result[mode] = {"right": is_right, "status": run.status, "calls": run.usage.model_calls}
+    return result | {"replies": [reply.text for reply in shared.replies.values()]}
+
+
+def report(tasks: list[Task], file: Path) -> None:
+    results = {result["id"]: result for result in read_lines(file)}
+    print(f"{'':14}tasks  " + "  ".join(MODES))
+    for kind in (*KINDS, "all"):
+        rows = [results[task.id] for task in tasks if kind in (task.kind, "all")]
+        counts = (f"{sum(row[mode]['right'] for row in rows):{len(mode)}}" for mode in MODES)
+        print(f"{kind:14}{len(rows):5}  " + "  ".join(counts))
+    if failing := [row for row in rows if not row["off"]["right"]]:
+        rescued = sum(row["on"]["right"] for row in failing)
+        low, high = wilson_interval(rescued, len(failing))
+        print(f"rescued: {rescued} of {len(failing)} (95% interval {low:.0%} to {high:.0%})")
+    wrong = sum(row["on"]["status"] == "completed" and not row["on"]["right"] for row in rows)
+    print(f"completed with a wrong answer, with recovery on: {wrong}")
+    print("model calls:", {mode: sum(row[mode]["calls"] for row in rows) for mode in MODES})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--split", choices=["reported", "tuning"], default="reported")
+    add_model_options(parser)
+    parser.add_argument("--results", type=Path, help="by default under benchmarks/results")
+    given = parser.parse_args()
+
+    tasks = faulty_tasks.load(given.split)
+    file = results_file(given.results, f"recovery-{given.split}")
+    with chosen_model(given) as model:
+        asyncio.run(measure(tasks, partial(attempt, model=model), file, given.at_once))
+    report(tasks, file)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,225 @@
+import asyncio
+import json
+import os
+import re
+import shlex
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+from support.servers import chat_stream
+from typer.testing import CliRunner
+
+from foreplan.cli.app import app
+
+TOOLS = """
+import os, time
+from pathlib import Path
+from foreplan import tool
+
+@tool(approve=True, resource="mail")
+def mail(to: str, copies: int = 1) -> str:
+    print(to, copies, file=open("mails", "a"))
+    return to
+
+@tool(effect="read")
+def await_mail() -> str:
+    print("awaiting", flush=True)
+    while not Path("mails").exists():
+        time.sleep(0.01)
+    return "mailed"
+
+@tool(effect="read")
+def broken() -> int:
+    raise RuntimeError("closed")
+"""
+FOREPLAN = [sys.executable, "-m", "foreplan"]
+
+
+@pytest.fixture(autouse=True)
+def files(isolated):
+    Path("tools.py").write_text(TOOLS)
+
+
+def foreplan(*arguments):
+    return CliRunner().invoke(app, arguments, catch_exceptions=False)
+
+
+def exec_arguments(script, *more):
+    Path("a.plan").write_text(script)
+    return "exec", "a.plan", "--tools", "tools.py", *more
+
+
+def printed_commands(result):
+    return [
+        shlex.split(line) for line in re.findall(r"^  foreplan (.*)", result.stderr, re.MULTILINE)
+    ]
+
+
+@pytest.fixture
+def background():
+    started = []
+
+    def start(script):
+        command = [*FOREPLAN, *exec_arguments(script)]
+        pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+        started.append(process := subprocess.Popen(command, text=True, **pipes))
+        assert any("awaiting" in line for line in iter(process.stderr.readline, ""))
+        return process
+
+    yield start
+    for process in started:
+        process.kill()
+        process.communicate()
+
+
+def test_a_pause_exits_3_and_prints_a_command_that_works_from_any_folder(tmp_path):
+    store = str(tmp_path / "odd name.db")
+    paused = foreplan(*exec_arguments("return [mail(to) for to in ['a']]", "--store", store))
+    assert paused.exit_code == 3
+    Path("elsewhere").mkdir()
+    os.chdir("elsewhere")
+    done = foreplan(*printed_commands(paused)[0], "--json")
+    assert (done.exit_code, json.loads(done.stdout)["output"]) == (0, ["a"])
+    assert (tmp_path / "mails").read_text() == "a 1\n"
+
+
+def test_an_edit_is_read_as_the_type_of_its_argument():
+    foreplan(*exec_arguments("mail('a')"))
+    refused = foreplan("approve", "last", "mail", "--set", "copies=many")
+    assert (refused.exit_code, "must be int" in refused.stderr) == (2, True)
+    foreplan("approve", "last", "mail", "--set", "to=007", "--set", "copies=2")
+    assert Path("mails").read_text() == "007 2\n"
+
+
+@pytest.mark.parametrize(
+    ("kind", "typed", "value"),
+    [
+        ("str", "12", "12"),
+        ("str", "null", "null"),
+        ("int", "12", 12),
+        ("bool", "Yes", True),
+        ("list[int]", "[1]", [1]),
+    ],
+)
+def test_an_answer_is_read_as_the_type_that_was_asked_for(kind, typed, value):
+    foreplan(*exec_arguments(f"it = ask_user('Well?', returns={kind})\nreturn it"))
+    assert json.loads(foreplan("answer", "last", "it", typed, "--json").stdout)["output"] == value
+
+
+def test_reject_fails_the_run_and_cancel_ends_it():
+    foreplan(*exec_arguments("mail('a')"))
+    rejected = foreplan("reject", "last", "mail", "--reason", "not now")
+    assert (rejected.exit_code, "not now" in rejected.stderr) == (1, True)
+    assert foreplan("cancel", "last").exit_code == 2
+    assert foreplan(*printed_commands(rejected)[0]).exit_code == 3
+    assert foreplan("cancel", "last").exit_code == 0
+    assert (foreplan("resume", "last").exit_code, Path("mails").exists()) == (1, False)
+
+
+def test_a_limit_prints_the_flag_that_raises_it():
+    Path("mails").touch()
+    stopped = foreplan(*exec_arguments("return [await_mail() for n in [1, 2]]", "--max-steps", "1"))
+    ((*command, flag, _),) = printed_commands(stopped)
+    assert (stopped.exit_code, foreplan(*command, flag, "2").exit_code) == (3, 0)
+
+
+def test_an_escalation_takes_guidance_on_the_same_model_and_show_has_the_diff(serve):
+    replies = iter(["It is closed.", "return 0"])
+    server = serve(lambda request: chat_stream(next(replies)))
+    model = "--model", "any", "--base-url", server.url, "--max-revisions", "0"
+    stopped = foreplan(*exec_arguments("return broken()", "--repair", *model))
+    assert (stopped.exit_code, "diagnosis: It is closed." in stopped.stderr) == (3, True)
+    assert foreplan("resume", "last", "--guidance", "Use zero.").stdout == "0\n"
+    assert "-return broken\n    +return 0" in foreplan("show", "last").stdout
+
+
+def test_a_decision_reaches_the_process_that_runs_the_other_branches(background):
+    process = background("a = await_mail()\nb = mail('a')\nreturn a")
+    refused = foreplan("resume", "last")
+    assert (refused.exit_code, f"process {process.pid}" in refused.stderr) == (2, True)
+    assert foreplan("approve", "last", "b").exit_code == 0
+    assert process.communicate()[0] == "mailed\n"
+
+
+def test_cancel_stops_another_process(background):
+    process = background("await_mail()")
+    assert json.loads(foreplan("cancel", "last", "--json").stdout)["status"] == "cancelled"
+    assert process.wait() == 1
+
+
+@pytest.mark.skipif(os.name == "nt", reason="it sends a signal")
+def test_a_run_goes_on_after_ctrl_c(background):
+    process = background("return await_mail()")
+    process.send_signal(signal.SIGINT)
+    assert "foreplan resume" in process.communicate()[1]
+    Path("mails").touch()
+    assert foreplan("resume", "last").stdout == "mailed\n"
+
+
+def test_a_decision_on_the_run_of_a_program_is_left_for_that_program(office):
+    run = asyncio.run(office.agent().execute("return mail('a')"))
+    assert foreplan("resume", run.id).exit_code == 2
+    left = foreplan("approve", run.id, "mail")
+    assert (left.exit_code, "decision is recorded" in left.stderr) == (3, True)
+    assert asyncio.run(office.agent().resume(run.id)).output == "sent"
+
+
+def test_prune_spares_a_waiting_run():
+    foreplan(*exec_arguments("mail('a')"))
+    foreplan(*exec_arguments("return 1"))
+    assert foreplan("prune", "--older-than", "soon").exit_code == 2
+    assert foreplan("prune", "--older-than", "1h").stdout == "Deleted 0 runs.\n"
+    assert foreplan("prune", "--older-than", "0s").stdout == "Deleted 1 run.\n"
+    assert "waiting" in foreplan("runs").stdout
+
+
+def at_a_terminal(arguments, *exchanges, editor=""):
+    """Type each answer when its prompt has appeared, and give the exit code and the output."""
+    pty = pytest.importorskip("pty")
+    keyboard, terminal = pty.openpty()
+    environment = os.environ | {"VISUAL": editor, "TERM": "xterm"}
+    ends = {"stdin": terminal, "stderr": terminal, "stdout": subprocess.PIPE}
+    with subprocess.Popen([*FOREPLAN, *arguments], env=environment, text=True, **ends) as process:
+        os.close(terminal)
+        try:
+            for prompt, typed in exchanges:
+                screen = b""
+                while prompt.encode() not in screen:
+                    screen += os.read(keyboard, 4096)
+                os.write(keyboard, f"{typed}\n".encode())
+            with suppress(OSError):
+                while os.read(keyboard, 4096):
+                    pass
+            return process.wait(), process.stdout.read()
+        finally:
+            process.kill()
+            os.close(keyboard)
+
+
+def test_at_a_terminal_questions_come_on_the_spot_while_other_branches_run():
+    script = "a = await_mail()\nb = mail('a')\nreturn [a, ask_user(b, returns=int)][1]"
+    exchanges = ("[e]dit", "e"), ("to [a]", "b"), ("Answer (int", "many"), ("Answer (int", "3")
+    assert at_a_terminal(exec_arguments(script), *exchanges) == (0, "3\n")
+    assert Path("mails").read_text() == "b 1\n"
+
+
+def test_at_a_terminal_a_question_can_be_put_off():
+    assert at_a_terminal(exec_arguments("mail('a')"), ("[l]ater", "l")) == (3, "")
+
+
+def test_a_plan_is_reviewed_in_the_editor():
+    Path("edit.py").write_text("import sys\nopen(sys.argv[1], 'w').write('return 2')")
+    arguments, editor = exec_arguments("return mail('a')", "--review"), f"{sys.executable} edit.py"
+    assert at_a_terminal(arguments, ("[e]dit", "e"), editor=editor) == (0, "2\n")
+
+
+def test_the_refund_example_survives_its_kill_with_one_refund():
+    demo = Path(__file__).parents[2] / "examples" / "refund" / "demo.py"
+    shown = subprocess.run([sys.executable, demo], capture_output=True, text=True, check=True)
+    assert "May refund(" in shown.stderr
+    assert "take effect?" in shown.stderr
+    assert shown.stdout.endswith("refunds: 1, mails: 1\n")

@@ -1,0 +1,100 @@
+"""A real process is killed at random points. `make simulate` does it 200 times."""
+
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+from collections import Counter
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from support import victim
+
+from foreplan.runtime import Journal
+
+pytestmark = pytest.mark.skipif(not hasattr(os, "waitid"), reason="it needs fork and SIGKILL")
+
+
+@pytest.fixture
+def launch():
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, victim.__file__], **pipes) as server:
+        assert server.stdout.readline() == "ready\n"
+
+        def run(kill_after=None):
+            """Tell whether the process was killed before it was done."""
+            print(Path.cwd(), file=server.stdin, flush=True)
+            pid = int(server.stdout.readline())
+            if kill_after is not None:
+                time.sleep(kill_after)
+                os.kill(pid, signal.SIGKILL)
+            server.stdout.readline()
+            print(file=server.stdin, flush=True)
+            code = int(server.stdout.readline())
+            assert code in (0, -signal.SIGKILL)
+            return code != 0
+
+        yield run
+
+
+def world():
+    log = Path("world.log")
+    return [line.split() for line in log.read_text().splitlines()] if log.exists() else []
+
+
+def stored():
+    with closing(Journal("runs.db")) as journal:
+        assert journal.store.rows("PRAGMA integrity_check") == [("ok",)]
+        return [record for run in journal.runs() for record in journal.records(run.id)]
+
+
+def settle_truthfully(run, seen):
+    paid = {step: int(n[0]) for kind, step, *n in world() if kind == "pay"}
+    for question in run.questions:
+        outcome = "happened" if question.step in paid else "again"
+        victim.agent().desk.settle(run.id, question.step, outcome, paid.get(question.step))
+        seen[outcome] += 1
+
+
+def kill_until_done(launch, rng, span, seen):
+    records, finished = [], {}
+    while True:
+        acts_before = len(world())
+        seen["kills"] += launch(kill_after=rng.random() * span)
+        assert not {act[1] for act in world()[acts_before:]} & set(finished), "a step is repeated"
+        earlier, records = records, stored()
+        assert records[: len(earlier)] == earlier, "something that was recorded is lost"
+        if not records:
+            assert not world()
+            continue
+        run = victim.agent().load("last")
+        assert {act[1] for act in world()} <= {getattr(r.event, "step", None) for r in records}
+        finished = [step.id for step in run.steps.values() if step.status == "completed"]
+        if run.is_over:
+            return run
+        settle_truthfully(run, seen)
+
+
+def test_no_kill_repeats_a_finished_step_or_a_write_or_loses_a_record(
+    launch, pytestconfig, tmp_path, monkeypatch
+):
+    began = time.monotonic()
+    launch()
+    span = time.monotonic() - began  # so that the kills fall within a run, on any machine
+    rng, seen = random.Random(0), Counter()
+    while seen["kills"] < pytestconfig.getoption("kills"):
+        (folder := tmp_path / str(seen["runs"])).mkdir()
+        monkeypatch.chdir(folder)
+        run = kill_until_done(launch, rng, span, seen)
+        seen["runs"] += 1
+
+        assert (run.status, run.output) == ("completed", victim.OUTPUT)
+        assert [act[2] for act in world() if act[0] == "pay"] == ["0", "1", "2", "3", "13"]
+        keys = {tuple(act[1:]) for act in world() if act[0] == "put"}
+        assert len(keys) == len({key for _, key in keys}) == 4
+        answers = [r.event.step for r in run.records if type(r.event).__name__ == "ModelCalled"]
+        assert answers == [None, None, "e"], "a finished model call is paid for twice"
+    print(dict(seen))

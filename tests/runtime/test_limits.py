@@ -1,0 +1,168 @@
+import asyncio
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+
+from foreplan import Agent, LimitError, Limits, tool
+from foreplan.engine.budget import Price
+from foreplan.errors import InputError
+from foreplan.models import Finish, Reply, resolve_model
+from foreplan.testing import ScriptedModel
+
+EIGHT_BRANCHES = "return [think(think(f'Branch {n}')) for n in range(8)]"
+
+
+class Wordy:
+    """Writes 600 tokens, or as many as it may."""
+
+    name, context_tokens = "wordy", 8192
+
+    def __init__(self, hang_from=None):
+        self.calls, self.tokens = 0, Counter()
+        self.hang_from, self.hanging = hang_from, asyncio.Event()
+
+    async def complete(self, request, on_text):
+        self.calls += 1
+        if self.calls == self.hang_from:
+            self.hanging.set()
+            await asyncio.Event().wait()
+        await asyncio.sleep(0)
+        written = min(request.max_tokens or 600, 600)
+        self.tokens.update(read=40, written=written)
+        reply = Reply("Fine.", input_tokens=40, output_tokens=written)
+        return reply if written == 600 else replace(reply, finish=Finish.CUT_OFF)
+
+
+async def test_model_calls_are_bounded_across_branches_and_a_restart():
+    model = Wordy(hang_from=5)
+    agent = Agent(model=model, limits=Limits(model_calls=9, concurrency=1))
+    running = asyncio.create_task(agent.execute(EIGHT_BRANCHES))
+    await model.hanging.wait()
+    running.cancel()
+    await asyncio.wait([running])
+
+    run = await Agent(model=model).resume("last")
+    assert (model.calls, run.usage.model_calls, run.counts["completed"]) == (9, 9, 8)
+    assert (run.status, run.reason) == ("waiting", "the limit of 9 model calls is reached")
+    assert [question.kind for question in run.questions] == ["limit"]
+
+    run = await agent.resume(run.id, limits=Limits(model_calls=17))
+    assert (run.output, model.calls) == (["Fine."] * 8, 17)
+
+
+@pytest.mark.parametrize("limit", [0, 300, 700, 2500, 9000])
+async def test_tokens_are_reserved_so_that_parallel_calls_cannot_overshoot(limit):
+    model = Wordy()
+    run = await Agent(model=model, limits=Limits(tokens=limit)).execute(EIGHT_BRANCHES)
+    assert limit - 700 < model.tokens.total() <= limit
+    assert (run.status, run.counts.get("failed")) == ("waiting", None)
+    assert f"{limit:,} tokens" in run.reason
+
+
+@pytest.mark.parametrize("limit", [0, 0.005, 0.05])
+async def test_dollars_are_reserved_likewise(limit):
+    model = Wordy()
+    agent = Agent(model=model, price=(3, 15), limits=Limits(dollars=limit))
+    run = await agent.execute(EIGHT_BRANCHES)
+    cost = Price(3, 15).of(model.tokens["read"], model.tokens["written"])
+    assert (run.status, run.usage.dollars or 0) == ("waiting", pytest.approx(cost))
+    assert limit - 0.01 < cost <= limit
+    assert (await agent.resume(run.id, limits=Limits(dollars=1))).status == "completed"
+
+
+async def test_a_model_that_reports_no_usage_gets_no_free_pass():
+    agent = Agent(model=ScriptedModel(["Fine."] * 16), limits=Limits(tokens=1000))
+    assert (await agent.execute(EIGHT_BRANCHES)).status == "waiting"
+
+
+async def test_a_money_limit_needs_a_price(monkeypatch, office):
+    monkeypatch.setenv("OPENAI_API_KEY", "test")
+    for model in ScriptedModel([]), "openai:no-such-model", "ollama:qwen3":
+        with pytest.raises(InputError, match=r"needs the price of .*--price"):
+            Agent(model=model, limits=Limits(dollars=1))
+    run = await office.agent().execute("mail('a')")
+    with pytest.raises(InputError, match="needs the price"):
+        await office.agent().resume(run.id, limits=Limits(dollars=1))
+    assert resolve_model("openai:gpt-4o").price == (2.5, 10)
+    assert resolve_model().price == (0, 0)
+
+
+async def test_except_does_not_catch_a_limit(office):
+    script = "try:\n    think('x')\nexcept Exception:\n    charge(1)"
+    run = await office.agent(limits=Limits(model_calls=0)).execute(script)
+    assert (run.status, office.calls) == ("waiting", [])
+
+
+async def test_planning_that_meets_a_limit_goes_on_without_paying_again(office):
+    agent = office.agent("nope()", "return price(2)", limits=Limits(model_calls=1))
+    run = await agent.run("Price it.")
+    assert (run.status, run.plan) == ("waiting", None)
+    assert (await agent.resume(run.id, limits=Limits(model_calls=2))).output == 3
+    with pytest.raises(LimitError, match="1 model calls"):
+        await office.agent("nope()", limits=Limits(model_calls=1)).plan("Price it.")
+
+
+async def test_a_revision_that_meets_a_limit_goes_on_too(office):
+    office.faults["price"] = RuntimeError("closed")
+    agent = office.agent("return price(2)", "return list_price(2)", limits=Limits(model_calls=1))
+    run = await agent.run("Price it.")
+    assert run.reason == "the limit of 1 model calls is reached"
+    assert (await agent.resume(run.id, limits=Limits(model_calls=2))).output == 4
+
+
+async def test_a_raised_limit_comes_from_the_call_or_the_agent_and_stays(office):
+    agent = office.agent(limits=Limits(steps=1))
+    run = await agent.execute("return [charge(n) for n in range(5)]")
+    await agent.resume(run.id, limits=Limits(steps=3))
+    assert (await agent.resume(run.id)).limits.steps == 3
+    assert (await office.agent(limits=Limits(steps=5)).resume(run.id)).status == "completed"
+    assert office.made("charge") == [0, 1, 2, 3, 4]
+
+
+async def test_time_runs_out_for_good_and_a_write_under_way_is_unknown():
+    release = asyncio.Event()
+
+    async def wait():
+        return await release.wait()
+
+    tools = [tool(effect="read", name="look", resource=None)(wait), tool(name="pay")(wait)]
+    agent = Agent(tools, limits=Limits(seconds=1))
+    run = await agent.execute("a = look()\nb = pay()\nreturn a")
+    assert (run.reason, run.counts) == (
+        "the limit of 1 seconds is reached",
+        {"ready": 1, "unknown": 1},
+    )
+    release.set()
+    assert (await agent.settle(run.id, "b", "skip")).steps["a"].status == "ready"
+    assert (await agent.resume(run.id, limits=Limits(seconds=600))).output is True
+
+
+async def test_a_tool_has_its_own_concurrency_and_holds_up_no_other():
+    inside, most, other_has_run = set(), [], asyncio.Event()
+
+    @tool(effect="read")
+    async def narrow(n: int):
+        inside.add(n)
+        most.append(len(inside))
+        await other_has_run.wait()
+        inside.remove(n)
+
+    @tool(effect="read")
+    async def other(n: int):
+        other_has_run.set()
+
+    agent = Agent([narrow, other], limits=Limits(concurrency=3, tool_concurrency={"narrow": 2}))
+    run = await agent.execute("[narrow(n) for n in range(9)]\n[other(n) for n in [0]]")
+    assert (run.status, max(most), len(most)) == ("completed", 2, 9)
+    with pytest.raises(InputError, match="Did you mean `narrow`"):
+        await Agent([narrow], limits=Limits(tool_concurrency={"narow": 2})).execute("return 1")
+
+
+@pytest.mark.parametrize(
+    "limit",
+    [{"tokens": 1.5}, {"dollars": float("nan")}, {"seconds": -1}, {"tool_concurrency": {"a": 0}}],
+)
+def test_a_senseless_limit_is_refused(limit):
+    with pytest.raises(InputError, match="must be a"):
+        Limits(**limit)

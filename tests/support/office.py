@@ -1,0 +1,67 @@
+"""Tools whose faults a test can set, and that keep a log of their calls."""
+
+from foreplan import Agent, Recovery, tool
+from foreplan.testing import ScriptedModel
+
+NO_DELAY = Recovery(first_delay=0)
+
+
+class Office:
+    def __init__(self):
+        self.calls = []
+        self.faults = {}
+        """By tool: an exception that it always raises, or a list that it raises one by one."""
+        self.index = {"lamp": [{"id": 7}]}
+
+    def _enter(self, name, *args):
+        self.calls.append((name, *args))
+        fault = self.faults.get(name)
+        if fault := fault.pop(0) if isinstance(fault, list) and fault else fault:
+            raise fault
+
+    @tool(effect="read")
+    async def search(self, query: str) -> list[dict]:
+        self._enter("search", query)
+        return self.index.get(query, [])
+
+    @tool(effect="read")
+    async def price(self, id: int) -> float:
+        self._enter("price", id)
+        return id * 1.5
+
+    @tool(effect="read")
+    async def list_price(self, id: int) -> float:
+        self._enter("list_price", id)
+        return id * 2.0
+
+    @tool(effect="read")
+    async def quote(self, id: int):
+        self._enter("quote", id)
+        return "about 12 euros"
+
+    @tool
+    async def charge(self, amount: float) -> str:
+        self._enter("charge", amount)
+        return f"receipt {amount:g}"
+
+    @tool(resource="mail")
+    async def note(self, text: str) -> str:
+        self._enter("note", text)
+        return "noted"
+
+    @tool(approve=True, resource="mail")
+    async def mail(self, to: str, text: str = "Hello") -> str:
+        self._enter("mail", to)
+        return "sent"
+
+    def made(self, name):
+        return [call[1] for call in self.calls if call[0] == name]
+
+    def agent(self, *replies, **options):
+        reads = self.search, self.price, self.list_price, self.quote
+        tools = [*reads, self.charge, self.note, self.mail]
+        return Agent(tools, ScriptedModel(replies), **{"recovery": NO_DELAY} | options)
+
+
+def last_prompt(agent):
+    return agent.model.requests[-1].messages[-1].content

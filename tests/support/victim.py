@@ -1,0 +1,111 @@
+"""A process that runs a plan of every kind of step, for a test to kill.
+
+It forks for each line on its input, so that a kill costs no start-up of Python. Whatever a tool
+does goes into a file of its own, which is the truth that the journal is compared with.
+"""
+
+import asyncio
+import os
+import random
+import sys
+import tempfile
+from contextlib import chdir
+from pathlib import Path
+
+from foreplan import Agent, current_step, tool
+from foreplan.models import Reply
+from foreplan.runtime import Journal
+
+PLAN = """
+a = [look(n) for n in range(4)]
+b = [pay(n) for n in a]
+c = [put(n) for n in a]
+d = broken(sum(b))
+e = think(f"Add one to {d}", returns=int)
+return pay(e + sum(c))
+"""
+OUTPUT = 13
+
+
+def note(kind, *details):
+    with Path("world.log").open("a") as log:
+        log.write(" ".join(map(str, [kind, current_step().step, *details])) + "\n")
+
+
+async def pause():
+    await asyncio.sleep(random.random() / 200)
+
+
+@tool(effect="read")
+async def look(n: int) -> int:
+    note("look")
+    await pause()
+    return n
+
+
+@tool(resource="bank")
+async def pay(n: int) -> int:
+    await pause()
+    note("pay", n)
+    await pause()
+    return n
+
+
+@tool(effect="idempotent", resource=None)
+async def put(n: int) -> int:
+    note("put", current_step().idempotency_key)
+    await pause()
+    return n
+
+
+@tool(effect="read")
+async def broken(n: int) -> int:
+    note("broken")
+    raise RuntimeError("gone")
+
+
+class Model:
+    name, context_tokens = "stand-in", 8192
+
+    async def complete(self, request, on_text):
+        await pause()
+        asked = request.messages[-1].content
+        reply = "d = look(sum(b))" if "Problem:" in asked else PLAN
+        reply = "7" if asked.startswith("Add one") else reply
+        for line in reply.splitlines(keepends=True):
+            on_text(line)
+            await pause()
+        return Reply(reply)
+
+
+def agent():
+    return Agent([look, pay, put, broken], Model(), store="runs.db")
+
+
+async def work():
+    if Path("runs.db").exists() and Journal("runs.db").runs():
+        await agent().resume("last")
+    else:
+        await agent().run("Do the work.")
+
+
+def serve():
+    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+        asyncio.run(work())  # so that no child spends its time on imports
+    print("ready", flush=True)
+    for folder in sys.stdin:
+        if not (pid := os.fork()):
+            os.chdir(folder.strip())
+            random.seed()
+            asyncio.run(work())
+            os._exit(0)
+        print(pid, flush=True)
+        # The child stays a zombie until the test has sent its signal, so its id is not reused.
+        os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
+        print("ended", flush=True)
+        sys.stdin.readline()
+        print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), flush=True)
+
+
+if __name__ == "__main__":
+    serve()
