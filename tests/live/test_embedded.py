@@ -8,7 +8,7 @@ from pathlib import Path
 import httpx2
 import pytest
 
-from foreplan import Agent, ModelError
+from foreplan import Agent, Limits, ModelError, tool
 from foreplan.models import Finish, Message, Request, resolve_model
 from foreplan.models.embedded import EmbeddedModel
 from foreplan.tools import document_tools, load_tools
@@ -85,3 +85,26 @@ async def test_a_damaged_file_is_named(tmp_path):
     (tmp_path / "broken.gguf").write_bytes(b"GGUF" + bytes(100))
     with pytest.raises(ModelError, match=r"cannot load .*broken\.gguf"):
         await resolve_model("local:broken.gguf").complete(CAPITAL)
+
+
+async def test_a_failed_step_is_mended_with_another_tool():
+    @tool(effect="read")
+    def live_rate(currency: str) -> float:
+        """Get a currency's exchange rate."""
+        raise RuntimeError("this service has shut down")
+
+    @tool(effect="read")
+    def bank_rate(currency: str) -> float:
+        """Get a currency's exchange rate from the bank."""
+        return {"CHF": 1.25}[currency]
+
+    plan = "rate = live_rate(currency='CHF')\nreturn rate * 4"
+    run = await Agent([live_rate, bank_rate]).execute(plan, repair=True)
+    assert (run.output, len(run.revisions)) == (5, 1)
+
+
+async def test_a_limit_on_tokens_holds_on_a_real_server():
+    agent = Agent(limits=Limits(tokens=260))
+    run = await agent.execute("return think('Write a long story.')")
+    assert run.status == "waiting"
+    assert 0 < run.usage.input_tokens + run.usage.output_tokens <= 260

@@ -1,0 +1,54 @@
+import pytest
+from support.gbnf import admits
+
+BUY = "hits = search('lamp')\ncost = price(hits[0].id)\npaid = charge(cost)\nreturn paid"
+
+
+async def grammar_after(office, plan, *replies):
+    agent = office.agent(*replies)
+    await agent.execute(plan, repair=True)
+    return agent.model.requests[-1].grammar
+
+
+@pytest.mark.parametrize(
+    ("line", "allowed"),
+    [
+        ("cost = list_price(id=8)", True),
+        ("cost = price(id=8)", True),
+        ("cost = search(query='lamp')", False),
+        ("cost = charge(amount=8)", False),
+        ("cost = list_price(id=paid)", False),
+        ("paid = charge(amount=8)", False),
+    ],
+)
+async def test_first_the_failed_step_gets_a_tool_of_its_own_kind(office, line, allowed):
+    office.faults["price"] = RuntimeError("there is no item 7")
+    grammar = await grammar_after(office, BUY)
+    assert admits(grammar("").gbnf, f"# Mend\n{line}\n".replace("'", '"')) is allowed
+    assert grammar("# Mend\ncost = list_price(id=8)\n") is None
+
+
+async def test_a_call_that_has_failed_is_taken_back_and_its_tool_left_out(office):
+    office.faults["price"] = RuntimeError("there is no item 7")
+    again = (await grammar_after(office, BUY))("# Mend\ncost = price(id=7)\n")
+    assert again.after == ""
+    assert admits(again.gbnf, "# Mend\ncost = list_price(id=7)\n")
+    assert not admits(again.gbnf, "# Mend\ncost = price(id=8)\n")
+
+
+async def test_an_empty_result_sends_its_source_back(office):
+    grammar = await grammar_after(office, BUY.replace("lamp", "tall lamp"))
+    assert admits(grammar("").gbnf, '# Mend\nhits = search(query="lamp")\n')
+
+
+async def test_a_result_of_the_wrong_form_is_extracted_first(office):
+    grammar = await grammar_after(office, "text = quote(1)\npaid = charge(text)")
+    first = '# Mend\nextracted = think("The price?", data=[text], returns=float)\n'
+    assert admits(grammar("").gbnf, first)
+    assert admits(grammar(first).gbnf, "# Mend\npaid = charge(amount=extracted)\n")
+
+
+async def test_after_two_patches_the_remaining_work_is_planned_anew(office):
+    office.faults = {"price": RuntimeError("closed"), "list_price": [ValueError(), KeyError()]}
+    grammar = await grammar_after(office, BUY, "cost = list_price(1)", "cost = list_price(2)")
+    assert admits(grammar("").gbnf, "return hits")
