@@ -25,6 +25,8 @@ def grammar(so_far, goal="Refund 5 pounds, with high priority."):
         ('step2 = think("Is it a lot?", data=[step1.total], returns=bool)\n', True),
         ("if step1.total > 50:\n    step2 = refund(order=step1.id, amount=5)\n", True),
         ("return sum(item.count for item in step1.items)", True),
+        ("return step1.total" + " + 1" * 4, True),
+        ("return step1.total" + " + 1" * 9, False),
         ('step2 = cancel(order="A1")\n', False),
         ('step2 = refund(order="A1")\n', False),
         ('step2 = refund(order="A1", amount="5")\n', False),

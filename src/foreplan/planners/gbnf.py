@@ -46,6 +46,6 @@ def sequence(*parts: str) -> str:
     return " ".join(parts) if all(parts) else ""
 
 
-def listed(item: str) -> str:
+def listed(item: str, most: int | None = None) -> str:
     """One item or more, with commas between."""
-    return item and f'{item} (", " {item})*'
+    return item and f'{item} (", " {item})' + (f"{{0,{most - 1}}}" if most else "*")

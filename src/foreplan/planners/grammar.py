@@ -82,13 +82,13 @@ class PlanGrammar:
             yield sequence('"["', self.call(inside), text(f" for {ITEM} in {path}"), keep)
 
     def think(self, values: Values) -> str:
-        data = sequence('", data=["', listed(values.reference({})), '"]"')
+        data = sequence('", data=["', listed(values.reference({}), values.most_terms), '"]"')
         returns = f'(", returns=" {values.rules.choice(map(text, _ANSWER_TYPES))})?'
         return sequence('"think("', values.plain_text(), data, returns, '")"')
 
     def _output(self, values: Values) -> str:
         single = values.rules.choice([values.reference({}), values.arithmetic()])
-        several = sequence('"["', listed(single), '"]"')
+        several = sequence('"["', listed(single, values.most_terms), '"]"')
         texts = values.plain_text(), values.formatted_text()
         return values.rules.choice([single, several, *texts, *values.selections()])
 

@@ -11,6 +11,7 @@ ITEM = "item"
 
 _PATH_DEPTH = 3
 _FREE_DEPTH = 2
+_SPARE_TERMS = 4
 _NUMBER: Schema = {"type": "number"}
 _TEXT: Schema = {"type": "string"}
 _DATE = r'"\"" [0-9]{4} "-" [01] [0-9] "-" [0-3] [0-9] "\""'
@@ -22,6 +23,8 @@ class Values:
     def __init__(self, rules: Rules, types: Mapping[str, Schema]) -> None:
         self.rules = rules
         self._types = {name: schema for name, schema in types.items() if script_name(name) == name}
+        # Greedy decoding can fall into `+ 1 + 1 + 1`, and would go on to the token limit.
+        self.most_terms = len(self._types) + _SPARE_TERMS
         self._paths = {
             path: part
             for name, schema in self._types.items()
@@ -70,10 +73,11 @@ class Values:
             return ""
         operator = rules.named('" " [-+*/] " "')
         atom = rules.choice([known, NUMBER])
-        group = f'"(" {atom} ({operator} {atom})+ ")"'
+        group = f'"(" {atom} ({operator} {atom}){{1,{self.most_terms}}} ")"'
         opening = rules.choice([known, group, f"{NUMBER} {operator} {known}"])
-        total = rules.named(f"{opening} ({operator} {rules.choice([atom, group])})*")
-        extreme = f'("min(" | "max(") {atom} ", " {listed(atom)} ")"'
+        term = rules.choice([atom, group])
+        total = rules.named(f"{opening} ({operator} {term}){{0,{self.most_terms}}}")
+        extreme = f'("min(" | "max(") {atom} ", " {listed(atom, self.most_terms)} ")"'
         rounded = f'"round(" {total} (", " [0-9])? ")"'
         return rules.choice([total, extreme, rounded, f'"abs(" {total} ")"'])
 
