@@ -89,7 +89,7 @@ class Services:
             case "tool gone" if is_first_source:
                 raise RuntimeError(task.complaint)
             case "bad argument" if query != task.listed_as:
-                raise ValueError(task.complaint)
+                raise RuntimeError(task.complaint)  # so that only its words tell it from the above
             case "bad argument":
                 return [{"id": task.key}]
             case "empty result" if task.listed_as:

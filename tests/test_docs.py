@@ -40,7 +40,9 @@ async def test_the_python_examples_run(monkeypatch):
     names = await run_python(blocks("docs/tools.md", "python")[0], {})
     assert (await run_python(blocks("docs/running.md", "python")[0], names))["run"].output is False
     assert (await run_python(blocks("docs/limits.md", "python")[0], names))["run"].output == 21.5
-    assert (await run_python(blocks("docs/recovery.md", "python")[0], names))["agent"].recovery.retries == 4
+    assert (await run_python(blocks("docs/recovery.md", "python")[0], names))[
+        "agent"
+    ].recovery.retries == 4
     mailed = (await run_python(blocks("docs/people.md", "python")[0], {}))["run"]
     assert mailed.output == "sent to b@example.com"
     assert (await run_python(blocks("README.md", "python")[1], {}))["run"].output == 21.5

@@ -100,7 +100,7 @@ def test_an_edit_is_read_as_the_type_of_its_argument():
     [
         ("str", "12", "12"),
         ("str", "null", "null"),
-        ("int", "12", 12),
+        ("int", "-12", -12),
         ("bool", "Yes", True),
         ("list[int]", "[1]", [1]),
     ],

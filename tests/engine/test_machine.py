@@ -105,8 +105,8 @@ def test_retries_back_off_and_then_give_up():
         run.fail("a")
         assert run.status("a") == "waiting"
         run.feed(events.RetryDue("a", attempt))
-    run.fail("a")
     assert [timer.seconds for timer in run.timers] == [0.25, 0.5]
+    run.fail("a")
     assert run.state.status == "failed"
 
 

@@ -116,6 +116,7 @@ async def test_a_raised_limit_comes_from_the_call_or_the_agent_and_stays(office)
     run = await agent.execute("return [charge(n) for n in range(5)]")
     await agent.resume(run.id, limits=Limits(steps=3))
     assert (await agent.resume(run.id)).limits.steps == 3
+    assert (await office.agent(limits=Limits(steps=2)).resume(run.id)).limits.steps == 3
     assert (await office.agent(limits=Limits(steps=5)).resume(run.id)).status == "completed"
     assert office.made("charge") == [0, 1, 2, 3, 4]
 

@@ -199,3 +199,11 @@ async def test_a_revision_is_reviewed_too(office):
 async def test_a_store_in_memory_lasts_as_long_as_its_agent(office):
     agent = office.agent(store=":memory:")
     assert (await agent.approve((await agent.execute(MAIL)).id, "sent")).output == "sent"
+
+
+async def test_a_loops_item_that_happened_needs_its_result_if_the_list_is_used(office):
+    office.faults["charge"] = [TimeoutError()]
+    agent = office.agent()
+    run = await agent.execute("paid = [charge(n) for n in [1]]\nnote(paid[0])")
+    with pytest.raises(InputError, match="later steps use the result"):
+        await agent.settle(run.id, "paid[0]", "happened")

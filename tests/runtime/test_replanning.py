@@ -1,7 +1,9 @@
 import asyncio
 import json
+from pathlib import Path
 
 import pytest
+from pydantic import FilePath
 from support.office import last_prompt
 
 from foreplan import Agent, Limits, Recovery, tool
@@ -279,3 +281,81 @@ async def test_a_given_plan_is_never_revised_unasked(office):
     office.faults["price"] = GONE
     run = await office.agent("cost = list_price(7)").execute(BUY)
     assert (run.status, run.usage.model_calls) == ("failed", 0)
+
+
+async def test_a_loop_whose_items_have_shifted_repeats_no_write(office):
+    office.index["due"] = [{"n": 1}, {"n": 2}, {"n": None}]
+    agent = office.agent()
+    run = await agent.execute("[charge(bill.n) for bill in search('due')]")
+    office.index["due"] = [{"n": 3}, {"n": 1}, {"n": 2}]
+    await agent.resume(run.id, retry=True)
+    assert office.made("charge") == [1, 2, 3]
+
+
+async def test_a_mended_loop_leaves_out_the_items_that_it_has_served(office):
+    office.faults["note"] = [None, ValueError("no shouting")]
+    plan = "sent = [note(f'Hi {name}!') for name in ['a', 'b']]"
+    await office.agent(plan.replace("!", "")).execute(plan, repair=True)
+    assert office.made("note") == ["Hi a!", "Hi b!", "Hi b"]
+
+
+async def test_spelling_out_a_default_makes_no_new_call(office):
+    office.faults["price"] = GONE
+    agent = office.agent("again = mail('a', text='Hello')\nreturn again")
+    run = await agent.execute("sent = mail('a')\nreturn price(len(sent))", repair=True)
+    run = await agent.approve(run.id, "sent")
+    assert (run.output, office.made("mail")) == ("sent", ["a"])
+    assert run.warnings == ["`again` was not run, as `sent` had already made that change."]
+
+
+async def test_a_second_write_that_happens_to_equal_the_first_is_still_made(office):
+    await office.agent("b = charge(12)").execute(
+        "a = charge(12)\nb = charge(quote(2))", repair=True
+    )
+    assert office.made("charge") == [12, 12]
+    office.calls, office.faults = [], {"charge": [None, GONE]}
+    await office.agent("return charge(5)").execute("a = charge(5)\nb = charge(5)", repair=True)
+    assert office.made("charge") == [5, 5, 5]
+
+
+@pytest.mark.parametrize(
+    "patch", ["p = list_price(2)\nexpect(p > 0)", "note('x')\np = list_price(2)"]
+)
+async def test_a_patch_with_a_further_line_keeps_the_steps_left(office, patch):
+    office.faults["price"] = GONE
+    await office.agent(patch).execute("p = price(2)\ncharge(p)\nreturn 'Paid'", repair=True)
+    assert office.made("charge") == [4]
+
+
+async def test_a_step_in_a_branch_is_mended_under_the_name_that_the_script_gave_it(office):
+    office.faults["price"] = GONE
+    plan = "if search('x'):\n    p = 1\nelse:\n    p = price(2)\ncharge(p)"
+    await office.agent("p = list_price(2)").execute(plan, repair=True)
+    assert office.made("charge") == [4]
+
+
+@pytest.mark.parametrize("reply", ["card = ask_user('Which card?')", "other = price(1)"])
+async def test_no_read_passes_for_a_failed_write(office, reply):
+    office.faults["charge"] = GONE
+    agent = office.agent(reply, "return 'Not paid'")
+    run = await agent.execute("paid = charge(5)\nnote(paid)\nreturn 'Paid'", repair=True)
+    assert (run.output, office.made("note")) == ("Not paid", [])
+    assert "`paid`, `note` would never run" in last_prompt(agent)
+
+
+async def test_a_new_approach_keeps_a_guard_that_has_not_been_reached(office):
+    office.faults["price"] = GONE
+    agent = office.agent("return charge(list_price(9))", "return 'Too risky'")
+    await agent.execute("p = price(9)\nexpect(p < 10)\nreturn charge(p)", repair=True)
+    assert office.made("charge") == []
+
+
+async def test_an_early_look_does_not_ask_for_what_an_earlier_step_will_make():
+    def save(path: str):
+        Path(path).touch()
+
+    def upload(path: FilePath):
+        return path.name
+
+    agent = Agent([save, upload], ScriptedModel(["save('a')\nreturn upload('a')"]))
+    assert (await agent.run("Upload.")).output == "a"

@@ -146,6 +146,7 @@ async def test_after_an_interruption_reads_run_again_and_an_idempotent_step_keep
     await entered.wait()
     running.cancel()
     await asyncio.wait([running])
+    assert Journal().prune(before=time.time() + 1) == []
     release.set()
     assert (await Agent(tools).resume("last")).output == 3
     assert (len(keys), len(set(keys)), len({key for _, key in keys})) == (5, 3, 3)

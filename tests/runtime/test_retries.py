@@ -6,7 +6,7 @@ import pytest
 from support.simulation import Simulation
 
 from foreplan import Recovery, TransientError
-from foreplan.engine import Cause
+from foreplan.engine import Approval, Cause, events
 from foreplan.errors import InputError
 from foreplan.plan import Effect, ToolSpec
 from foreplan.runtime.faults import retry_after
@@ -69,3 +69,11 @@ def test_a_retry_waits_as_long_as_the_service_asks_within_reason(asked, delays):
 def test_a_bad_policy_is_refused(options):
     with pytest.raises(InputError, match=r"must be|Did you mean `tool`"):
         Recovery(**options)
+
+
+def test_a_retry_waits_for_an_approval_that_was_demanded_during_its_delay():
+    run = Simulation([ToolSpec("write")], recovery=Recovery()).accept("write()")
+    run.fail("write", "busy", Cause.TRANSIENT)
+    run.feed(events.RunResumed(run.state.limits, approval=Approval.WRITES))
+    run.feed(events.RetryDue("write", 1))
+    assert [question.kind for question in run.questions] == ["approval"]

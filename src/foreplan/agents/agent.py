@@ -131,6 +131,8 @@ class Agent:
 
         Raises `LeaseError` if the run has an owner, and `PlanError` if its tools have changed.
         """
+        if guidance is not None and retry:
+            raise InputError("guidance revises the plan, and a retry keeps it. Choose one.")
         if guidance is not None:
             self.desk.guide(run_id, guidance)
         return await self._runner.resume(

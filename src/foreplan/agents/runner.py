@@ -144,5 +144,10 @@ def _overridden(
     current: Limits, first: Limits, standing: Limits | None, asked: Limits | None
 ) -> Limits:
     """An agent's own limits do not undo a raise, but those asked for now always hold."""
-    changes = standing.changed_from(first) if standing else {}
+    changes = {
+        name: value
+        for name, value in (standing.changed_from(first) if standing else {}).items()
+        if (now := getattr(current, name)) == getattr(first, name)
+        or (isinstance(now, int | float) and value > now)
+    }
     return replace(current, **changes | (asked.changed_from(Limits()) if asked else {}))

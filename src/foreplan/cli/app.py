@@ -35,7 +35,8 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "prune": browsing.prune,
 }
 for name, command in _COMMANDS.items():
-    app.command(name)(with_groups(command))
+    settings = {"ignore_unknown_options": name == "answer"}  # an answer may be -5
+    app.command(name, context_settings=settings)(with_groups(command))
 
 
 def main() -> None:

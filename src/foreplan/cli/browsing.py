@@ -55,7 +55,7 @@ def prune(
     store: options.Store = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Delete runs that ended long ago. Running and waiting ones stay."""
+    """Delete runs that ended long ago. Running, waiting and interrupted ones stay."""
     with command_output(as_json) as output:
         if not (age := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", older_than.strip())):
             raise InputError(f"`{older_than}` is no age. Write a number and s, m, h, d or w: 30d.")

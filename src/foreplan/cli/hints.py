@@ -57,3 +57,5 @@ def _answers(question: Question) -> Iterator[tuple[str, ...]]:
         yield verb, shlex.quote(str(question.step)), rest, pinned
     if question.kind is QuestionKind.ESCALATION:
         yield "resume", "--retry"
+        if question.text.startswith("Recovery has stopped: the limit"):
+            yield "resume", "--max-revisions N"

@@ -122,7 +122,7 @@ class Spending:
 class Bounds(Spending):
     max_revisions: Annotated[int | None, Option(help="Revisions allowed. By default 3.")] = None
     max_seconds: Annotated[float | None, Option(help="Running time allowed.")] = None
-    concurrency: Annotated[int, Option(help="Calls in flight at once.")] = Limits.concurrency
+    concurrency: Annotated[int | None, Option(help="Calls in flight. By default 32.")] = None
     tool_concurrency: Annotated[
         list[str] | None, Option(metavar="TOOL=N", help="The same for one tool. Repeatable.")
     ] = None

@@ -9,6 +9,7 @@ from foreplan.errors import InputError
 
 DEFAULT_MODEL_STEPS = 50
 DEFAULT_REVISIONS = 3
+DEFAULT_CONCURRENCY = 32
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,8 +27,8 @@ class Limits:
     """The cost of the model's calls."""
     seconds: float | None = None
     """Time spent running. Time spent stopped, as for a person's answer, does not count."""
-    concurrency: int = 32
-    """Calls in flight at once."""
+    concurrency: int | None = None
+    """Calls in flight at once. Unset: 32."""
     tool_concurrency: Mapping[str, int] = field(default_factory=dict, hash=False)
     """Calls in flight at once, by the name of the tool."""
 
@@ -36,7 +37,7 @@ class Limits:
             if (value := getattr(self, name)) is not None:
                 is_whole = name not in ("dollars", "seconds")
                 require_number(f"the limit on {name.replace('_', ' ')}", value, whole=is_whole)
-        require_number("concurrency", self.concurrency, least=1)
+        require_number("concurrency", self.allowed_concurrency, least=1)
         if not isinstance(self.tool_concurrency, Mapping):
             raise InputError('tool_concurrency goes by name, as in {"search": 2}')
         for name, value in self.tool_concurrency.items():
@@ -46,6 +47,10 @@ class Limits:
     @property
     def allowed_revisions(self) -> int:
         return DEFAULT_REVISIONS if self.revisions is None else self.revisions
+
+    @property
+    def allowed_concurrency(self) -> int:
+        return DEFAULT_CONCURRENCY if self.concurrency is None else self.concurrency
 
     def for_model(self) -> Self:
         """The limits that hold when a model writes the plan."""

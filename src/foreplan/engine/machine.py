@@ -61,7 +61,7 @@ def _housekeeping(state: RunState) -> Iterator[Command]:
 
 def _calls(state: RunState) -> Iterator[Call]:
     agenda, limits = state.agenda, state.limits
-    while len(state.in_flight) < limits.concurrency and (entry := _next_in_line(state)):
+    while len(state.in_flight) < limits.allowed_concurrency and (entry := _next_in_line(state)):
         *_, task = entry
         if task.status is not StepStatus.READY:
             continue

@@ -6,7 +6,6 @@ from enum import StrEnum
 from typing import Self
 
 from foreplan.engine.limits import require_number
-from foreplan.engine.status import Cause
 from foreplan.errors import InputError, suggest
 
 
@@ -23,11 +22,10 @@ class Remedy(StrEnum):
     """Ask the user what is meant."""
 
 
-_ANOTHER_TOOL_FIRST = (Remedy.TOOL, Remedy.APPROACH, Remedy.ARGUMENTS, Remedy.CLARIFY)
 _LADDERS = {
-    Cause.TRANSIENT: _ANOTHER_TOOL_FIRST,
-    Cause.TIMEOUT: _ANOTHER_TOOL_FIRST,
-    Cause.REJECTED: (Remedy.APPROACH, Remedy.ARGUMENTS, Remedy.TOOL, Remedy.CLARIFY),
+    Remedy.ARGUMENTS: (Remedy.ARGUMENTS, Remedy.TOOL, Remedy.APPROACH, Remedy.CLARIFY),
+    Remedy.TOOL: (Remedy.TOOL, Remedy.ARGUMENTS, Remedy.APPROACH, Remedy.CLARIFY),
+    Remedy.APPROACH: (Remedy.APPROACH, Remedy.ARGUMENTS, Remedy.TOOL, Remedy.CLARIFY),
 }
 
 
@@ -63,9 +61,9 @@ class Recovery:
     def delay(self, failures: int) -> float:
         return float(min(self.first_delay * 2 ** min(failures - 1, 32), self.longest_delay))
 
-    def ladder(self, cause: Cause) -> tuple[Remedy, ...]:
-        """The allowed remedies for this kind of failure, the cheapest likely one first."""
-        return tuple(rung for rung in _LADDERS.get(cause, Remedy) if rung in self.remedies)
+    def ladder(self, likeliest: Remedy) -> tuple[Remedy, ...]:
+        """The allowed remedies, in the order in which to try them."""
+        return tuple(rung for rung in _LADDERS[likeliest] if rung in self.remedies)
 
 
 class Approval(StrEnum):

@@ -17,7 +17,8 @@ def admit(state: RunState, task: Task) -> None:
     else:
         queue(state, task)
         return
-    task.move(StepStatus.WAITING)
+    if task.status is not StepStatus.WAITING:
+        task.move(StepStatus.WAITING)
     ask(state, kind, task)
 
 

@@ -4,36 +4,40 @@ import json
 from typing import Any
 
 from foreplan.engine.progress import complete, finish, waive
-from foreplan.engine.state import RunState, Spare, Task
+from foreplan.engine.state import Round, RunState, Spare, Task
 from foreplan.engine.status import StepStatus
+from foreplan.plan import CallStep, Step
+from foreplan.plan.schemas import fields
+from foreplan.plan.steps import walk
 
 
-def set_aside(state: RunState, task: Task) -> None:
+def set_aside(state: RunState, task: Task, *, is_dropped: bool) -> None:
     """Offer the outcome of a call to the steps that this generation of the plan brings."""
+    if task.args is None:
+        return
     has_outcome = task.is_waived or (task.is_settled and task.status is not StepStatus.SKIPPED)
-    if has_outcome and task.args is not None:
+    if has_outcome and not task.is_spare:
         spare = Spare(task, state.generation)
-        for key in {_key(task, args) for args in (task.args, task.proposed) if args is not None}:
+        keys = {_key(state, task, args) for args in (task.args, task.proposed) if args is not None}
+        for key in filter(None, [*keys, _place_in_loop(task)]):
             state.spares.setdefault(key, []).append(spare)
         task.is_spare = True
+    elif is_dropped and not has_outcome and task.node.commits:
+        state.owed[_key(state, task, task.args)] += 1
 
 
 def forget(state: RunState, task: Task) -> None:
     """Have an equal call run afresh."""
-    state.spares.pop(_key(task, task.args), None)
+    state.spares.pop(_key(state, task, task.args), None)
     task.is_spare = True
 
 
 def reuse(state: RunState, task: Task) -> bool:
     """Give the task the outcome of an equal call, if there is one that still holds."""
-    offered = state.spares.get(_key(task, task.args), []) if state.spares else []
-    fitting = [spare for spare in offered if _fits(state, spare, task)]
-    if not fitting:
+    if not state.spares or not (spare := _spare_for(state, task)):
         return False
-    spare = min(fitting, key=lambda spare: spare.task.id != task.id)
-    offered.remove(spare)
     earlier = spare.task
-    earlier.is_spare = False
+    spare.is_taken, earlier.is_spare = True, False
     task.args, task.proposed = earlier.args, earlier.proposed
     task.changes_seen, task.reused_from = earlier.changes_seen, earlier.id
     if earlier.is_waived:
@@ -45,21 +49,62 @@ def reuse(state: RunState, task: Task) -> bool:
     return True
 
 
+def _spare_for(state: RunState, task: Task) -> Spare | None:
+    key = _key(state, task, task.args)
+    offered = [*state.spares.get(_place_in_loop(task) or "", ()), *state.spares.get(key, ())]
+    fitting: list[Spare] = [spare for spare in offered if _fits(state, spare, task)]
+    own = [spare for spare in fitting if _is_predecessor(spare, task)]
+    if own:
+        return min(own, key=lambda spare: spare.task.id != task.id)
+    if state.owed[key]:  # the plan meant to make this call again, and has not managed to yet
+        state.owed[key] -= 1
+        return None
+    return next(iter(fitting), None)
+
+
 def _fits(state: RunState, spare: Spare, task: Task) -> bool:
     earlier = spare.task
-    if earlier.status is StepStatus.FAILED and not task.node.step.tries:
-        return False  # a caught failure is kept only because its fallback may have acted
-    if earlier.id == task.id and spare.generation:
+    # A caught failure is kept only because its fallback may have acted.
+    if spare.is_taken or (earlier.status is StepStatus.FAILED and not task.node.step.tries):
+        return False
+    is_own = _is_predecessor(spare, task)
+    if is_own and earlier.id == task.id:
         return True
-    # A call that the plan always meant to make twice is not a repeat.
-    is_new = task.born >= spare.generation
     resource = state.tools[str(task.tool)].resource
     is_fresh = resource is None or state.changes[resource] == earlier.changes_seen
-    return is_new and (task.node.commits or is_fresh)
+    # A call that the plan always meant to make twice is not a repeat.
+    is_new = task.born >= spare.generation
+    return (is_own or is_new) and (task.node.commits or is_fresh)
 
 
-def _key(task: Task, args: dict[str, Any] | None) -> str:
-    return json.dumps([task.tool, _whole_numbers(args)], sort_keys=True)
+def _is_predecessor(spare: Spare, task: Task) -> bool:
+    """Whether the call was made by an earlier version of this step, or of the loop around it."""
+    old, new = spare.task.outermost, task.outermost
+    return bool(spare.generation) and old.id == new.id and old is not new
+
+
+def _key(state: RunState, task: Task, args: dict[str, Any] | None) -> str:
+    parameters = fields(state.tools[str(task.tool)].parameters).items()
+    defaults = {name: schema["default"] for name, schema in parameters if "default" in schema}
+    return json.dumps([task.tool, _whole_numbers(defaults | (args or {}))], sort_keys=True)
+
+
+def _place_in_loop(task: Task) -> str | None:
+    """A loop that has made its change for an item does not make it again with other arguments."""
+    if not task.round or not task.node.commits:
+        return None
+    body = [step.id for step in walk([task.outermost.node.step]) if _calls(step, task.tool)]
+    items = []
+    round_: Round | None = task.round
+    while round_:
+        items.append(round_.loop.items[round_.index])
+        round_ = round_.loop.round
+    place = task.outermost.id, items, task.tool, body.index(task.node.step.id)
+    return json.dumps(_whole_numbers(list(place)), sort_keys=True)
+
+
+def _calls(step: Step, tool: str | None) -> bool:
+    return isinstance(step, CallStep) and step.tool == tool
 
 
 def _whole_numbers(value: Any) -> Any:

@@ -1,5 +1,6 @@
 """What went wrong in a run, as a reviser and a person are told of it."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,6 +8,11 @@ from foreplan.engine.policy import Remedy
 from foreplan.engine.status import Cause
 from foreplan.plan import Plan
 from foreplan.plan.amendment import Standing
+from foreplan.plan.preview import preview
+
+_ABOUT_ARGUMENTS = re.compile(r"^(Value|Type|Key|Lookup|Validation|FileNotFound)Error|\b4(00|22)\b")
+_ARGUMENT_BYTES = 2000
+_WORD = re.compile(r"\w{2,}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +42,15 @@ class Setback:
     def blamed(self) -> tuple[CallMade, ...]:
         return (self.call,) if self.call else self.sources
 
+    @property
+    def likeliest_remedy(self) -> Remedy:
+        if self.cause is Cause.REJECTED:
+            return Remedy.APPROACH
+        if self.call and self.cause in (Cause.ERROR, Cause.TRANSIENT, Cause.TIMEOUT):
+            is_given_badly = self.cause is Cause.ERROR and _finds_fault(self.error, self.call.args)
+            return Remedy.ARGUMENTS if is_given_badly else Remedy.TOOL
+        return Remedy.ARGUMENTS
+
     def repeats(self, other: "Setback") -> bool:
         """Whether the same calls went wrong in the same way, under whatever names."""
         calls = [[(call.tool, call.args) for call in one.blamed] for one in (self, other)]
@@ -47,6 +62,12 @@ class Setback:
         if not self.call or not other.call:
             return False
         return (self.call.tool, self.error) == (other.call.tool, other.error)
+
+
+def _finds_fault(error: str, args: dict[str, Any]) -> bool:
+    """Whether an error seems to be about the arguments, and not about the tool."""
+    given = {*args, *_WORD.findall(preview(list(args.values()), _ARGUMENT_BYTES))}
+    return bool(_ABOUT_ARGUMENTS.search(error)) or not given.isdisjoint(_WORD.findall(error))
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,3 +92,5 @@ class Situation:
     remedies: tuple[Remedy, ...]
     remarks: tuple[str, ...]
     """What people have edited, skipped and advised."""
+    is_guided: bool = False
+    """Whether a person has asked for this revision."""

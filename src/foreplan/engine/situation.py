@@ -29,8 +29,9 @@ def situation_of(state: RunState) -> Situation:
         earlier_calls=tuple(call_made(task) for task in calls if not task.reused_from),
         setbacks=setbacks,
         history=tuple(state.repair.history),
-        remedies=state.recovery.ladder(setbacks[0].cause),
+        remedies=state.recovery.ladder(setbacks[0].likeliest_remedy),
         remarks=(*edits(state), *_skips(state), *_guidance(state)),
+        is_guided=state.repair.is_guided,
     )
 
 

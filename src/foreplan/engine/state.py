@@ -38,7 +38,7 @@ class Task:
 
     node: Node
     born: int
-    """The generation of the plan in which the step was first written like this."""
+    """The generation of the plan in which the step first stood."""
     position: int = 0
     """The place in the plan of the step, or of the outermost loop around it."""
     round: Round | None = None
@@ -106,12 +106,13 @@ class Task:
         self.history.append(status)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Spare:
     """A finished call, whose outcome a later version of the plan takes instead of repeating it."""
 
     task: Task
     generation: int
+    is_taken: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -212,6 +213,8 @@ class RunState:
     last_attempts: dict[str, int] = field(default_factory=dict)
     """Of dropped steps, so that a late answer is not taken for a new step's of the same id."""
     spares: dict[str, list[Spare]] = field(default_factory=dict)
+    owed: Counter[str] = field(default_factory=Counter)
+    """Changes that the last version of the plan had yet to make."""
     changes: Counter[str] = field(default_factory=Counter)
     """How many changes have started on each resource."""
 

@@ -11,6 +11,7 @@ from foreplan.plan import LoopStep, Plan, ReturnStep, TaskGraph
 from foreplan.plan.expressions import Expr
 from foreplan.plan.graph import in_running_order
 from foreplan.plan.ordering import Node, Sequencer
+from foreplan.plan.steps import tools_called
 
 
 def adopt(state: RunState, plan: Plan, redo: Collection[Task] = ()) -> None:
@@ -28,8 +29,8 @@ def adopt(state: RunState, plan: Plan, redo: Collection[Task] = ()) -> None:
         if node.id in state.tasks:
             state.tasks[node.id].node = node
         else:
-            born = old.born if old and old.node.step == node.step else state.generation
-            new.append(Task(node, born))
+            is_carried_on = old and (old.node.step == node.step or _was_to_change(old, node))
+            new.append(Task(node, old.born if old and is_carried_on else state.generation))
     _link(state, new)
     ranks = graph.remaining()
     positions = {node_id: position for position, node_id in enumerate(graph.nodes)}
@@ -84,6 +85,11 @@ def is_binding(state: RunState, task: Task) -> bool:
     return has_acted and task.is_settled and not task.is_withdrawn
 
 
+def _was_to_change(old: Task, node: Node) -> bool:
+    """A change that is rewritten before it is made is no new change."""
+    return node.commits and tools_called(old.node.step) == tools_called(node.step)
+
+
 def _link(state: RunState, new: list[Task]) -> None:
     state.tasks.update((task.id, task) for task in new)
     for task in new:
@@ -125,10 +131,11 @@ def _is_worth_keeping(task: Task, node: Node, same: set[str]) -> bool:
 
 def _keep_only(state: RunState, kept: set[str]) -> None:
     state.returned = None
+    state.owed.clear()
     for task in list(state.tasks.values()):
         stays = task.outermost.id in kept
-        if not task.is_spare and (state.generation or not stays):
-            set_aside(state, task)
+        if state.generation or not stays:
+            set_aside(state, task, is_dropped=not stays)
         if stays:
             continue
         del state.tasks[task.id]

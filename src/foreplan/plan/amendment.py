@@ -10,11 +10,11 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import count, takewhile
 
-from foreplan.errors import PlanError
+from foreplan.errors import Fault, PlanError
 from foreplan.plan.graph import TaskGraph, in_running_order
 from foreplan.plan.plan import Plan
 from foreplan.plan.renaming import is_alike, local_names, relabelled, renamed, rewired
-from foreplan.plan.spec import Effect, ToolSpec, script_name
+from foreplan.plan.spec import ASK_USER, Effect, ToolSpec, script_name
 from foreplan.plan.steps import (
     CallStep,
     LoopStep,
@@ -98,6 +98,8 @@ class _Merger:
             self._adopt_lone_step()
         is_patch = not whole and self._is_patch()
         plan = self._patched() if is_patch else self._continued()
+        if not (whole or is_patch or self._returns()):
+            self._require_nothing_lost(plan)
         replaced = {old: self._written[new] for old, new in self._successors.items()}
         return Amendment(plan, is_patch, replaced)
 
@@ -168,26 +170,62 @@ class _Merger:
             self._successors[succeeds] = step.id
 
     def _adopt_lone_step(self) -> None:
-        """One step under a new name stands in for the step that went wrong."""
-        if len(self._written) != 1 or self._successors or self._returns():
+        """One step under a new name stands in for a step of its kind that went wrong."""
+        if len(self._written) != 1 or self._returns():
             return
         (step,) = self._written.values()
         suspects = [self._old[name] for name in self._standing.suspects]
+        if self._successors:  # in a branch, the step that a script calls `rate` may be `rate_2`
+            is_meant = any(old.id in self._successors for old in suspects)
+            suspects = [old for old in suspects if not is_meant and _stem(old.id) == step.id]
         alike = [old for old in suspects if tools_called(old) == tools_called(step)]
         for old in alike or suspects:
-            if old.id not in self._standing.binding and self._changes(step) <= self._changes(old):
-                if old.id not in self._fixed and old.id not in names_needed(step):
-                    step = replace(step, id=old.id)
+            is_of_its_kind = self._changes(step) == self._changes(old) and not _only_asks(step)
+            if is_of_its_kind and old.id not in self._standing.binding:
+                is_needed = old.id in self._fixed or old.id in names_needed(step)
+                step = replace(step, id=self._fresh(old.id) if is_needed else old.id)
                 self._written, self._successors = {step.id: step}, {old.id: step.id}
                 self._mentioned = [step.id]
                 return
 
     def _is_patch(self) -> bool:
-        """Whether it mends what went wrong, and adds only steps that the mended ones need."""
-        needed = _data_flow(self._written.values()).upstream(self._successors.values())
-        suspects = self._standing.suspects
-        mends = not self._successors.keys().isdisjoint(suspects or self._old)
-        return mends and needed == self._written.keys() and not self._returns()
+        """Whether it mends what went wrong, and adds no change that a step left may also make."""
+        mends = not self._successors.keys().isdisjoint(self._standing.suspects or self._old)
+        added = [
+            step for step in self._written.values() if step.id not in self._successors.values()
+        ]
+        changes = {tool for step in added if self._changes(step) for tool in tools_called(step)}
+        left = [step for step in self._changes_left() if step.id not in self._successors]
+        return mends and not self._returns() and changes.isdisjoint(tools_called(*left))
+
+    def _require_nothing_lost(self, plan: Plan) -> None:
+        """Only a change that ends in `return` is sure to mean that the other steps are dropped."""
+        kept, called = {step.id for step in plan.steps}, set(tools_called(*self._written.values()))
+        lost = [
+            step.id
+            for step in self._changes_left()
+            if step.id not in kept and called.isdisjoint(tools_called(step))
+        ]
+        if lost or (self._written and all(map(_only_asks, self._written.values()))):
+            name = script_name(next(iter(self._standing.suspects), "a step"))
+            problem = (
+                f"`{'`, `'.join(lost[:5])}` would never run" if lost else "no step uses the answer"
+            )
+            remedy = f"Assign `{name}` again, or write all the remaining work and end with return."
+            raise PlanError([Fault(f"{problem}. {remedy}")])
+
+    def _changes_left(self) -> list[Step]:
+        past = self._standing.finished | self._standing.binding
+        return [step for step in self._old.values() if step.id not in past and self._changes(step)]
+
+    def _places(self) -> dict[str, float]:
+        """A patch's new steps go beside the mended steps that they are written beside."""
+        places = {name: float(index) for index, name in enumerate(self._old)}
+        anchors = {new: places[old] for old, new in self._successors.items()}
+        place = next(anchors[name] for name in self._written if name in anchors) - 0.5
+        for name in self._written:
+            place = places[name] = anchors.get(name, place)
+        return places
 
     def _patched(self) -> Plan:
         steps = self._rewired_old_steps() | self._written
@@ -201,7 +239,8 @@ class _Merger:
             steps[new_id] = replace(new, when=new.when or old.when)
         output = self._standing.plan.output
         output = output and renamed(output, self._successors)
-        return Plan(tuple(in_running_order([*steps.values()])), output, self._standing.plan.ordered)
+        listed = [steps[name] for name in sorted(steps, key=self._places().__getitem__)]
+        return Plan(tuple(in_running_order(listed)), output, self._standing.plan.ordered)
 
     def _continued(self) -> Plan:
         before, change = self._standing.plan, self._change
@@ -248,6 +287,10 @@ class _Merger:
 
 def _data_flow(steps: Iterable[Step]) -> TaskGraph:
     return TaskGraph.of(list(steps), {}, ordered=False)
+
+
+def _only_asks(step: Step) -> bool:
+    return tools_called(step) == (ASK_USER.name,)
 
 
 def _stem(name: str) -> str:

@@ -66,38 +66,45 @@ def _forbidden_remedies(
 
 
 def _evaded_expectations(plan: Plan, situation: Situation, checker: Checker) -> Iterator[Fault]:
-    """A change that an `expect` has just stopped may not simply lose its guard."""
+    """A change may not simply lose the `expect` that guards it, unless a person has said so."""
     standing = situation.standing
-    graph = standing.plan.graph(checker.tools.values())
-    for setback in situation.setbacks:
-        if setback.cause is not Cause.UNEXPECTED or setback.step not in graph.nodes:
+    past = standing.finished | standing.binding
+    before, after = (one.graph(checker.tools.values()) for one in (standing.plan, plan))
+    failed = {setback.step for setback in situation.setbacks if setback.cause is Cause.UNEXPECTED}
+    for guard in () if situation.is_guided else standing.plan.steps:
+        if not isinstance(guard, CallStep) or not is_expectation(guard) or guard.id in past:
             continue
-        guard = graph.nodes[setback.step].step
-        if not isinstance(guard, CallStep) or any(_is_like(guard, step) for step in plan.steps):
-            continue
-        stopped = [graph.nodes[name].step for name in graph.downstream(setback.step)]
+        guarded = [before.nodes[name].step for name in before.downstream(guard.id)]
+        heirs = (step for step in plan.steps if step.id not in past)
+        covered = {
+            name
+            for heir in heirs
+            if _can_stand_for(heir, guard, must_match=guard.id in failed)
+            for name in after.downstream(heir.id)
+        }
+        changes = {tool for tool in tools_called(*guarded) if _changes(tool, checker)}
+        free = [step for step in standing.plan.steps if step not in guarded]
         for step in plan.steps:
-            specs = (checker.tools.get(tool) for tool in tools_called(step))
-            changes = any(spec and spec.effect is not Effect.READ for spec in specs)
-            if changes and any(_is_same_call(step, old) for old in stopped):
+            is_exposed = step.id not in past | covered and step not in free
+            if is_exposed and changes.intersection(tools_called(step)):
                 yield Fault(
-                    f"this call was stopped by `{write_call(guard)}`. Keep that line before it, "
+                    f"this call is guarded by `{write_call(guard)}`. Keep that line before it, "
                     "or leave the call out.",
                     step=step.id,
                 )
 
 
-def _is_like(guard: CallStep, step: Step) -> bool:
-    """Whether the step expects the same, if perhaps of a step that has another name now."""
-    return is_expectation(step) and _shape(step) == _shape(guard)
+def _can_stand_for(step: Step, guard: CallStep, *, must_match: bool) -> bool:
+    """One that has failed must stay as it is, if perhaps about a step of another name."""
+    if not isinstance(step, CallStep) or not is_expectation(step):
+        return False
+    return _shape(step) == _shape(guard) or (bool(names_used(step)) and not must_match)
 
 
-def _shape(step: Step) -> dict[str, str]:
-    args = step.args if isinstance(step, CallStep) else {}
-    return {k: v.source(dict.fromkeys(v.names, "_")) for k, v in args.items() if k != "message"}
+def _shape(call: CallStep) -> dict[str, str]:
+    args = call.args.items()
+    return {k: v.source(dict.fromkeys(v.names, "_")) for k, v in args if k != "message"}
 
 
-def _is_same_call(step: Step, old: Step) -> bool:
-    if isinstance(step, CallStep) and isinstance(old, CallStep):
-        return (step.tool, step.args, step.when) == (old.tool, old.args, old.when)
-    return step == old
+def _changes(tool: str, checker: Checker) -> bool:
+    return tool in checker.tools and checker.tools[tool].effect is not Effect.READ

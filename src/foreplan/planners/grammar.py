@@ -4,7 +4,7 @@ By then the earlier steps and their types are known. So besides an unknown tool 
 argument, an undefined name, a wrong field and a result of the wrong type cannot be written either.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import count
 
 from foreplan.models.protocol import Constraint
@@ -23,7 +23,15 @@ _ANSWER_TYPES = ("str", "int", "float", "bool", "list[str]")
 
 
 class PlanGrammar:
-    def __init__(self, checker: Checker, tools: Sequence[ToolSpec], goal: str) -> None:
+    def __init__(
+        self,
+        checker: Checker,
+        tools: Sequence[ToolSpec],
+        goal: str,
+        no_literals: Collection[str] = (),
+    ) -> None:
+        """The tools in `no_literals` can only be given earlier results."""
+        self._no_literals = no_literals
         self._checker = checker
         self._tools = tools
         self._grounding = Grounding(goal, tools)
@@ -37,7 +45,9 @@ class PlanGrammar:
         if is_done := _repeats_itself(checked):
             so_far = so_far[: so_far.rfind("\n", 0, -1) + 1]
             checked = self._checker.check_text(so_far)
-        values = Values(Rules(), checked.types)
+        # The second branch of an `if` gives its step an id that the script cannot name.
+        unnamed = {step.id for step in checked.plan.steps if f"{step.id} = " not in so_far}
+        values = Values(Rules(), {k: v for k, v in checked.types.items() if k not in unnamed})
         root = f'"return " {self._output(values)}'
         if not is_done and len(checked.plan.steps) < MAX_STEPS:
             root = self._any_line(values, checked, ending=root)
@@ -69,7 +79,9 @@ class PlanGrammar:
         return values.rules.choice(calls)
 
     def _value(self, values: Values, spec: ToolSpec, name: str, schema: Schema) -> str:
-        if self._grounding.allows_literal(spec, name, schema):
+        if spec.name not in self._no_literals and self._grounding.allows_literal(
+            spec, name, schema
+        ):
             return values.of(schema)
         is_required = name in spec.parameters.get("required", [])
         return values.computed(schema) if is_required else values.reference(schema, field=name)

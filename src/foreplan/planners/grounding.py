@@ -20,6 +20,8 @@ _QUANTITY = re.compile(
     r"|decade|tomorrow)s?\b",
     re.IGNORECASE,
 )
+_DIGIT = re.compile(r"\d")
+_ID = re.compile(r"(^|_)id$|[a-z]I[dD]$")
 _STEM_LETTERS = 4
 _SWITCH_WORDS = "include with return show get use is has by"
 
@@ -36,14 +38,16 @@ class Grounding:
         is_optional = name not in tool.parameters.get("required", [])
         if is_optional and (listed := _choices_in(schema)):
             return self._mentions(name) or any(map(self._may_mean, listed))
-        if self._has_quantity or not _needs_number(schema):
+        # A word such as "days" may mean a number, but never an id.
+        has_number = _DIGIT.search(self._goal) if _ID.search(name) else self._has_quantity
+        if has_number or not _needs_number(schema):
             return True
         results = [other.returns for other in self._tools if other is not tool]
         if fields(schema):
             is_supplied = any(fields(result) and may_fit(result, schema) for result in results)
         else:
             is_supplied = any(name in result_fields(result) for result in results)
-        return not is_optional and not is_supplied
+        return not is_supplied and (not is_optional or self._has_quantity)
 
     def required(self, tool: ToolSpec) -> list[str]:
         """The required arguments, and the switches that the goal speaks of."""

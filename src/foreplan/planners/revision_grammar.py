@@ -33,6 +33,7 @@ class RevisionGrammar:
         self._types = checker.check(standing.plan).types
         self._targets = self._choose_targets()
         self._used_up: set[tuple[str, str]] = set()
+        self._misled: set[str] = set()
         errors = " ".join(setback.error for setback in situation.setbacks)
         self._grounds = (
             f"{goal} {errors} {write_script([self._steps[n] for n in self._targets], None)}"
@@ -48,7 +49,7 @@ class RevisionGrammar:
             return None
         written = list(checked.plan.steps)
         if written and self._is_in_vain(written[-1]):
-            so_far = "".join(so_far.splitlines(keepends=True)[:-2])
+            so_far = _without_last_step(so_far)
             self._used_up.add((written[-1].id, tools_called(written.pop())[0]))
         left = [name for name in self._targets if script_name(name) not in {s.id for s in written}]
         if left and (patch := self._patch(self._steps[left[0]], written)):
@@ -57,7 +58,16 @@ class RevisionGrammar:
             with suppress(PlanError):
                 read_amendment(so_far, self._situation.standing, self._checker)
                 return None
-        return PlanGrammar(self._rest, self._tools, self._grounds)(so_far)
+        return self._remaining_work(so_far, written)
+
+    def _remaining_work(self, so_far: str, written: list[Step]) -> Constraint | None:
+        """A tool that fails on values that were made up must be given results instead."""
+        match written:
+            case [*_, CallStep(tool=tool, args=args)] if tool not in self._misled:
+                if (tool, dict(args)) in self._failed_calls():
+                    so_far = _without_last_step(so_far)
+                    self._misled.add(tool)
+        return PlanGrammar(self._rest, self._tools, self._grounds, no_literals=self._misled)(so_far)
 
     def _choose_targets(self) -> dict[str, Setback]:
         situation = self._situation
@@ -99,9 +109,7 @@ class RevisionGrammar:
         own = [self._checker.tools[n] for n in tools_called(old) if n in self._checker.tools]
         if len(own) != 1:
             return []
-        remedies, cause = self._situation.remedies, self._targets[old.id].cause
-        is_out_of_reach = cause in (Cause.TRANSIENT, Cause.TIMEOUT)
-        same = own if Remedy.ARGUMENTS in remedies and not is_out_of_reach else []
+        remedies, setback = self._situation.remedies, self._targets[old.id]
         others = [
             spec
             for spec in (self._tools if Remedy.TOOL in remedies else ())
@@ -109,16 +117,30 @@ class RevisionGrammar:
             and (spec.effect is Effect.READ) == (own[0].effect is Effect.READ)
             and may_fit(spec.returns, own[0].returns)
         ]
-        return [spec for spec in (*same, *others) if (old.id, spec.name) not in self._used_up]
+        same = own if Remedy.ARGUMENTS in remedies else []
+        same, others = (
+            [s for s in specs if (script_name(old.id), s.name) not in self._used_up]
+            for specs in (same, others)
+        )
+        return (others or same) if setback.likeliest_remedy is Remedy.TOOL else [*same, *others]
 
     def _is_in_vain(self, step: Step) -> bool:
         """Whether the line makes a call that has already gone wrong."""
-        if (old := self._steps.get(step.id)) is None or step.id not in self._targets:
+        old = next((self._steps[n] for n in self._targets if script_name(n) == step.id), None)
+        if old is None:
             return False
         calls = [part for part in walk([step]) if isinstance(part, CallStep)]
         if not calls or (step.id, calls[0].tool) in self._used_up:
             return False
         tried = [(c.tool, dict(c.args)) for c in walk([old]) if isinstance(c, CallStep)]
-        for setback in (*self._situation.history, *self._situation.setbacks):
-            tried += [(c.tool, {k: Expr.of(v) for k, v in c.args.items()}) for c in setback.blamed]
-        return (calls[0].tool, dict(calls[0].args)) in tried
+        return (calls[0].tool, dict(calls[0].args)) in tried + self._failed_calls()
+
+    def _failed_calls(self) -> list[tuple[str, dict[str, Expr]]]:
+        setbacks = *self._situation.history, *self._situation.setbacks
+        calls = (call for setback in setbacks for call in setback.blamed)
+        return [(call.tool, {k: Expr.of(v) for k, v in call.args.items()}) for call in calls]
+
+
+def _without_last_step(text: str) -> str:
+    """A step is what follows its comment."""
+    return text[: text.rfind("\n# ") + 1]

@@ -6,8 +6,9 @@ from contextlib import suppress
 from typing import Any
 
 from foreplan.engine import QuestionKind, RunStatus, Settlement, events
+from foreplan.engine.state import Task
 from foreplan.errors import InputError, LeaseError, suggest
-from foreplan.plan import Plan, ToolSpec
+from foreplan.plan import LoopStep, Plan, ToolSpec
 from foreplan.plan.schemas import describe, fields
 from foreplan.plan.spec import Schema
 from foreplan.plan.validation import mismatches
@@ -63,20 +64,17 @@ class OpenQuestion:
 
     def settle(self, settlement: Settlement | str, result: Any) -> None:
         self._require("settle")
+        task = self._stored.state.tasks[str(self.question.step)]
         if settlement not in list(Settlement):
             raise InputError(
                 f"`{settlement}` settles nothing. Choose from: {', '.join(Settlement)}."
             )
         if settlement != Settlement.HAPPENED and result is not None:
             raise InputError("only a step that happened has a result. Leave the result out.")
-        if settlement == Settlement.HAPPENED and (result is not None or self._is_used()):
+        if settlement == Settlement.HAPPENED and (result is not None or _is_used(task)):
             what = "the result" if result is not None else "later steps use the result, which"
             _require_fit(what, result := as_stored(result), self.question.schema)
         self._leave(events.Settled(self._number, Settlement(settlement), result))
-
-    def _is_used(self) -> bool:
-        task = self._stored.state.tasks[str(self.question.step)]
-        return any(task.id in other.node.uses for other in task.dependents)
 
     def _require(self, verb: str) -> None:
         if verb not in (verbs := _VERBS[self.question.kind]):
@@ -118,6 +116,14 @@ def _find(stored: StoredRun, step: str, number: int | None) -> Question:
         )
     near = suggest(step, (str(question.step) for question in asked)) or " No step of it does."
     raise InputError(f"in run {stored.id}, `{step}` does not wait for a decision.{near}")
+
+
+def _is_used(task: Task) -> bool:
+    if any(task.id in other.node.uses for other in task.dependents):
+        return True
+    if task.round and isinstance(loop := task.round.loop.node.step, LoopStep):
+        return task.node.step.id in loop.collect.names and _is_used(task.round.loop)
+    return False
 
 
 def _require_fit(what: str, value: Any, schema: Schema) -> None:

@@ -100,10 +100,10 @@ class LocalDriver:
             return
         while self._inbox:
             self._ending = None
-            pending = deque(advance(self._state, self._noted(self._inbox.popleft())))
+            pending = deque(self._advance(self._inbox.popleft()))
             while pending:
                 if answer := self._take_up(pending.popleft()):
-                    pending += advance(self._state, self._noted(answer))
+                    pending += self._advance(answer)
         if not self._ending:
             self._commit()
             actions, self._after_commit = self._after_commit, []
@@ -146,11 +146,15 @@ class LocalDriver:
         self._inbox.append(event)
         self._has_mail.set()
 
-    def _noted(self, event: Event) -> Event:
+    def _advance(self, event: Event) -> list[Command]:
+        issued = advance(self._state, event)
+        self._note(event)  # only now, as an event that the engine refuses would spoil the journal
+        return issued
+
+    def _note(self, event: Event) -> None:
         self._records.append(Record(time.time(), event))
         if isinstance(event, events.Warned):
             logger.warning("%s", event.message)
-        return event
 
     def _commit(self) -> None:
         if unstored := self._records[self._stored :]:
@@ -199,7 +203,8 @@ class LocalDriver:
                 self._post(events.Warned(f"{stubborn} calls ignored their cancellation."))
         finally:
             for event in filter(None, [*self._inbox, self._ending]):
-                apply(self._state, self._noted(event))
+                apply(self._state, event)
+                self._note(event)
             self._commit()
 
 

@@ -23,6 +23,7 @@ from foreplan.plan.expressions import Expr, ExpressionError, evaluate
 from foreplan.plan.expressions.evaluator import EvaluationError
 from foreplan.plan.expressions.values import bounded, kind_of, member
 from foreplan.plan.spec import ASK_USER, THINK, script_name
+from foreplan.plan.validation import mismatches
 from foreplan.runtime.thinking import think_arguments
 from foreplan.tools import Tool
 from foreplan.tools.protocol import argument_problem
@@ -73,7 +74,12 @@ class Evaluator:
         return self._vetted(task, event) if task.tool and state.needs_approval(task.tool) else event
 
     def foresee(self, state: RunState, task: Task) -> Event:
-        event = self._vetted(task, self._outcome(state, task))
+        event = self._outcome(state, task)
+        # A tool's own checks may look at the world, which earlier steps have yet to change.
+        if isinstance(event, StepResolved) and mismatches(
+            event.args, state.tools[str(task.tool)].parameters
+        ):
+            event = self._vetted(task, event)
         return event if isinstance(event, StepFailed) else StepCleared(task.id)
 
     def _outcome(self, state: RunState, task: Task) -> Event:

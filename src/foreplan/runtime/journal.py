@@ -108,11 +108,13 @@ class Journal:
         return found[0].id
 
     def prune(self, before: float, *, dry_run: bool = False) -> list[str]:
-        """Delete the runs that ended before this time. Running and waiting ones stay."""
+        """Delete the runs that ended before this time. Those that can be resumed stay."""
         with self.store.transaction() as database:
             ended = database.execute(
-                "SELECT id, number FROM runs WHERE status IN (?, ?, ?) "
-                "AND (SELECT max(at) FROM events WHERE run = runs.number) < ?",
+                "SELECT id, runs.number FROM runs JOIN events "
+                "ON events.number = (SELECT max(number) FROM events WHERE run = runs.number) "
+                "WHERE status IN (?, ?, ?) AND at < ? "
+                "AND json_extract(data, '$.interrupted') IS NOT 1",
                 [*_ENDED, before],
             )
             old = [(id_, number) for id_, number in ended.fetchall() if not self.owner(id_)]

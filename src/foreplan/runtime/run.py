@@ -1,7 +1,7 @@
 """A run as its user sees it, made from its events."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from itertools import pairwise
 from typing import Any, Self
@@ -108,7 +108,10 @@ class Run:
             goal=state.goal,
             usage=Usage.of(history),
             questions=questions_of(state),
-            warnings=[event.message for event in history if isinstance(event, events.Warned)],
+            warnings=[
+                *(e.message for e in history if isinstance(e, events.Warned)),
+                *_reuses(tasks),
+            ],
             steps=_steps(state.superseded, sorted(tasks, key=lambda task: task.position), records),
             inputs=state.inputs,
             plan=state.plan,
@@ -174,6 +177,12 @@ def running_seconds(records: Sequence[Record]) -> float:
         and not isinstance(earlier.event, events.RunEnded)
     )
     return sum(spans)
+
+
+def _reuses(tasks: list[Task]) -> Iterator[str]:
+    for task in tasks:
+        if task.node.commits and task.reused_from not in (None, task.id):
+            yield f"`{task.id}` was not run, as `{task.reused_from}` had already made that change."
 
 
 def _steps(
