@@ -43,9 +43,17 @@ async def test_an_empty_result_sends_its_source_back(office):
 
 async def test_a_result_of_the_wrong_form_is_extracted_first(office):
     grammar = await grammar_after(office, "text = quote(1)\npaid = charge(text)")
-    first = '# Mend\nextracted = think("The price?", data=[text], returns=float)\n'
-    assert admits(grammar("").gbnf, first)
-    assert admits(grammar(first).gbnf, "# Mend\npaid = charge(amount=extracted)\n")
+    asking = 'paid_amount = think("What is the amount?", data=[text], returns=float)'
+    assert admits(
+        grammar("").gbnf, patch := f"# Mend\n{asking}\npaid = charge(amount=paid_amount)\n"
+    )
+    assert grammar(patch) is None
+
+
+async def test_a_write_is_not_swapped_for_one_of_another_kind(office):
+    office.faults["charge"] = RuntimeError("closed")
+    grammar = await grammar_after(office, "paid = charge(1)")
+    assert not admits(grammar("").gbnf, '# Mend\npaid = note(text="paid")\n')
 
 
 async def test_after_two_patches_the_remaining_work_is_planned_anew(office):

@@ -19,7 +19,7 @@ MAX_STEPS = 16
 COMMENT = r'"# " [^\x00-\x1f]{1,160} "\n"'
 """Saying what a line is for, before writing it, makes a small model pick its tool better."""
 
-_ANSWER_TYPES = ("str", "int", "float", "bool", "list[str]")
+ANSWER_TYPES = ("str", "int", "float", "bool", "list[str]")
 
 
 class PlanGrammar:
@@ -57,7 +57,7 @@ class PlanGrammar:
         rules = values.rules
         name = next(f"step{n}" for n in count(1) if f"step{n}" not in checked.types)
         call = self.call(values)
-        work = [call, *self.fan_outs(values), self.think(values), *values.selections()]
+        work = [call, *self.fan_outs(values), self._think(values), *values.selections()]
         assignment = sequence(
             text(f"{name} = "), rules.choice([*work, values.arithmetic()]), r'"\n"'
         )
@@ -93,9 +93,9 @@ class PlanGrammar:
             keep = f'(" if " {condition})? "]"' if condition else '"]"'
             yield sequence('"["', self.call(inside), text(f" for {ITEM} in {path}"), keep)
 
-    def think(self, values: Values) -> str:
+    def _think(self, values: Values) -> str:
         data = sequence('", data=["', listed(values.reference({}), values.most_terms), '"]"')
-        returns = f'(", returns=" {values.rules.choice(map(text, _ANSWER_TYPES))})?'
+        returns = f'(", returns=" {values.rules.choice(map(text, ANSWER_TYPES))})?'
         return sequence('"think("', values.plain_text(), data, returns, '")"')
 
     def _output(self, values: Values) -> str:

@@ -2,20 +2,22 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
+from itertools import takewhile
 
 from foreplan.engine import Cause, Remedy
 from foreplan.engine.setbacks import Setback, Situation
 from foreplan.errors import PlanError
 from foreplan.models.protocol import Constraint
-from foreplan.plan import CallStep, Checker, Effect, LoopStep, Plan, Step, ToolSpec
+from foreplan.plan import CallStep, Checker, Effect, LoopStep, Step, ToolSpec
 from foreplan.plan.expressions import Expr
-from foreplan.plan.schemas import may_fit
+from foreplan.plan.schemas import describe, fields, may_fit
 from foreplan.plan.script import write_script
 from foreplan.plan.spec import script_name
 from foreplan.plan.steps import tools_called, walk
 from foreplan.planners.amending import read_amendment
 from foreplan.planners.gbnf import Rules, sequence, text
-from foreplan.planners.grammar import COMMENT, PlanGrammar
+from foreplan.planners.grammar import ANSWER_TYPES, COMMENT, PlanGrammar
 from foreplan.planners.grammar_values import Values
 
 _PATCHES_TRIED = 2
@@ -52,7 +54,7 @@ class RevisionGrammar:
             so_far = _without_last_step(so_far)
             self._used_up.add((written[-1].id, tools_called(written.pop())[0]))
         left = [name for name in self._targets if script_name(name) not in {s.id for s in written}]
-        if left and (patch := self._patch(self._steps[left[0]], written)):
+        if left and (patch := self._patch(self._steps[left[0]])):
             return Constraint(so_far, patch)
         if written and not left and self._targets:
             with suppress(PlanError):
@@ -85,38 +87,46 @@ class RevisionGrammar:
             targets[name] = setback
         return targets
 
-    def _patch(self, old: Step, written: list[Step]) -> str:
-        before = list(self._steps)[: list(self._steps).index(old.id)]
+    def _patch(self, old: Step) -> str:
+        before = takewhile(lambda name: name != old.id, self._steps)
         visible = self._situation.standing.finished.union(before) - {old.id}
         types = {n: t for n, t in self._types.items() if n in visible or n not in self._steps}
-        if written:
-            types |= self._rest.continuing(types).check(Plan(tuple(written), ordered=True)).types
         values = Values(Rules(), types)
         grammar = PlanGrammar(self._checker, self._stand_ins(old), self._grounds)
         work = grammar.fan_outs(values) if isinstance(old, LoopStep) else [grammar.call(values)]
-        lines = [sequence(text(f"{script_name(old.id)} = "), values.rules.choice(work))]
-        if (
-            self._targets[old.id].cause is Cause.INVALID
-            and not written
-            and "extracted" not in self._types
-        ):
-            lines = [lines[0] and sequence(text("extracted = "), grammar.think(values))]
-        root = sequence(COMMENT, values.rules.choice(lines), r'"\n"')
+        line = sequence(text(f"{script_name(old.id)} = "), values.rules.choice(work), r'"\n"')
+        root = sequence(COMMENT, self._extraction(old) or line)
         return root and values.rules.render(root)
 
+    def _extraction(self, old: Step) -> str:
+        """The step again, with a `think` that reads a misfitting argument out of its source."""
+        setback, situation = self._targets[old.id], self._situation
+        is_first_try = all(past.plan_step != old.id for past in situation.history)
+        is_wanted = setback.cause is Cause.INVALID and Remedy.ARGUMENTS in situation.remedies
+        if not (is_wanted and is_first_try and isinstance(old, CallStep)):
+            return ""
+        spec = self._checker.tools.get(old.tool)
+        for name, schema in fields(spec.parameters if spec else {}).items():
+            value, wanted = old.args.get(name, Expr.of(None)), describe(schema)
+            is_at_fault = f"`{name}`" in setback.error or f"`{value}`" in setback.error
+            if value.names and is_at_fault and wanted in ANSWER_TYPES:
+                helper, data = script_name(f"{old.id}_{name}"), map(script_name, value.names)
+                question = Expr.of(f"What is the {name.replace('_', ' ')}?")
+                mended = replace(
+                    old, args={**old.args, name: Expr.parse(helper)}, when=None, tries=()
+                )
+                asking = f"think({question}, data=[{', '.join(data)}], returns={wanted})"
+                return text(f"{helper} = {asking}\n{write_script([mended], None)}")
+        return ""
+
     def _stand_ins(self, old: Step) -> list[ToolSpec]:
-        """The tools that could take the step's place, and that change no more than it does."""
+        """The tools that the step may have now."""
         own = [self._checker.tools[n] for n in tools_called(old) if n in self._checker.tools]
         if len(own) != 1:
             return []
         remedies, setback = self._situation.remedies, self._targets[old.id]
-        others = [
-            spec
-            for spec in (self._tools if Remedy.TOOL in remedies else ())
-            if spec.name != own[0].name
-            and (spec.effect is Effect.READ) == (own[0].effect is Effect.READ)
-            and may_fit(spec.returns, own[0].returns)
-        ]
+        others = [spec for spec in self._tools if _can_stand_in(spec, own[0])]
+        others = others if Remedy.TOOL in remedies else []
         same = own if Remedy.ARGUMENTS in remedies else []
         same, others = (
             [s for s in specs if (script_name(old.id), s.name) not in self._used_up]
@@ -139,6 +149,16 @@ class RevisionGrammar:
         setbacks = *self._situation.history, *self._situation.setbacks
         calls = (call for setback in setbacks for call in setback.blamed)
         return [(call.tool, {k: Expr.of(v) for k, v in call.args.items()}) for call in calls]
+
+
+def _can_stand_in(new: ToolSpec, old: ToolSpec) -> bool:
+    """Left to choose, a small model takes any change for any other. So theirs must look alike."""
+    if new.name == old.name or not may_fit(new.returns, old.returns):
+        return False
+    if Effect.READ in (new.effect, old.effect):
+        return new.effect is old.effect
+    new_needs, old_needs = (set(spec.parameters.get("required", [])) for spec in (new, old))
+    return new_needs == old_needs
 
 
 def _without_last_step(text: str) -> str:
