@@ -17,7 +17,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
 
 @contextmanager
 def chosen_model(given: argparse.Namespace) -> Iterator[Model]:
-    """A CPU decodes several replies almost as fast as one, at 1.6 GB of memory for each."""
+    """Each reply that the embedded model decodes beside another takes 1.6 GB of memory."""
     model = resolve_model(given.model, given.base_url)
     if given.at_once == 1 or not isinstance(model, EmbeddedModel):
         yield model

@@ -76,6 +76,9 @@ class LiveView:
         self._is_paused, self._progress.plan_text = True, ""
         try:
             yield
+        except asyncio.CancelledError:
+            tell("")  # Ctrl-C leaves the cursor behind the prompt
+            raise
         finally:
             self._is_paused = False
 
