@@ -8,13 +8,13 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from foreplan.cli.output import tell
+from foreplan.cli.output import tell, until_command_ends
 from foreplan.engine import Approval, Limits, Recovery, Remedy
 from foreplan.errors import InputError
 from foreplan.plan import Drawing
 from foreplan.plan.spec import Schema
 from foreplan.plan.validation import mismatches
-from foreplan.tools import Tool, document_tools, load_tools
+from foreplan.tools import McpServers, Tool, document_tools, load_tools
 
 _YES_AND_NO = {"y": True, "yes": True, "true": True, "n": False, "no": False, "false": False}
 
@@ -72,10 +72,17 @@ AsJson = Annotated[
 class Toolbox:
     tools: ToolFiles = None
     docs: Docs = None
+    mcp: Annotated[
+        list[Path] | None,
+        Option(envvar="FOREPLAN_MCP", metavar="FILE", help="A .mcp.json to start. Repeatable."),
+    ] = None
 
     def load(self) -> list[Tool]:
         tools = [tool for file in dict.fromkeys(self.tools or []) for tool in load_tools(file)]
-        return tools + (document_tools(self.docs) if self.docs else [])
+        tools += document_tools(self.docs) if self.docs else []
+        for file in dict.fromkeys(self.mcp or []):
+            tools += until_command_ends(McpServers(file)).tools
+        return tools
 
 
 @dataclass(frozen=True)

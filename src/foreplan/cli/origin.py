@@ -17,8 +17,7 @@ def new_agent(toolbox: Toolbox, choice: ModelChoice, **options: Any) -> Agent:
     agent = Agent(toolbox.load(), **choice.arguments(), **options)
     agent.origin |= {
         "folder": str(Path.cwd()),
-        "tools": [str(file.absolute()) for file in toolbox.tools or []],
-        "docs": toolbox.docs and str(toolbox.docs.absolute()),
+        **_sources(toolbox),
         "planner": options.get("planner", "graph"),
     }
     return agent
@@ -40,20 +39,27 @@ def reopen(
     with closing(Journal(path)) as journal:
         stored = StoredRun.load(journal, journal.find(prefix))
     origin = stored.start.origin
-    files = [file.absolute() for file in toolbox.tools or []] or list(
-        map(Path, origin.get("tools", []))
-    )
-    docs = toolbox.docs.absolute() if toolbox.docs else origin.get("docs")
+    sources = {kind: named or origin.get(kind) for kind, named in _sources(toolbox).items()}
+    files, servers = (list(map(Path, sources[kind] or [])) for kind in ("tools", "mcp"))
     if Path(origin.get("folder", ".")).is_dir():
         os.chdir(origin.get("folder", "."))  # a tool may open files by relative names
-    if missing := [file for file in files if not file.exists()]:
-        raise InputError(f"the run's tools are not at {missing[0]}. Name them with --tools.")
+    for flag, listed in ("--tools", files), ("--mcp", servers):
+        if missing := [file for file in listed if not file.exists()]:
+            raise InputError(f"the run's tools are not at {missing[0]}. Name them with {flag}.")
 
     model = choice.arguments()
     if choice.model in (None, origin.get("model")):
         model = {
             name: origin.get(name) if given is None else given for name, given in model.items()
         }
-    tools = Toolbox(files, docs and Path(docs)).load()
+    tools = Toolbox(files, sources["docs"] and Path(sources["docs"]), servers).load()
     agent = Agent(tools, **model, store=path, planner=origin.get("planner", "graph"), **options)
-    return Reopened(agent, stored.id, has_tools=bool(files or docs) or "folder" in origin)
+    return Reopened(agent, stored.id, has_tools=any(sources.values()) or "folder" in origin)
+
+
+def _sources(toolbox: Toolbox) -> dict[str, Any]:
+    return {
+        "tools": [str(file.absolute()) for file in toolbox.tools or []],
+        "docs": toolbox.docs and str(toolbox.docs.absolute()),
+        "mcp": [str(file.absolute()) for file in toolbox.mcp or []],
+    }

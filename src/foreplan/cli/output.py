@@ -5,16 +5,21 @@ import logging
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import AbstractContextManager, ExitStack, contextmanager, redirect_stdout
 from dataclasses import asdict, dataclass
 from enum import IntEnum
-from typing import Any, NoReturn, TextIO
+from typing import Any, NoReturn, TextIO, TypeVar
 
 import typer
 
 from foreplan.errors import ForeplanError, PlanError
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+Resource = TypeVar("Resource")
+
+_resources = ExitStack()
 
 
 class Exit(IntEnum):
@@ -56,6 +61,10 @@ class _WarningHandler(logging.Handler):
         tell(f"note: {record.getMessage()}")
 
 
+def until_command_ends(resource: AbstractContextManager[Resource]) -> Resource:
+    return _resources.enter_context(resource)
+
+
 @contextmanager
 def command_output(as_json: bool) -> Iterator[Output]:
     """Turns our errors into short messages, and keeps what tools print off standard output."""
@@ -63,7 +72,7 @@ def command_output(as_json: bool) -> Iterator[Output]:
     logger, handler = logging.getLogger("foreplan"), _WarningHandler(logging.WARNING)
     logger.addHandler(handler)
     try:
-        with redirect_stdout(sys.stderr):
+        with redirect_stdout(sys.stderr), _resources:
             yield output
     except PlanError as error:
         tell("error: the plan cannot run.\n" + "\n".join(f"  {fault}" for fault in error.faults))

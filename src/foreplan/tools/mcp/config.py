@@ -1,0 +1,134 @@
+"""Reads `.mcp.json`, as the common MCP clients write it."""
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from foreplan.errors import InputError, suggest
+from foreplan.files import read_text
+
+_SECTIONS = ("mcpServers", "servers")
+_TRANSPORTS = ("stdio", "http", "streamable-http", "streamableHttp")
+_KEYS: dict[str, tuple[type, str]] = {
+    "type": (str, "text"),
+    "command": (str, "text"),
+    "args": (list, "a list of texts"),
+    "env": (dict, "an object of texts"),
+    "cwd": (str, "text"),
+    "url": (str, "text"),
+    "headers": (dict, "an object of texts"),
+    "disabled": (bool, "true or false"),
+}
+_VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
+_SECRET_NAME = re.compile(r"key|token|secret|password|auth", re.IGNORECASE)
+_SHORTEST_SECRET = 6
+
+
+@dataclass(frozen=True, repr=False)
+class ServerConfig:
+    name: str
+    folder: Path
+    command: str = ""
+    args: list[str] = field(default_factory=list)
+    env: dict[str, str] = field(default_factory=dict)
+    url: str = ""
+    headers: dict[str, str] = field(default_factory=dict)
+
+    def without_secrets(self, text: str) -> str:
+        """Errors are journaled, and may quote what the server was given."""
+        given = (self.env | self.headers).items()
+        secrets = [value.rpartition(" ")[2] for name, value in given if _SECRET_NAME.search(name)]
+        address = urlsplit(self.url)
+        for secret in *secrets, address.query, address.password or "":
+            text = text.replace(secret, "***") if len(secret) >= _SHORTEST_SECRET else text
+        return text
+
+
+def read_config(path: Path, only: list[str] | None = None) -> list[ServerConfig]:
+    text = read_text(path)
+    try:
+        document = json.loads(text)
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path}, line {error.lineno}: not valid JSON: {error.msg}.") from None
+    document = document if isinstance(document, dict) else {}
+    entries = next((document[key] for key in _SECTIONS if key in document), None)
+    if not isinstance(entries, dict) or not entries:
+        raise InputError(f'{path} names no server. Write {{"mcpServers": {{"NAME": {{...}}}}}}.')
+    for name in only or ():
+        if name not in entries:
+            raise InputError(f"{path} has no server `{name}`.{suggest(name, entries)}")
+    chosen = (_Entry(path, text, name, entries[name]) for name in only or entries)
+    return [entry.config() for entry in chosen if only or not entry.is_disabled]
+
+
+@dataclass(frozen=True)
+class _Entry:
+    path: Path
+    text: str
+    name: str
+    written: Any
+
+    @property
+    def is_disabled(self) -> bool:
+        return isinstance(self.written, dict) and self.written.get("disabled") is True
+
+    def config(self) -> ServerConfig:
+        if not isinstance(self.written, dict):
+            raise self._error('must be an object, with a "command" or a "url".')
+        values = {key: self._value(key) for key in self.written if self._is_ours(key)}
+        if (kind := values.pop("type", "stdio")) not in _TRANSPORTS:
+            raise self._error(f'has the type "{kind}". Use "stdio" or "http".', "type")
+        if bool(values.get("command")) == bool(values.get("url")):
+            raise self._error('needs either a "command" or a "url".')
+        if "url" in values and not re.match(r"https?://[^/]", values["url"]):
+            raise self._error("needs a url such as https://example.com/mcp.", "url")
+        values.pop("disabled", None)
+        folder = self.path.absolute().parent / Path(values.pop("cwd", ".")).expanduser()
+        return ServerConfig(self.name, folder, **values)
+
+    def _is_ours(self, key: str) -> bool:
+        """Other clients keep settings of their own here, so only a near miss is a fault."""
+        if key not in _KEYS and (near := get_close_matches(key.lower(), _KEYS, n=1, cutoff=0.75)):
+            raise self._error(f'has no setting "{key}". Did you mean "{near[0]}"?', key)
+        return key in _KEYS
+
+    def _value(self, key: str) -> Any:
+        value, (kind, described) = self.written[key], _KEYS[key]
+        parts = (
+            value.values()
+            if isinstance(value, Mapping)
+            else value
+            if isinstance(value, list)
+            else ()
+        )
+        if not isinstance(value, kind) or not all(
+            isinstance(part, str | int | float) for part in parts
+        ):
+            raise self._error(f'needs {described} for "{key}".', key)
+        match value:
+            case dict():
+                return {name: self._expanded(part, key) for name, part in value.items()}
+            case list():
+                return [self._expanded(part, key) for part in value]
+        return value if kind is bool else self._expanded(value, key)
+
+    def _expanded(self, value: object, key: str) -> str:
+        def look_up(found: re.Match[str]) -> str:
+            setting = os.environ.get(found[1]) or found[2]
+            if setting is None and found[1] not in os.environ:
+                raise self._error(f"needs the variable {found[1]}. Set it.", key)
+            return setting or ""
+
+        return _VARIABLE.sub(look_up, value) if isinstance(value, str) else json.dumps(value)
+
+    def _error(self, problem: str, key: str = "") -> InputError:
+        start = max(self.text.find(f'"{self.name}"'), 0)
+        place = max(self.text.find(f'"{key}"', start), start) if key else start
+        line = self.text.count("\n", 0, place) + 1
+        return InputError(f"{self.path}, line {line}: the server `{self.name}` {problem}")

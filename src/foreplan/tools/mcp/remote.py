@@ -1,0 +1,71 @@
+"""One tool of an MCP server, as a plan sees it."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from foreplan.errors import ToolError
+from foreplan.plan import Effect, ToolSpec
+from foreplan.plan.schemas import fields, inlined, kinds
+from foreplan.plan.validation import mismatches
+from foreplan.tools.mcp.connection import Connection
+from foreplan.tools.protocol import ArgumentError
+
+if TYPE_CHECKING:
+    from mcp.types import CallToolResult, ToolAnnotations
+    from mcp.types import Tool as Listed
+
+_WRAPPER = "result"
+"""A structured result must be an object, so servers put any other value under this key."""
+
+
+class McpTool:
+    def __init__(self, connection: Connection, listed: "Listed") -> None:
+        self._connection, self._name = connection, listed.name
+        returns = inlined(listed.output_schema or {})
+        self._is_wrapped = list(fields(returns)) == [_WRAPPER]
+        self.spec = ToolSpec(
+            name=f"mcp__{connection.config.name}__{listed.name}",
+            description=(listed.description or listed.title or "").strip(),
+            parameters=inlined(listed.input_schema),
+            returns=fields(returns)[_WRAPPER] if self._is_wrapped else returns,
+            effect=_effect(listed.annotations),
+        )
+
+    def validate(self, args: Mapping[str, Any]) -> None:
+        if problems := mismatches(self._typed(args), self.spec.parameters):
+            raise ArgumentError("; ".join(problems))
+
+    async def invoke(self, args: Mapping[str, Any]) -> Any:
+        self.validate(args)
+        result = await self._connection.call(self._name, self._typed(args))
+        if result.is_error:
+            said = str(_content(result) or "the tool failed, and did not say why")
+            raise ToolError(self._connection.config.without_secrets(said))
+        if (structured := result.structured_content) is None:
+            return _content(result)
+        is_wrapped = self._is_wrapped and isinstance(structured, dict) and _WRAPPER in structured
+        return structured[_WRAPPER] if is_wrapped else structured
+
+    def _typed(self, args: Mapping[str, Any]) -> dict[str, Any]:
+        """A number may be passed for text, as it may to a function."""
+        texts = {
+            k for k, v in fields(self.spec.parameters).items() if kinds(v) - {"null"} == {"string"}
+        }
+        return {k: str(v) if k in texts and type(v) in (int, float) else v for k, v in args.items()}
+
+
+def _effect(hints: "ToolAnnotations | None") -> Effect:
+    if hints and hints.read_only_hint:
+        return Effect.READ
+    return Effect.IDEMPOTENT if hints and hints.idempotent_hint else Effect.WRITE
+
+
+def _content(result: "CallToolResult") -> Any:
+    """The text, or with an image or the like among the parts, a list of them all."""
+    if len(texts := [part.text for part in result.content if part.type == "text"]) == len(
+        result.content
+    ):
+        return "\n".join(texts)
+    return [
+        part.model_dump(mode="json", by_alias=True, exclude_none=True) for part in result.content
+    ]

@@ -1,0 +1,156 @@
+import asyncio
+import json
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+from typer.testing import CliRunner
+
+from foreplan import Agent, PlanError, Recovery
+from foreplan.cli.app import app
+from foreplan.errors import InputError, ToolError
+from foreplan.tools import McpServers
+
+SERVER = str(Path(__file__).parents[1] / "support" / "mcp_server.py")
+OWN = {"command": sys.executable, "args": [SERVER]}
+
+
+def config(**servers):
+    Path(".mcp.json").write_text(json.dumps({"mcpServers": servers}, indent=2))
+    return ".mcp.json"
+
+
+def agent(servers):
+    return Agent(servers.tools, recovery=Recovery(first_delay=0))
+
+
+async def test_paged_tools_have_their_types_effects_and_errors(monkeypatch):
+    monkeypatch.setenv("MY_KEY", "hunter22")
+    async with McpServers(config(own=OWN | {"env": {"API_KEY": "${MY_KEY}"}})) as servers:
+        effects = [tool.spec.effect for tool in servers.tools]
+        assert effects == ["read", "read", "idempotent", "write", "read", "read"]
+        with pytest.raises(PlanError, match="`z`"):
+            await agent(servers).execute("return mcp__own__points('a')[0].z")
+        script = "p = mcp__own__points(label=n)\nmcp__own__refuse()"
+        run = await agent(servers).execute(script, inputs={"n": 123})
+    assert run.steps["p"].result == [{"x": 3, "y": 2}]
+    assert (run.status, "the key *** is wrong" in run.reason) == ("failed", True)
+    assert "has been closed" in (await agent(servers).execute("mcp__own__pid()")).reason
+
+
+async def test_servers_can_be_closed_out_of_order_from_another_task_and_leave_no_child():
+    file = config(a=OWN, b=OWN)
+    first, second = await asyncio.gather(*(McpServers(file, name).__aenter__() for name in "ab"))
+    both = Agent([*first.tools, *second.tools])
+    pids = (await both.execute("return [mcp__a__pid(), mcp__b__pid()]")).output
+    await asyncio.create_task(first.__aexit__())
+    assert (await both.execute("return mcp__b__pid()")).output == pids[1]
+    await asyncio.create_task(second.__aexit__())
+    assert not any(map(psutil.pid_exists, pids))
+
+
+async def test_a_server_that_exits_mid_call_leaves_a_write_unknown_and_a_read_is_retried():
+    async with McpServers(config(own=OWN)) as servers:
+        assert (await agent(servers).execute("return mcp__own__exit_once()")).output == "back"
+        run = await agent(servers).execute("paid = mcp__own__pay_and_exit()")
+    assert (run.status, run.steps["paid"].status) == ("waiting", "unknown")
+
+
+@pytest.fixture
+def http_server():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    with subprocess.Popen([sys.executable, SERVER, str(port)]) as process:
+        try:
+            while not any(
+                c.status == "LISTEN" for c in psutil.Process(process.pid).net_connections()
+            ):
+                assert process.poll() is None
+                time.sleep(0.05)
+            yield f"http://127.0.0.1:{port}/mcp"
+        finally:
+            process.kill()
+
+
+async def test_streamable_http_sends_headers_and_notices_a_server_that_dies(http_server):
+    entry = {"type": "http", "url": http_server, "headers": {"X-Team": "${TEAM:-blue}"}}
+    async with McpServers(config(web=entry)) as servers:
+        run = await agent(servers).execute(
+            "a = mcp__web__header('x-team')\nb = mcp__web__pay_and_exit()"
+        )
+        assert (run.steps["a"].result, run.steps["b"].status) == ("blue", "unknown")
+        assert "cannot reach" in (await agent(servers).execute("mcp__web__pid()")).reason
+
+
+def test_the_command_line_drives_the_real_git_and_time_servers_across_a_pause():
+    identity = "-c", "user.name=Test", "-c", "user.email=test@example.com"
+    subprocess.run(["git", "init", "-q", "repo"], check=True)
+    subprocess.run(
+        ["git", "-C", "repo", *identity, "commit", "-qm", "First", "--allow-empty"], check=True
+    )
+    config(
+        **{
+            name: {"command": sys.executable, "args": ["-m", f"mcp_server_{name}"]}
+            for name in ("git", "time")
+        }
+    )
+    Path("a.plan").write_text("""
+        shift = mcp__time__convert_time("UTC", "12:00", "Asia/Tokyo").time_difference
+        made = mcp__git__git_create_branch(repo_path="repo", branch_name=f"at{shift}")
+        return mcp__git__git_log(repo_path="repo")
+    """)
+    assert "there is no tool" in CliRunner().invoke(app, ["exec", "a.plan"]).stderr  # none unasked
+    assert (
+        CliRunner()
+        .invoke(app, ["exec", "a.plan", "--mcp", ".mcp.json", "--approve", "writes"])
+        .exit_code
+        == 3
+    )
+    assert "First" in CliRunner().invoke(app, ["approve", "last", "made"]).stdout
+    assert Path("repo/.git/refs/heads/at+9.0h").exists()
+    assert not [
+        child for child in psutil.Process().children() if "mcp_server" in str(child.cmdline())
+    ]
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        ({"command": "no-such-program"}, "no-such-program"),
+        ({"command": sys.executable, "args": ["-c", "exit('set TOKEN first')"]}, "set TOKEN first"),
+    ],
+)
+def test_a_server_that_does_not_start_is_named_with_its_own_words(entry, message):
+    with (
+        pytest.raises(ToolError, match=rf"`bad`.*{message}.*Check the entry"),
+        McpServers(config(bad=entry)),
+    ):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        ({"comand": "x"}, 'line 4: .* Did you mean "command"'),
+        ({"command": "x", "args": "-v"}, "line 5: .* a list of texts"),
+        ({"command": "${NO_SUCH_VARIABLE}"}, "line 4: .* NO_SUCH_VARIABLE"),
+        ({"type": "sse", "url": "http://a.test"}, 'Use "stdio" or "http"'),
+        ({"url": "a.test"}, "a url such as"),
+        ({}, "line 3: .* either"),
+    ],
+)
+def test_a_fault_in_the_file_is_given_with_its_line(entry, message):
+    with pytest.raises(InputError, match=message):
+        McpServers(config(one=entry))
+
+
+def test_a_disabled_server_and_the_settings_of_other_clients_are_passed_over():
+    file = config(off={"command": "no-such-program", "disabled": True, "autoApprove": []})
+    with McpServers(file) as servers:
+        assert servers.tools == []
+    with pytest.raises(InputError, match="Did you mean `off`"):
+        McpServers(file, "of")
