@@ -152,9 +152,10 @@ def test_cancel_stops_another_process(background):
 
 
 @pytest.mark.skipif(os.name == "nt", reason="it sends a signal")
-def test_a_run_goes_on_after_ctrl_c(background):
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_run_goes_on_after_ctrl_c(background, stop):
     process = background("return await_mail()")
-    process.send_signal(signal.SIGINT)
+    process.send_signal(stop)
     assert "foreplan resume" in process.communicate()[1]
     Path("mails").touch()
     assert foreplan("resume", "last").stdout == "mailed\n"
@@ -205,6 +206,12 @@ def test_at_a_terminal_questions_come_on_the_spot_while_other_branches_run():
     exchanges = ("[e]dit", "e"), ("to [a]", "b"), ("Answer (int", "many"), ("Answer (int", "3")
     assert at_a_terminal(exec_arguments(script), *exchanges) == (0, "3\n")
     assert Path("mails").read_text() == "b 1\n"
+
+
+def test_what_is_typed_ahead_approves_nothing():
+    arguments = exec_arguments("mail(mail('a'))")
+    assert at_a_terminal(arguments, ("[l]ater", "y\ny"), ("[l]ater", "l")) == (3, "")
+    assert Path("mails").read_text() == "a 1\n"
 
 
 def test_at_a_terminal_a_question_can_be_put_off():

@@ -3,6 +3,7 @@ from collections import Counter
 from dataclasses import replace
 
 import pytest
+from support.servers import chat_stream
 
 from foreplan import Agent, LimitError, Limits, tool
 from foreplan.engine.budget import Price
@@ -167,3 +168,27 @@ async def test_a_tool_has_its_own_concurrency_and_holds_up_no_other():
 def test_a_senseless_limit_is_refused(limit):
     with pytest.raises(InputError, match="must be a"):
         Limits(**limit)
+
+
+@pytest.mark.parametrize(
+    ("name", "field"),
+    [("ollama:m", "max_tokens"), ("m", "max_tokens"), ("openai:m", "max_completion_tokens")],
+)
+async def test_a_server_is_told_the_cap_under_the_name_that_it_reads(serve, name, field):
+    server = serve(lambda received: chat_stream("Fine."))
+    await Agent(model=name, base_url=server.url, limits=Limits(tokens=1000)).execute("think('x')")
+    assert 0 < server.received[0].body[field] < 1000
+
+
+async def test_a_price_given_on_resuming_holds_for_earlier_calls_and_stays():
+    model = Wordy()
+    run = await Agent(model=model, limits=Limits(model_calls=2)).execute(EIGHT_BRANCHES)
+    higher = Limits(model_calls=99, dollars=0.03)
+    await Agent(model=model, price=(3, 15)).resume(run.id, limits=higher)
+    assert (await Agent(model=model).resume(run.id)).status == "waiting"
+    assert Price(3, 15).of(model.tokens["read"], model.tokens["written"]) <= 0.03
+
+
+async def test_planning_alone_is_bound_by_time():
+    with pytest.raises(LimitError, match="seconds"):
+        await Agent(model=Wordy(hang_from=1), limits=Limits(seconds=0.01)).plan("Think.")

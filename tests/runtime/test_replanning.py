@@ -295,7 +295,8 @@ async def test_a_loop_whose_items_have_shifted_repeats_no_write(office):
 async def test_a_mended_loop_leaves_out_the_items_that_it_has_served(office):
     office.faults["note"] = [None, ValueError("no shouting")]
     plan = "sent = [note(f'Hi {name}!') for name in ['a', 'b']]"
-    await office.agent(plan.replace("!", "")).execute(plan, repair=True)
+    run = await office.agent(plan.replace("!", "")).execute(plan, repair=True)
+    assert "`sent[0]` was not run with its new arguments" in run.warnings[0]
     assert office.made("note") == ["Hi a!", "Hi b!", "Hi b"]
 
 
@@ -359,3 +360,24 @@ async def test_an_early_look_does_not_ask_for_what_an_earlier_step_will_make():
 
     agent = Agent([save, upload], ScriptedModel(["save('a')\nreturn upload('a')"]))
     assert (await agent.run("Upload.")).output == "a"
+
+
+@pytest.mark.parametrize(
+    ("plan", "revision", "sent"),
+    [
+        (
+            "for x in ['a', 'b']:\n    p = note(x)",
+            "for x in ['a', 'b']:\n    w = note(x + '!')\n    p = note(x)",
+            ["a!", "b!", "b"],
+        ),
+        (
+            "r = [note(['a', 'b'][i]) for i in [0, 1]]",
+            "r = [note(['c'][i]) for i in [0]]",
+            ["c"],
+        ),
+    ],
+)
+async def test_a_call_in_a_loop_is_not_taken_for_another_in_its_place(office, plan, revision, sent):
+    office.faults["note"] = [None, GONE]
+    await office.agent(revision).execute(plan, repair=True)
+    assert office.made("note") == ["a", "b", *sent]

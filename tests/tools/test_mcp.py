@@ -60,6 +60,22 @@ async def test_a_server_that_exits_mid_call_leaves_a_write_unknown_and_a_read_is
     assert (run.status, run.steps["paid"].status) == ("waiting", "unknown")
 
 
+async def test_a_write_goes_to_a_new_server_if_the_old_one_died_while_idle():
+    async with McpServers(config(own=OWN)) as servers:
+        pid = (await agent(servers).execute("return mcp__own__pid()")).output
+        psutil.Process(pid).kill()
+        run = await Agent(servers.tools, recovery=Recovery.off()).execute("mcp__own__refuse()")
+    assert (run.status, "is wrong" in run.reason) == ("failed", True)
+
+
+def test_a_refused_login_is_named_and_its_key_is_not(serve, monkeypatch):
+    monkeypatch.setenv("MY_TOKEN", "hunter22")
+    server = serve(lambda received: (401, {"error": "hunter22 is wrong"}))
+    with pytest.raises(ToolError, match="HTTP 401") as refusal:
+        McpServers(config(web={"url": server.url + "/${MY_TOKEN}"})).__enter__()
+    assert "hunter22" not in str(refusal.value)
+
+
 @pytest.fixture
 def http_server():
     with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -121,10 +137,11 @@ def test_the_command_line_drives_the_real_git_and_time_servers_across_a_pause():
     ("entry", "message"),
     [
         ({"command": "no-such-program"}, "no-such-program"),
-        ({"command": sys.executable, "args": ["-c", "exit('set TOKEN first')"]}, "set TOKEN first"),
+        ({"command": sys.executable, "args": ["-c", "exit('no ${MY_TOKEN}')"]}, r"no \*\*\*"),
     ],
 )
-def test_a_server_that_does_not_start_is_named_with_its_own_words(entry, message):
+def test_a_server_that_does_not_start_is_named_with_its_own_words(entry, message, monkeypatch):
+    monkeypatch.setenv("MY_TOKEN", "hunter22")
     with (
         pytest.raises(ToolError, match=rf"`bad`.*{message}.*Check the entry"),
         McpServers(config(bad=entry)),
@@ -139,7 +156,7 @@ def test_a_server_that_does_not_start_is_named_with_its_own_words(entry, message
         ({"command": "x", "args": "-v"}, "line 5: .* a list of texts"),
         ({"command": "${NO_SUCH_VARIABLE}"}, "line 4: .* NO_SUCH_VARIABLE"),
         ({"type": "sse", "url": "http://a.test"}, 'Use "stdio" or "http"'),
-        ({"url": "a.test"}, "a url such as"),
+        ({"url": "http://[::1/mcp"}, "a url such as"),
         ({}, "line 3: .* either"),
     ],
 )
@@ -149,8 +166,9 @@ def test_a_fault_in_the_file_is_given_with_its_line(entry, message):
 
 
 def test_a_disabled_server_and_the_settings_of_other_clients_are_passed_over():
-    file = config(off={"command": "no-such-program", "disabled": True, "autoApprove": []})
+    file = config(off={"command": "no-such-program", "disabled": True, "disabledTools": []})
     with McpServers(file) as servers:
         assert servers.tools == []
+    McpServers(file, "off")
     with pytest.raises(InputError, match="Did you mean `off`"):
         McpServers(file, "of")

@@ -20,7 +20,7 @@ from foreplan.planners import Planner, resolve_planner
 from foreplan.runtime import Run, Watcher
 from foreplan.runtime.codec import as_stored
 from foreplan.runtime.meter import price_of
-from foreplan.runtime.store import store_path
+from foreplan.runtime.store import IN_MEMORY, store_path
 from foreplan.tools import Tool, as_tools
 
 Inputs = Mapping[str, Any] | None
@@ -70,12 +70,13 @@ class Agent:
         if isinstance(model, str | None):
             self.origin |= {"model": self.model.name, "base_url": base_url}
         self._approval, self._review = Approval(approve), review
+        path = store_path(store)
         self._runner = Runner(
             self.tools,
             self.model,
             _as_price(price),
             resolve_planner(planner) if isinstance(planner, str) else planner,
-            store_path(store),
+            path if str(path) == IN_MEMORY else path.absolute(),  # a tool may change the folder
             watch or (lambda progress: None),
         )
         self.desk = Desk(self._runner)

@@ -1,5 +1,6 @@
 """Starts and resumes runs: takes the lease, and gives a driver the parts that it needs."""
 
+import asyncio
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
@@ -10,7 +11,7 @@ from typing import Any
 from foreplan.agents.adviser import RunAdviser
 from foreplan.engine import Approval, Limits, RunStatus, events
 from foreplan.engine.budget import Price
-from foreplan.errors import InputError, LeaseError, suggest
+from foreplan.errors import InputError, LeaseError, LimitError, suggest
 from foreplan.models import Model
 from foreplan.plan import Checker, Plan
 from foreplan.plan.spec import BUILT_INS
@@ -50,7 +51,13 @@ class Runner:
     async def plan(self, start: events.RunStarted) -> Plan:
         meter = Meter(self.model, start.limits, self._price_under(start.limits))
         brief = self._brief(start, start.limits, Progress())
-        return await self.planner.plan(replace(brief, model=meter.model_for(None)))
+        try:
+            async with asyncio.timeout(start.limits.seconds) as deadline:
+                return await self.planner.plan(replace(brief, model=meter.model_for(None)))
+        except TimeoutError:
+            if not deadline.expired():
+                raise
+        raise LimitError(f"the limit of {start.limits.seconds:g} seconds is reached")
 
     async def start(self, start: events.RunStarted, plan: Plan | None = None) -> Run:
         given = [events.PlanAccepted(plan, specs_for(plan, self.tools))] if plan else []
@@ -81,7 +88,8 @@ class Runner:
                 require_fitting_tools(state, specs)
                 known = tuple(specs[name] for name in state.tools if name in specs)
                 bounds = _overridden(state.limits, stored.start.limits, standing, asked)
-                resumed = events.RunResumed(bounds, known, retry, approval, review)
+                prices = {self.model.name: list(self.price)} if self.price else {}
+                resumed = events.RunResumed(bounds, known, retry, approval, review, prices)
                 run = await self._drive(stored, lease, stored.start, [resumed], bounds)
             return await self._catch_up(journal, run)
 
@@ -117,7 +125,7 @@ class Runner:
             limits,
             tools=self.tools,
             model=self.model,
-            price=self._price_under(limits),
+            price=self._price_under(limits, stored.history),
             adviser=adviser,
         )
         progress.snapshot = driver.snapshot
@@ -132,8 +140,12 @@ class Runner:
         goal = start.goal or _GOAL_OF_A_GIVEN_PLAN
         return Brief(goal, start.inputs, checker, self.model, start.to_repair, on_text=show)
 
-    def _price_under(self, limits: Limits) -> Price | None:
-        return price_of(self.model, self.price, limits)
+    def _price_under(self, limits: Limits, history: Sequence[events.Event] = ()) -> Price | None:
+        resumptions = (event for event in reversed(history) if isinstance(event, events.RunResumed))
+        kept = (
+            Price(*e.prices[self.model.name]) for e in resumptions if self.model.name in e.prices
+        )
+        return price_of(self.model, self.price or next(kept, None), limits)
 
     @cached_property
     def _memory(self) -> Journal:

@@ -1,9 +1,11 @@
 """The `foreplan` program, and the list of its commands."""
 
 import io
+import signal
 import sys
 from collections.abc import Callable
 from importlib.metadata import version
+from types import FrameType
 from typing import Annotated
 
 import typer
@@ -43,7 +45,13 @@ def main() -> None:
     for stream in sys.stdout, sys.stderr:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    signal.signal(signal.SIGTERM, _as_ctrl_c)
     app(prog_name="foreplan")
+
+
+def _as_ctrl_c(number: int, frame: FrameType | None) -> None:
+    handler = signal.getsignal(signal.SIGINT)
+    (handler if callable(handler) else signal.default_int_handler)(number, frame)
 
 
 def _print_version(wanted: bool) -> None:

@@ -11,6 +11,7 @@ import typer
 from foreplan.cli import options, views
 from foreplan.cli.hints import next_moves
 from foreplan.cli.output import Exit, command_output
+from foreplan.engine import RunStatus
 from foreplan.errors import InputError
 from foreplan.plan import draw
 from foreplan.runtime import Journal, StoredRun
@@ -26,11 +27,15 @@ def runs(
 ) -> None:
     """List stored runs, newest first."""
     with command_output(as_json) as output:
-        found = []
+        found, dead = [], set()
         if store_path(store).exists():
             with closing(Journal(store)) as journal:
                 found = journal.runs(limit)
-        text = "\n".join(views.run_list(found)) or f"There are no runs in {store_path(store)}."
+                running = (run.id for run in found if run.status is RunStatus.RUNNING)
+                dead = {run_id for run_id in running if not journal.owner(run_id)}
+        text = (
+            "\n".join(views.run_list(found, dead)) or f"There are no runs in {store_path(store)}."
+        )
         output.finish(Exit.DONE, text, {"runs": [asdict(summary) for summary in found]})
 
 

@@ -38,6 +38,7 @@ class Dialogue:
 
     def hold(self) -> bool:
         """Ask until a decision is recorded, or put off. This blocks."""
+        _discard_typed_ahead()
         tell(f"\n{self.question.text}")
         while self._is_open():
             try:
@@ -88,6 +89,19 @@ class Dialogue:
             if text := _line(f"{name} [{as_text(value)[:200]}]: "):
                 edits[name] = typed_value(text, types.get(name, {}))
         return edits
+
+
+def _discard_typed_ahead() -> None:
+    """What was typed before a question was shown is no answer to it."""
+    if sys.platform == "win32":
+        import msvcrt
+
+        while msvcrt.kbhit():
+            msvcrt.getwch()
+    else:
+        import termios
+
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)
 
 
 def _choice(*options: str) -> str:

@@ -1,7 +1,7 @@
 """Runs and steps as lines of text."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -70,7 +70,8 @@ def full_report(run: Run) -> Iterator[str]:
             yield from ("", title, *(f"  {line}" for line in lines))
 
 
-def run_list(runs: Sequence[RunSummary]) -> Iterator[str]:
+def run_list(runs: Sequence[RunSummary], dead: Container[str]) -> Iterator[str]:
     for run in runs:
         started = datetime.fromtimestamp(run.started_at).strftime("%Y-%m-%d %H:%M:%S")
-        yield f"{run.id}  {started}  {run.status:<9}  {one_line(run.goal or '(a given plan)', 70)}"
+        about = "(its process has died) " * (run.id in dead) + (run.goal or "(a given plan)")
+        yield f"{run.id}  {started}  {run.status:<9}  {one_line(about, 70)}"

@@ -38,6 +38,8 @@ class RunResumed:
     approval: Approval = Approval.MARKED
     review: bool = False
     """These two can only make the run stricter."""
+    prices: dict[str, list[float]] = field(default_factory=dict)
+    """Any that the user gave, by model."""
 
 
 @dataclass(frozen=True, slots=True)

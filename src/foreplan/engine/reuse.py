@@ -6,7 +6,7 @@ from typing import Any
 from foreplan.engine.progress import complete, finish, waive
 from foreplan.engine.state import Round, RunState, Spare, Task
 from foreplan.engine.status import StepStatus
-from foreplan.plan import CallStep, Step
+from foreplan.plan import CallStep, LoopStep, Step
 from foreplan.plan.schemas import fields
 from foreplan.plan.steps import walk
 
@@ -38,6 +38,8 @@ def reuse(state: RunState, task: Task) -> bool:
         return False
     earlier = spare.task
     spare.is_taken, earlier.is_spare = True, False
+    made = (_key(state, task, args) for args in (earlier.args, earlier.proposed))
+    task.is_unlike_reused = _key(state, task, task.args) not in made
     task.args, task.proposed = earlier.args, earlier.proposed
     task.changes_seen, task.reused_from = earlier.changes_seen, earlier.id
     if earlier.is_waived:
@@ -51,7 +53,7 @@ def reuse(state: RunState, task: Task) -> bool:
 
 def _spare_for(state: RunState, task: Task) -> Spare | None:
     key = _key(state, task, task.args)
-    offered = [*state.spares.get(_place_in_loop(task) or "", ()), *state.spares.get(key, ())]
+    offered = [*state.spares.get(key, ()), *state.spares.get(_place_in_loop(task) or "", ())]
     fitting: list[Spare] = [spare for spare in offered if _fits(state, spare, task)]
     own = [spare for spare in fitting if _is_predecessor(spare, task)]
     if own:
@@ -90,17 +92,21 @@ def _key(state: RunState, task: Task, args: dict[str, Any] | None) -> str:
 
 
 def _place_in_loop(task: Task) -> str | None:
-    """A loop that has made its change for an item does not make it again with other arguments."""
+    """A loop that has made its change for an item does not make it again with other arguments.
+
+    That is known only where the body has one call to the tool, and the item is no mere index.
+    """
     if not task.round or not task.node.commits:
         return None
-    body = [step.id for step in walk([task.outermost.node.step]) if _calls(step, task.tool)]
-    items = []
+    if sum(_calls(step, task.tool) for step in walk([task.outermost.node.step])) > 1:
+        return None
+    place: list[Any] = [task.outermost.id, task.tool]
     round_: Round | None = task.round
-    while round_:
-        items.append(round_.loop.items[round_.index])
+    while round_ and isinstance(loop := round_.loop.node.step, LoopStep):
+        item = round_.loop.items[round_.index]
+        place += [item, str(loop.items) if isinstance(item, int) else None]
         round_ = round_.loop.round
-    place = task.outermost.id, items, task.tool, body.index(task.node.step.id)
-    return json.dumps(_whole_numbers(list(place)), sort_keys=True)
+    return json.dumps(place, sort_keys=True)
 
 
 def _calls(step: Step, tool: str | None) -> bool:

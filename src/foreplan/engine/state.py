@@ -66,6 +66,7 @@ class Task:
     error: str | None = None
     cause: Cause | None = None
     reused_from: str | None = None
+    is_unlike_reused: bool = False
     is_spare: bool = False
     is_waived: bool = False
     """Whether a person skipped it, or a step whose result it needs."""

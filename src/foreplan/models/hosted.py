@@ -122,6 +122,8 @@ class HostedModel:
         openai = OpenAIProvider(api_key=key, base_url=self._base_url)
         # Otherwise a connection that drops midway would pass for the end of the reply.
         profile: Any = {"openai_chat_streaming_requires_finish_reason": True}
+        if self._provider != "openai":  # other servers ignore the newer name of max_tokens
+            profile["openai_chat_supports_max_completion_tokens"] = False
         return OpenAIChatModel(self._model, provider=openai, profile=profile)
 
     def _settings(self, request: Request, mode: Mode) -> Any:

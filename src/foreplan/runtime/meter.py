@@ -51,7 +51,7 @@ class Meter:
         self._in_flight: set[asyncio.Event] = set()
         self._unspent: defaultdict[str | None, list[ModelCalled]] = defaultdict(list)
         for event in history:
-            self._budget.note(event)
+            self._budget.note(self._priced(event))
             self._note_reply(event)
 
     def model_for(self, step: str | None) -> Model:
@@ -86,6 +86,10 @@ class Meter:
             done.set()
         for warning in reply.warnings:
             self._post(events.Warned(warning))
+        if request.max_tokens and reply.output_tokens > request.max_tokens:
+            self._post(
+                events.Warned(f"{self.model.name} ignores max_tokens, so a limit can be passed.")
+            )
         if cut_by:
             raise LimitError(cut_by)
         return reply
@@ -110,6 +114,13 @@ class Meter:
             charged_tokens=None if any(reported) else sum(charged),
             dollars=self._price and self._price.of(*charged),
         )
+
+    def _priced(self, event: Event) -> Event:
+        """A price that is first given on resuming holds for the earlier calls too."""
+        if isinstance(event, ModelCalled) and event.dollars is None and self._price:
+            read = event.charged_tokens or event.input_tokens
+            return replace(event, dollars=self._price.of(read, event.output_tokens))
+        return event
 
     def _record(self, event: Event) -> None:
         self._budget.note(event)

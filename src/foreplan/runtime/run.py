@@ -181,7 +181,9 @@ def running_seconds(records: Sequence[Record]) -> float:
 
 def _reuses(tasks: list[Task]) -> Iterator[str]:
     for task in tasks:
-        if task.node.commits and task.reused_from not in (None, task.id):
+        if task.is_unlike_reused:
+            yield f"`{task.id}` was not run with its new arguments, as its item was already done."
+        elif task.node.commits and task.reused_from not in (None, task.id):
             yield f"`{task.id}` was not run, as `{task.reused_from}` had already made that change."
 
 

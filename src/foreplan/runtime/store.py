@@ -153,5 +153,5 @@ def _create_private(path: Path) -> None:
         return
     path.parent.mkdir(parents=True, exist_ok=True)
     path.touch(mode=0o600)
-    if path == DEFAULT_STORE:
+    if path.parts[-2:] == DEFAULT_STORE.parts:
         path.with_name(".gitignore").write_text("*\n")

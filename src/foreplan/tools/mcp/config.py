@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from foreplan.errors import InputError, suggest
 from foreplan.files import read_text
@@ -39,14 +39,20 @@ class ServerConfig:
     env: dict[str, str] = field(default_factory=dict)
     url: str = ""
     headers: dict[str, str] = field(default_factory=dict)
+    variables: dict[str, str] = field(default_factory=dict)
+    """Those of the environment that the entry names."""
 
     def without_secrets(self, text: str) -> str:
         """Errors are journaled, and may quote what the server was given."""
-        given = (self.env | self.headers).items()
-        secrets = [value.rpartition(" ")[2] for name, value in given if _SECRET_NAME.search(name)]
         address = urlsplit(self.url)
-        for secret in *secrets, address.query, address.password or "":
-            text = text.replace(secret, "***") if len(secret) >= _SHORTEST_SECRET else text
+        given = *self.variables.items(), *self.env.items(), *self.headers.items()
+        named = *given, *parse_qsl(address.query), ("password", address.password or "")
+        for name, value in named:
+            if (
+                _SECRET_NAME.search(name)
+                and len(secret := value.rpartition(" ")[2]) >= _SHORTEST_SECRET
+            ):
+                text = text.replace(secret, "***")
         return text
 
 
@@ -65,6 +71,14 @@ def read_config(path: Path, only: list[str] | None = None) -> list[ServerConfig]
             raise InputError(f"{path} has no server `{name}`.{suggest(name, entries)}")
     chosen = (_Entry(path, text, name, entries[name]) for name in only or entries)
     return [entry.config() for entry in chosen if only or not entry.is_disabled]
+
+
+def _is_address(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
 
 
 @dataclass(frozen=True)
@@ -86,15 +100,17 @@ class _Entry:
             raise self._error(f'has the type "{kind}". Use "stdio" or "http".', "type")
         if bool(values.get("command")) == bool(values.get("url")):
             raise self._error('needs either a "command" or a "url".')
-        if "url" in values and not re.match(r"https?://[^/]", values["url"]):
+        if "url" in values and not _is_address(values["url"]):
             raise self._error("needs a url such as https://example.com/mcp.", "url")
         values.pop("disabled", None)
         folder = self.path.absolute().parent / Path(values.pop("cwd", ".")).expanduser()
-        return ServerConfig(self.name, folder, **values)
+        named = (found[1] for found in _VARIABLE.finditer(json.dumps(self.written)))
+        variables = {name: os.environ[name] for name in named if name in os.environ}
+        return ServerConfig(self.name, folder, **values, variables=variables)
 
     def _is_ours(self, key: str) -> bool:
         """Other clients keep settings of their own here, so only a near miss is a fault."""
-        if key not in _KEYS and (near := get_close_matches(key.lower(), _KEYS, n=1, cutoff=0.75)):
+        if key not in _KEYS and (near := get_close_matches(key.lower(), _KEYS, n=1, cutoff=0.85)):
             raise self._error(f'has no setting "{key}". Did you mean "{near[0]}"?', key)
         return key in _KEYS
 

@@ -5,6 +5,7 @@ its own, and can be called and closed from any task, on any event loop.
 """
 
 import asyncio
+import logging
 import tempfile
 import threading
 from collections.abc import Coroutine, Mapping
@@ -17,6 +18,7 @@ from foreplan.tools.mcp.config import ServerConfig
 from foreplan.tools.protocol import ArgumentError
 
 if TYPE_CHECKING:
+    import httpx2
     from mcp import Client
     from mcp.types import CallToolResult
     from mcp.types import Tool as Listed
@@ -26,6 +28,9 @@ Result = TypeVar("Result")
 START_SECONDS = 120  # npx and uvx download a server on first use
 
 _LOG_TAIL_CHARACTERS = 500
+
+# Or Python would print the SDK's traceback for each banner that a server writes.
+logging.getLogger("mcp").addHandler(logging.NullHandler())
 
 
 class ServerDisconnectedError(ToolError):
@@ -44,10 +49,10 @@ class Connection:
     def list_tools(self) -> "Future[list[Listed]]":
         return self._submit(self._list_tools())
 
-    async def call(self, tool: str, args: Mapping[str, Any]) -> "CallToolResult":
+    async def call(self, tool: str, args: Mapping[str, Any], *, changes: bool) -> "CallToolResult":
         if self._loop.is_closed():
             raise ToolError(f"the MCP server `{self.config.name}` has been closed. Keep it open.")
-        return await asyncio.wrap_future(self._submit(self._call(tool, args)))
+        return await asyncio.wrap_future(self._submit(self._call(tool, args, changes)))
 
     def close(self) -> None:
         if not self._loop.is_closed():
@@ -70,15 +75,22 @@ class Connection:
             cursor = page.next_cursor
         return tools
 
-    async def _call(self, tool: str, args: Mapping[str, Any]) -> "CallToolResult":
+    async def _call(self, tool: str, args: Mapping[str, Any], changes: bool) -> "CallToolResult":
         from mcp import MCPError, types
 
+        lost = types.CONNECTION_CLOSED, types.INVALID_REQUEST, types.INTERNAL_ERROR
+        if changes:  # one that is sent to a server that has gone would be in doubt for nothing
+            await (await self._open_session()).probe()
         session = await self._open_session()
         client = await session.client()
         try:
             return await client.call_tool(tool, dict(args))
         except MCPError as error:
-            said = self.config.without_secrets(error.message)
+            said = (
+                session.explain(error)
+                if error.code in lost
+                else self.config.without_secrets(error.message)
+            )
             if error.code == types.INVALID_PARAMS:
                 raise ArgumentError(said) from None
             if error.code == types.METHOD_NOT_FOUND or not -32768 <= error.code <= -32000:
@@ -114,6 +126,7 @@ class _Session:
         self._config = config
         self._client: Client | None = None
         self._problem = "it was closed"
+        self._refusal: int | None = None
         self._log = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
         self._has_tried, self._must_close = asyncio.Event(), asyncio.Event()
         self.task = asyncio.create_task(self._live())
@@ -126,6 +139,13 @@ class _Session:
             )
         return self._client
 
+    async def probe(self) -> None:
+        client = await self.client()
+        try:
+            await client.list_tools(cache_mode="bypass")
+        except Exception:
+            self.is_lost = True
+
     async def close(self) -> None:
         self._must_close.set()
         if not self._has_tried.is_set():
@@ -137,11 +157,18 @@ class _Session:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         said = str(error) or type(error).__name__
+        if self._refusal:
+            said += f" (HTTP {self._refusal}; check its url and headers)"
         if not self._log.closed:
             self._log.seek(0)
             if tail := " ".join(self._config.without_secrets(self._log.read()).split()):
                 said += f". It wrote: {tail[-_LOG_TAIL_CHARACTERS:]}"
         return self._config.without_secrets(said)
+
+    async def _note_status(self, response: "httpx2.Response") -> None:
+        """The SDK's errors leave it out."""
+        if response.request.method == "POST":
+            self._refusal = response.status_code if response.is_error else None
 
     async def _live(self) -> None:
         try:
@@ -167,6 +194,7 @@ class _Session:
             web = await stack.enter_async_context(
                 httpx2.AsyncClient(headers=config.headers, timeout=waits)
             )
+            web.event_hooks["response"].append(self._note_status)
             transport = streamable_http_client(config.url, http_client=web)
         else:
             program = StdioServerParameters(

@@ -37,7 +37,8 @@ class McpTool:
 
     async def invoke(self, args: Mapping[str, Any]) -> Any:
         self.validate(args)
-        result = await self._connection.call(self._name, self._typed(args))
+        changes = self.spec.effect is not Effect.READ
+        result = await self._connection.call(self._name, self._typed(args), changes=changes)
         if result.is_error:
             said = str(_content(result) or "the tool failed, and did not say why")
             raise ToolError(self._connection.config.without_secrets(said))
