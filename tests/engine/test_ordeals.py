@@ -4,12 +4,14 @@ from collections import Counter
 
 from support.ordeal import Ordeal
 
+_RARE_SEEDS = 3492, 5133, 5514, 5786, 6630, 7107, 7391, 9046, 9401, 9593
+"""Equal calls in one loop, equal changes in one plan, and restated `try` blocks."""
 _MET = "crash", "error", "timeout", "transient", "approval", "unknown", "review", "limit"
 
 
 def test_random_plans_keep_the_promises(pytestconfig):
     seen = Counter()
-    for seed in range(pytestconfig.getoption("plans")):
+    for seed in sorted({*range(pytestconfig.getoption("plans")), *_RARE_SEEDS}):
         ordeal = Ordeal(seed)
         try:
             seen += ordeal.run()

@@ -72,11 +72,21 @@ def _fits(state: RunState, spare: Spare, task: Task) -> bool:
     is_own = _is_predecessor(spare, task)
     if is_own and earlier.id == task.id:
         return True
+    if _is_spoken_for(state, earlier):
+        return False
     resource = state.tools[str(task.tool)].resource
     is_fresh = resource is None or state.changes[resource] == earlier.changes_seen
     # A call that the plan always meant to make twice is not a repeat.
     is_new = task.born >= spare.generation
     return (is_own or is_new) and (task.node.commits or is_fresh)
+
+
+def _is_spoken_for(state: RunState, earlier: Task) -> bool:
+    """Whether the round that made the call has come again, and has yet to reach it."""
+    heir = state.tasks.get(earlier.id)
+    if not (heir and heir.round and earlier.round and heir.status is StepStatus.PENDING):
+        return False
+    return heir.tool == earlier.tool and bool(heir.round.item == earlier.round.item)
 
 
 def _is_predecessor(spare: Spare, task: Task) -> bool:
@@ -103,8 +113,7 @@ def _place_in_loop(task: Task) -> str | None:
     place: list[Any] = [task.outermost.id, task.tool]
     round_: Round | None = task.round
     while round_ and isinstance(loop := round_.loop.node.step, LoopStep):
-        item = round_.loop.items[round_.index]
-        place += [item, str(loop.items) if isinstance(item, int) else None]
+        place += [round_.item, str(loop.items) if isinstance(round_.item, int) else None]
         round_ = round_.loop.round
     return json.dumps(place, sort_keys=True)
 

@@ -31,6 +31,10 @@ class Round:
     ids: dict[str, str]
     """The id that each step of the body has in this round."""
 
+    @property
+    def item(self) -> Any:
+        return self.loop.items[self.index]
+
 
 @dataclass(eq=False, slots=True)
 class Task:

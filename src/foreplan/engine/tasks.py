@@ -7,11 +7,11 @@ from foreplan.engine.progress import reconsider, release, withdraw
 from foreplan.engine.reuse import set_aside
 from foreplan.engine.state import OUTPUT, Round, RunState, Task
 from foreplan.engine.status import StepStatus
-from foreplan.plan import LoopStep, Plan, ReturnStep, TaskGraph
+from foreplan.plan import CallStep, LoopStep, Plan, ReturnStep, TaskGraph
 from foreplan.plan.expressions import Expr
 from foreplan.plan.graph import in_running_order
 from foreplan.plan.ordering import Node, Sequencer
-from foreplan.plan.steps import tools_called
+from foreplan.plan.steps import walk
 
 
 def adopt(state: RunState, plan: Plan, redo: Collection[Task] = ()) -> None:
@@ -86,8 +86,13 @@ def is_binding(state: RunState, task: Task) -> bool:
 
 
 def _was_to_change(old: Task, node: Node) -> bool:
-    """A change that is rewritten before it is made is no new change."""
-    return node.commits and tools_called(old.node.step) == tools_called(node.step)
+    """A change that gets other arguments, or another tool, before it is made is no new change."""
+    before, after = (
+        [s for s in walk([n.step]) if isinstance(s, CallStep)] for n in (old.node, node)
+    )
+    has_same_tools = [call.tool for call in before] == [call.tool for call in after]
+    has_same_arguments = [call.args for call in before] == [call.args for call in after]
+    return old.node.commits and node.commits and (has_same_tools or has_same_arguments)
 
 
 def _link(state: RunState, new: list[Task]) -> None:

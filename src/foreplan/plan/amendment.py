@@ -240,7 +240,8 @@ class _Merger:
         output = self._standing.plan.output
         output = output and renamed(output, self._successors)
         listed = [steps[name] for name in sorted(steps, key=self._places().__getitem__)]
-        return Plan(tuple(in_running_order(listed)), output, self._standing.plan.ordered)
+        ordered = self._standing.plan.ordered
+        return Plan(tuple(in_running_order(listed, ordered=ordered)), output, ordered)
 
     def _continued(self) -> Plan:
         before, change = self._standing.plan, self._change
@@ -257,8 +258,8 @@ class _Merger:
         settled = self._fixed | (done - set(self._mentioned))
         first = (name for name in self._old if name in settled)
         listed = [steps[name] for name in dict.fromkeys([*first, *self._mentioned, *steps])]
-        ordered = in_running_order([step for step in listed if step.id in kept])
-        return Plan(tuple(ordered), output, before.ordered or change.ordered)
+        listed, ordered = [s for s in listed if s.id in kept], before.ordered or change.ordered
+        return Plan(tuple(in_running_order(listed, ordered=ordered)), output, ordered)
 
     def _rewired_old_steps(self) -> dict[str, Step]:
         """The old steps, each using the successors of what it used, unless it feeds them."""

@@ -99,8 +99,11 @@ class TaskGraph:
         return TopologicalSorter({node.id: node.waits_for for node in self.nodes.values()})
 
 
-def in_running_order(steps: Sequence[Step]) -> list[Step]:
-    """The steps as listed, except that each is moved behind those it waits for."""
+def in_running_order(steps: Sequence[Step], *, ordered: bool = False) -> list[Step]:
+    """The steps as listed, except that each is moved behind those it waits for.
+
+    In an `ordered` plan, a step does not wait for an `expect` that is listed after it.
+    """
     graph = TaskGraph.of(steps, {}, ordered=False)
     placed: dict[str, Step] = {}
     visited: set[str] = set()
@@ -111,5 +114,6 @@ def in_running_order(steps: Sequence[Step]) -> list[Step]:
             placed.setdefault(unseen.pop(), node.step)
         else:
             visited.add(node.id)
-            unseen += [earlier for earlier in reversed(node.waits_for) if earlier not in visited]
+            needed = node.uses if ordered else node.waits_for
+            unseen += [earlier for earlier in reversed(needed) if earlier not in visited]
     return list(placed.values())

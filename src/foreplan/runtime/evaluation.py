@@ -40,7 +40,7 @@ class _Scope:
         for round_ in self._rounds():
             step = round_.loop.node.step
             if isinstance(step, LoopStep) and step.variable == name:
-                return round_.loop.items[round_.index]
+                return round_.item
         task = self.state.named(name, self.round)
         if task and (task.status is StepStatus.COMPLETED or task.is_waived):
             return task.result

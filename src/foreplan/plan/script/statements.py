@@ -25,7 +25,7 @@ from foreplan.plan.script.builder import (
     names_at_first_failure,
     negated,
 )
-from foreplan.plan.script.gathering import GatheringLoop, with_gatherings
+from foreplan.plan.script.idioms import EARLY_RETURN, GatheringLoop, NamedReturn, with_idioms_folded
 from foreplan.plan.script.lowering import assign, calls_tools, lower
 from foreplan.plan.script.source import parse_source
 from foreplan.plan.spec import EXPECT
@@ -79,7 +79,7 @@ class _Reader:
     def _block(self, statements: list[ast.stmt]) -> bool:
         """Read the statements, and tell whether every path through them returns."""
         returns = False
-        for statement in with_gatherings(statements):
+        for statement in with_idioms_folded(statements):
             if returns:
                 self._faults.append(
                     Fault("this line follows a `return` and would never run", statement.lineno)
@@ -190,8 +190,11 @@ class _Reader:
         result = Expr(lower(builder, value))
         if statement is self._last:
             self._output, self._output_line = result, statement.lineno
+        elif isinstance(statement, NamedReturn):
+            builder.names[statement.name] = ast.Name(step_id := builder.new_id(statement.name))
+            builder.add(ReturnStep, step_id, value=result)
         else:
-            builder.add(ReturnStep, builder.new_id("early_return"), value=result)
+            builder.add(ReturnStep, builder.new_id(EARLY_RETURN), value=result)
 
     def _if(self, statement: ast.If) -> bool:
         builder = self._builder

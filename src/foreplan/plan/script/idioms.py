@@ -1,18 +1,20 @@
-"""The form in which a loop with several steps is written, and which reads back as that one step.
+"""Two forms in which one step is written as several statements, and reads back as that step.
 
-    stock_results = []
-    for item in items:
+A model or a person who restates a running plan thus restates its steps.
+
+    stock_results = []                          early_return = value
+    for item in items:                          return early_return
         ...
         stock_results.append(value)
     stock = stock_results
-
-A model or a person who restates a running plan thus restates its steps.
 """
 
 import ast
 from dataclasses import dataclass
 
 from foreplan.plan.script.accumulation import assigned_names
+
+EARLY_RETURN = "early_return"
 
 
 @dataclass(frozen=True)
@@ -27,16 +29,32 @@ class GatheringLoop(ast.For):
     gathering: Gathering
 
 
-def with_gatherings(statements: list[ast.stmt]) -> list[ast.stmt]:
+class NamedReturn(ast.Return):
+    name: str
+
+
+def with_idioms_folded(statements: list[ast.stmt]) -> list[ast.stmt]:
     folded: list[ast.stmt] = []
     for statement in statements:
         folded.append(statement)
-        if loop := _fold(folded[-3:]):
+        if loop := _fold_loop(folded[-3:]):
             folded[-3:] = [loop]
+        elif named := _fold_return(folded[-2:]):
+            folded[-2:] = [named]
     return folded
 
 
-def _fold(three: list[ast.stmt]) -> GatheringLoop | None:
+def _fold_return(two: list[ast.stmt]) -> NamedReturn | None:
+    match two:
+        case [ast.Assign([ast.Name(name)], value) as written, ast.Return(ast.Name(returned))]:
+            if name == returned and name.startswith(EARLY_RETURN):
+                folded = ast.copy_location(NamedReturn(value), written)
+                folded.name = name
+                return folded
+    return None
+
+
+def _fold_loop(three: list[ast.stmt]) -> GatheringLoop | None:
     match three:
         case [
             ast.Assign([ast.Name(scratch)], ast.List([])),
