@@ -35,6 +35,7 @@ class Ordeal(Simulation):
         self.in_doubt = {}
         """The result of each interrupted write, or nothing if it did not happen."""
         self.calls = set()
+        self.heirs = set()
         self.guidances = 0
         super().__init__(
             self._random_specs(),
@@ -54,6 +55,9 @@ class Ordeal(Simulation):
                 return self.seen
             self.rng.choice(self._possible_moves())()
             self._check_schedule()
+            self.heirs |= {
+                t for t in self.state.tasks.values() if t.reused_from not in (None, t.id)
+            }
         raise AssertionError("the run does not end")
 
     def _random_specs(self):
@@ -200,7 +204,9 @@ class Ordeal(Simulation):
     def on_start(self, task):
         state, spec = self.state, self.state.tools[task.tool]
         assert state.plan or not (state.review or spec.approve or task.node.commits), "unchecked"
-        was_passed_on = any(other.reused_from == task.id for other in state.tasks.values())
+        # A result that went to a step of another name is that step's from then on.
+        heirs = [*state.tasks.values(), *(() if task.node.commits else self.heirs)]
+        was_passed_on = any(heir.reused_from == task.id for heir in heirs)
         assert _call(task) not in self.finished or was_passed_on, f"{task.id} is repeated"
         assert spec.effect is not Effect.WRITE or task.id not in self.in_doubt, (
             "a write is guessed at"
