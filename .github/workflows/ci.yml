@@ -27,7 +27,7 @@ jobs:
       - uses: actions/cache@v4
         with:
           path: ~/.cache/foreplan/models
-          key: embedded-model
+          key: embedded-model-smollm3
       - run: make lint
       - run: make test
       - run: make test-live

@@ -54,6 +54,15 @@ async def test_a_prompt_that_is_too_long_is_refused_with_the_numbers():
         await resolve_model().complete(Request((Message("user", "word " * 9000),)))
 
 
+async def test_the_prompt_has_no_header_and_turns_reasoning_off(server):
+    messages = [Message("system", "Be brief."), Message("user", "Hi")]
+    async with server.client.connect() as client:
+        assert await server.client.render(client, messages) == (
+            "<|im_start|>system\nBe brief.<|im_end|>\n<|im_start|>user\nHi<|im_end|>\n"
+            "<|im_start|>assistant\n<think>\n\n</think>\n"
+        )
+
+
 def test_the_port_is_closed_to_those_without_the_key(server):
     response = httpx2.post(f"{server.client.url}/completion", json={"prompt": "a"}, trust_env=False)
     assert response.status_code == 401

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from unittest.mock import Mock
 
 import gguf
 import numpy as np
@@ -10,7 +11,9 @@ import pytest
 from foreplan import ModelError
 from foreplan.models.embedded.weights import obtain_weights
 from foreplan.models.hub import cache_folder
+from foreplan.models.resolve import DEFAULT_MODEL
 
+DEFAULT = DEFAULT_MODEL.removeprefix("local:")
 QUERY = np.arange(32, dtype=np.float32).repeat(32).reshape(32, 32)
 CONFIG = {
     "model_type": "llama",
@@ -31,6 +34,16 @@ TOKENIZER = {
     "pre_tokenizer": {"pretokenizers": [{"type": "Digits"}, {"type": "ByteLevel"}]},
     "model": {"vocab": {"a": 1, "aa": 2}, "merges": [["a", "a"]]},
 }
+
+
+def safetensors(tensors):
+    entries, body = {}, b""
+    for name, values in tensors.items():
+        start = len(body)
+        body += (values.view(np.uint32) >> 16).astype(np.uint16).tobytes()
+        entries[name] = {"dtype": "BF16", "shape": values.shape, "data_offsets": [start, len(body)]}
+    header = json.dumps(entries).encode()
+    return len(header).to_bytes(8, "little") + header + body
 
 
 class Hub:
@@ -58,10 +71,9 @@ def hub(no_real_model, tmp_path, monkeypatch):
     hub = Hub(tmp_path / "hub")
     monkeypatch.setattr("huggingface_hub.list_repo_files", hub.list_repo_files)
     monkeypatch.setattr("huggingface_hub.hf_hub_download", hub.hf_hub_download)
-    body = (QUERY.view(np.uint32) >> 16).astype(np.uint16).tobytes()
-    entry = {"dtype": "BF16", "shape": [32, 32], "data_offsets": [0, len(body)]}
-    header = json.dumps({"model.layers.0.self_attn.q_proj.weight": entry}).encode()
-    hub.put("a/tiny/model.safetensors", len(header).to_bytes(8, "little") + header + body)
+    hub.put(
+        "a/tiny/model.safetensors", safetensors({"model.layers.0.self_attn.q_proj.weight": QUERY})
+    )
     for name, content in ("config", CONFIG), ("tokenizer", TOKENIZER), ("tokenizer_config", {}):
         hub.put(f"a/tiny/{name}.json", json.dumps(content).encode())
     return hub
@@ -86,6 +98,50 @@ def test_an_interrupted_download_leaves_no_model_and_the_next_try_works(hub):
     assert gguf.GGUFReader(obtain_weights("a/tiny")).tensors
 
 
+@pytest.fixture
+def smollm3(hub):
+    """A tiny checkpoint in two shards, under the default model's name."""
+    random = np.random.default_rng(0)
+    embeddings, norm, up = (
+        random.uniform(-1, 1, shape).astype(np.float32) for shape in [(600, 32), 32, (300, 32)]
+    )
+    shards = [
+        {"model.embed_tokens.weight": embeddings, "model.norm.weight": norm},
+        {"model.layers.0.mlp.up_proj.weight": up},
+    ]
+    for number, shard in enumerate(shards):
+        hub.put(f"{DEFAULT}/model-{number}.safetensors", safetensors(shard))
+    rules = {"pretokenizers": [{"type": "Split"}, {"type": "ByteLevel"}]}
+    for name, content in {
+        "config": CONFIG | {"model_type": "smollm3", "bos_token_id": None},
+        "tokenizer": TOKENIZER | {"pre_tokenizer": rules},
+        "tokenizer_config": {"chat_template": "Today is {{ strftime_now('%d %B %Y') }}"},
+    }.items():
+        hub.put(f"{DEFAULT}/{name}.json", json.dumps(content).encode())
+    return {"token_embd.weight": embeddings, "output_norm.weight": norm, "blk.0.ffn_up.weight": up}
+
+
+def test_the_default_model_has_4_bit_weights_and_8_bit_embeddings(hub, smollm3):
+    hub.put(f"{DEFAULT}-GGUF/model-Q8_0.gguf", b"GGUF 8")
+    converted = gguf.GGUFReader(obtain_weights(DEFAULT))
+    assert converted.fields["general.architecture"].contents() == "smollm3"
+    assert [tensor.tensor_type.name for tensor in converted.tensors] == ["Q8_0", "F32", "Q4_0"]
+    for tensor, error in zip(converted.tensors, [0.01, 0.005, 0.13], strict=True):
+        values = gguf.dequantize(tensor.data, tensor.tensor_type)
+        np.testing.assert_allclose(values, smollm3[tensor.name], atol=error)
+
+
+def test_an_interrupted_conversion_leaves_no_model_and_the_next_try_works(smollm3, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("tqdm.tqdm.update", Mock(side_effect=KeyboardInterrupt))
+        with pytest.raises(KeyboardInterrupt):
+            obtain_weights(DEFAULT)
+    assert not list(cache_folder("models").glob("*.gguf"))
+    assert [tensor.name for tensor in gguf.GGUFReader(obtain_weights(DEFAULT)).tensors] == [
+        *smollm3
+    ]
+
+
 def test_a_published_gguf_is_preferred(hub):
     hub.put("a/tiny-GGUF/tiny-f16.gguf", b"GGUF 16")
     hub.put("a/tiny-GGUF/tiny-Q8_0.gguf", b"GGUF 8")
@@ -95,7 +151,7 @@ def test_a_published_gguf_is_preferred(hub):
 
 def test_another_architecture_is_refused_before_its_weights_are_fetched(hub):
     hub.put("a/tiny/config.json", b'{"model_type": "gpt2"}')
-    with pytest.raises(ModelError, match="SmolLM2 family"):
+    with pytest.raises(ModelError, match="SmolLM2 and SmolLM3 families"):
         obtain_weights("a/tiny")
     assert "model.safetensors" not in hub.downloads
 

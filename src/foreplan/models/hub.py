@@ -47,5 +47,5 @@ def disk_errors(path: Path) -> Iterator[None]:
     except OSError as error:
         raise ModelError(
             f"cannot use {path}: {error.strerror or error}. "
-            "Free some space, or set FOREPLAN_CACHE to a folder with 6 GB to spare."
+            "Free some space, or set FOREPLAN_CACHE to a folder with 9 GB to spare."
         ) from error

@@ -8,7 +8,7 @@ from foreplan.errors import ModelError, suggest
 from foreplan.models.keys import read_key
 from foreplan.models.protocol import Model
 
-DEFAULT_MODEL = "local:HuggingFaceTB/SmolLM2-1.7B-Instruct"
+DEFAULT_MODEL = "local:HuggingFaceTB/SmolLM3-3B"
 PROVIDERS = ("local", "llamacpp", "ollama", "openai", "anthropic", "replay")
 
 

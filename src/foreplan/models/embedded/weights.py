@@ -12,6 +12,8 @@ from foreplan.models.hub import cache_folder, disk_errors, download, list_files
 
 _PREFERRED_QUANTISATIONS = ("q8_0", "q6_k", "q5_k_m", "q4_k_m", "q4_0")
 _DESCRIPTIONS = ("config.json", "tokenizer.json", "tokenizer_config.json")
+# A published GGUF file would have other weights, and a chat template that holds today's date.
+_ALWAYS_CONVERTED = ("HuggingFaceTB/SmolLM3-3B",)
 
 
 def obtain_weights(source: str) -> Path:
@@ -45,6 +47,8 @@ def _fetch(repository: str, chosen: str | None, workshop: Path) -> Path:
     if chosen:
         return download(repository, chosen, workshop)
     files = list_files(repository)
+    if repository in _ALWAYS_CONVERTED:
+        return _download_and_convert(repository, files, workshop)
     if published := _best_gguf(files):
         return download(repository, published, workshop)
     try:  # publishers often keep their GGUF files in a repository next to the checkpoint's
