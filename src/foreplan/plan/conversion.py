@@ -1,0 +1,280 @@
+"""Converts arbitrary Python objects to values. `values.to_value` is the entry point.
+
+Objects of other libraries are recognized by their attributes, so none of them is imported.
+Conversion never fails, because the tool that returned the object has already acted.
+"""
+
+import dataclasses
+import io
+from collections import UserString
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, MappingView, Set
+from datetime import date, datetime, time, timedelta, timezone, tzinfo
+from decimal import Decimal
+from enum import Enum
+from itertools import islice
+from os import PathLike, fsdecode
+from re import Pattern
+from types import SimpleNamespace
+from typing import Any
+from uuid import UUID
+
+from foreplan.plan.values import JsonDict, JsonFloat, JsonInt, JsonList, Row, Unrepresentable
+
+MAX_DEPTH = 200
+MAX_LAZY_ITEMS = 5_000_000
+"""An iterator may be endless."""
+
+_IMMUTABLE = frozenset(
+    {type(None), bool, int, float, str, bytes, Decimal, date, timedelta, UUID}
+    | {JsonInt, JsonFloat, Unrepresentable}
+)
+_STRING_CLASSES = frozenset(
+    {"URL", "Url", "AnyUrl", "MultiHostUrl", "_BaseMultiHostUrl", "NameEmail", "ObjectId"}
+    | {"_IPAddressBase", "ZoneInfo", "Period"}
+)
+_MISSING_CLASSES = frozenset({"NaTType", "NAType"})
+
+
+def convert(obj: Any) -> Any:
+    """Return a deep copy of an object as a value."""
+    enclosing: set[int] = set()
+
+    def copy(part: Any) -> Any:
+        kind = type(part)
+        if kind in _IMMUTABLE:
+            return part
+        if (identity := id(part)) in enclosing:
+            return Unrepresentable(f"{kind.__name__} that contains itself")
+        if len(enclosing) > MAX_DEPTH:
+            return Unrepresentable(f"{kind.__name__} nested more than {MAX_DEPTH} levels deep")
+        enclosing.add(identity)
+        try:
+            if kind is dict:
+                return _copy_dict(part, copy)
+            if kind is list:
+                return list(map(copy, part))
+            return _copy_other(part, copy)
+        except Exception:
+            return Unrepresentable(kind.__name__)
+        finally:
+            enclosing.remove(identity)
+
+    return copy(obj)
+
+
+def _copy_dict(mapping: Mapping[Any, Any], copy: Callable[[Any], Any]) -> dict[Any, Any]:
+    copied = {}
+    for key, part in mapping.items():
+        copied[key if type(key) is str else _hashable(copy(key))] = copy(part)
+    return copied
+
+
+def _hashable(value: Any) -> Any:
+    """A frozen dataclass can be a key or an item of a set, so its record must be one too."""
+    match value:
+        case dict():
+            return Row({name: _hashable(part) for name, part in value.items()})
+        case list() | tuple():
+            return tuple(map(_hashable, value))
+        case set():
+            return frozenset(value)
+    return value
+
+
+def _copy_other(obj: Any, copy: Callable[[Any], Any]) -> Any:
+    match obj:
+        case JsonList():
+            return JsonList(map(copy, obj), obj.text)
+        case JsonDict():
+            return JsonDict(_copy_dict(obj, copy), obj.text)
+        case Row():
+            return Row(_copy_dict(obj, copy))
+        case Enum():
+            return copy(obj.value)
+        case type() | io.IOBase():
+            return Unrepresentable(type(obj).__name__)
+    if (scalar := _scalar(obj)) is not NotImplemented:
+        return scalar
+    if (row := _row(obj)) is not None:
+        return Row(_copy_dict(row, copy))
+    if (data := _data(obj)) is not NotImplemented:
+        return copy(data)
+    match obj:
+        case Mapping():
+            return _copy_dict(obj, copy)
+        case tuple():
+            return tuple(map(copy, obj))
+        case Set() if not isinstance(obj, MappingView):
+            items = (_hashable(copy(item)) for item in obj)
+            return frozenset(items) if isinstance(obj, frozenset) else set(items)
+        case Iterable() if isinstance(obj, Iterator | Collection) or _is_query_result(obj):
+            listed = list(islice(obj, MAX_LAZY_ITEMS + 1))
+            if len(listed) <= MAX_LAZY_ITEMS:
+                return list(map(copy, listed))
+            return Unrepresentable(f"{type(obj).__name__} of over {MAX_LAZY_ITEMS:,} items")
+    return Unrepresentable(type(obj).__name__)
+
+
+def _is_query_result(obj: Any) -> bool:
+    return hasattr(obj, "fetchall") or hasattr(obj, "all")
+
+
+def _scalar(obj: Any) -> Any:
+    """The value of a scalar's subclass or wrapper, or NotImplemented."""
+    classes = {base.__name__ for base in type(obj).__mro__}
+    if classes & _MISSING_CLASSES:
+        return None
+    if classes & _STRING_CLASSES:
+        return str(obj)
+    match obj:
+        case str():
+            return str.__str__(obj)
+        case int():
+            return int.__int__(obj)
+        case float():
+            return float.__float__(obj)
+        case bytes() | bytearray() | memoryview():
+            return bytes(obj)
+        case Decimal():
+            return Decimal(obj)
+        case UUID():
+            return UUID(int=obj.int)
+        case datetime():
+            day = date(obj.year, obj.month, obj.day)
+            return _in_zone(datetime.combine(day, _naive_time(obj)), obj)
+        case time():
+            return _in_zone(_naive_time(obj), obj)
+        case date():
+            return date(obj.year, obj.month, obj.day)
+        case timedelta():
+            return timedelta(obj.days, obj.seconds, obj.microseconds)
+        case PathLike():
+            return fsdecode(obj)
+        case UserString():
+            return obj.data
+        case Pattern():
+            return obj.pattern
+    return NotImplemented
+
+
+def _naive_time(obj: datetime | time) -> time:
+    return time(obj.hour, obj.minute, obj.second, obj.microsecond, fold=obj.fold)
+
+
+def _in_zone(naive: datetime | time, original: datetime | time) -> datetime | time:
+    """A named zone of any library becomes a ZoneInfo, and any other zone its offset."""
+    zone: tzinfo | None = original.tzinfo
+    if zone is None or isinstance(zone, timezone):
+        return naive.replace(tzinfo=zone)
+    offset = original.utcoffset()
+    if key := getattr(zone, "key", None) or getattr(zone, "zone", None):
+        from zoneinfo import ZoneInfo
+
+        for fold in naive.fold, 1 - naive.fold:
+            if (aware := naive.replace(tzinfo=ZoneInfo(key), fold=fold)).utcoffset() == offset:
+                return aware
+    return naive if offset is None else naive.replace(tzinfo=timezone(offset))
+
+
+def _row(obj: Any) -> dict[str, Any] | None:
+    """The fields of a named tuple or a database row."""
+    if hasattr(obj, "_fields") and isinstance(obj, Collection):
+        names = obj._fields
+    elif type(obj).__name__ in ("Row", "Record", "DictRow") and not isinstance(obj, Mapping):
+        if not (hasattr(obj, "keys") and isinstance(obj, Collection | Iterable)):
+            return None
+        names = obj.keys()
+    else:
+        return None
+    return dict(zip(_distinct(names), obj, strict=True))
+
+
+def _distinct(names: Iterable[Any]) -> list[Any]:
+    """A join can repeat a column's name. The second `id` becomes `id_2`."""
+    taken: dict[Any, None] = {}
+    for name in names:
+        unique, count = name, 1
+        while unique in taken:
+            count += 1
+            unique = f"{name}_{count}"
+        taken[unique] = None
+    return list(taken)
+
+
+def _data(obj: Any) -> Any:
+    """The data in a model, a table or an array, not yet converted, or NotImplemented."""
+    kind = type(obj)
+    if hasattr(kind, "__pydantic_serializer__"):
+        return _model_data(obj)
+    if dataclasses.is_dataclass(kind):
+        return {field.name: getattr(obj, field.name) for field in dataclasses.fields(kind)}
+    if hasattr(kind, "__attrs_attrs__"):
+        return {field.name: getattr(obj, field.name) for field in kind.__attrs_attrs__}
+    if hasattr(kind, "__mapper__"):  # SQLAlchemy's ORM
+        return {column.key: getattr(obj, column.key) for column in kind.__mapper__.column_attrs}
+    if isinstance(obj, SimpleNamespace):
+        return vars(obj)
+    if isinstance(obj, Mapping):
+        return NotImplemented
+    if hasattr(kind, "to_dicts"):  # polars
+        return obj.to_dicts()
+    if hasattr(kind, "to_pylist"):  # Arrow
+        return obj.to_pylist()
+    if hasattr(kind, "to_dict"):
+        return _table_data(obj)
+    if hasattr(kind, "tolist"):
+        return _array_data(obj)
+    return NotImplemented
+
+
+def _model_data(model: Any) -> Any:
+    serializer = model.__pydantic_serializer__
+    try:
+        return serializer.to_python(model, by_alias=True, warnings=False)
+    except TypeError:  # pydantic cannot make a set of models into a set of dicts
+        return serializer.to_python(model, mode="json", by_alias=True, warnings=False)
+
+
+def _table_data(table: Any) -> Any:
+    """A data frame's rows, a series' values, or what any other `to_dict` returns."""
+    index = getattr(table, "index", None)
+    # Unnamed row numbers, such as those that a filter leaves, are not data.
+    has_labels = index is not None and hasattr(index, "names") and _is_labelled(index)
+    if hasattr(table, "columns"):
+        if has_labels:
+            table = table.reset_index(allow_duplicates=True)
+        if len(set(table.columns)) < len(table.columns):
+            table = table.set_axis(_distinct(table.columns), axis=1)
+        return [_without_nan(row) for row in table.to_dict(orient="records")]
+    if not hasattr(index, "names"):
+        return table.to_dict()
+    values = [_none_for_nan(cell) for cell in table.tolist()]
+    if not has_labels:
+        return values
+    pairs = list(zip(table.index.tolist(), values, strict=True))
+    return dict(pairs) if table.index.is_unique else pairs
+
+
+def _is_labelled(index: Any) -> bool:
+    return any(name is not None for name in index.names) or index.dtype.kind not in "iu"
+
+
+def _without_nan(row: Mapping[Any, Any]) -> dict[Any, Any]:
+    return {column: _none_for_nan(cell) for column, cell in row.items()}
+
+
+def _none_for_nan(cell: Any) -> Any:
+    """pandas writes a missing cell as NaN."""
+    return None if isinstance(cell, float) and cell != cell else cell
+
+
+def _array_data(array: Any) -> Any:
+    """NumPy's arrays and scalars."""
+    dtype = getattr(array, "dtype", None)
+    if names := getattr(dtype, "names", None):
+        if array.ndim:
+            return list(array)
+        return Row({name: array[name] for name in names})
+    if str(dtype) in ("datetime64[ns]", "timedelta64[ns]"):  # these would become integers
+        array = array.astype(str(dtype).replace("[ns]", "[us]"))
+    return array.tolist()
