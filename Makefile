@@ -5,8 +5,9 @@ INSTALLED := .venv/.installed
 GOAL ?= What did the trips to Tokyo and London cost together, in euros?
 SET ?= bfcl
 AT_ONCE ?= 1
+SPLIT ?= report
 
-.PHONY: setup demo test test-live lint simulate bench bench-planning bench-recovery bench-answers bench-methods bench-classical
+.PHONY: setup demo test test-live lint simulate bench bench-everyday bench-planning bench-recovery bench-answers bench-methods bench-classical
 
 setup: $(INSTALLED)
 
@@ -34,6 +35,9 @@ lint: setup
 bench: setup
 	$(BIN)/python -m benchmarks.speed
 	$(if $(DATA),$(BIN)/python -m benchmarks.latency --data "$(DATA)")
+
+bench-everyday: setup
+	$(BIN)/python -m benchmarks.everyday --split $(SPLIT)
 
 bench-planning: setup
 	$(BIN)/python -m benchmarks.planning $(SET) --data "$(DATA)" --at-once $(AT_ONCE)

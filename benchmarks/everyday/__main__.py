@@ -1,0 +1,117 @@
+"""Measure how often an agent with default settings meets everyday goals.
+
+Only Foreplan's public names are used, so the same code measures any release.
+"""
+
+import argparse
+import asyncio
+import statistics
+import time
+from collections import Counter
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from benchmarks.everyday.goals import KINDS, SPLITS, Goal, capture_writes, load
+from benchmarks.everyday.scoring import Outcome, score
+from benchmarks.resumable import Result, measure, results_file
+from benchmarks.tables import table
+from benchmarks.tasks import read_lines
+from foreplan import Agent, RunStatus
+
+_as_json = partial(to_jsonable_python, fallback=repr, bytes_mode="base64")
+
+
+async def attempt(goal: Goal, **options: Any) -> Result:
+    """Run a goal on an `Agent` with the given options, and return what happened as JSON."""
+    started = time.monotonic()
+    with capture_writes() as writes:
+        run = await Agent(goal.tools, **options).run(goal.text)
+    seconds = time.monotonic() - started
+    completed, output = run.status == RunStatus.COMPLETED, _as_json(run.output)
+    answer, due = goal.expected()
+    return {
+        "id": goal.id,
+        "goal": goal.text,
+        "outcome": score(goal, completed, output, writes),
+        "plan": run.plan and str(run.plan),
+        "completed": completed,
+        "reason": run.reason,
+        "output": output,
+        "expected_output": _as_json(answer),
+        "writes": writes,
+        "expected_writes": due,
+        "run": run.id,
+        "revisions": len(run.revisions),
+        "usage": _as_json(run.usage),
+        "seconds": seconds,
+    }
+
+
+def report(sets: dict[str, list[Goal]], file: Path) -> str:
+    """Return tables of the saved results, scored afresh, by tool set and by kind of goal."""
+    results = {result["id"]: result for result in read_lines(file)}
+    goals = [goal for group in sets.values() for goal in group if goal.id in results]
+    if not goals:
+        return f"{file} has no results for these goals."
+
+    def outcome(goal: Goal) -> Outcome:
+        result = results[goal.id]
+        return score(goal, result["completed"], result["output"], result["writes"])
+
+    def tabulate(title: str, groups: dict[str, list[Goal]]) -> str:
+        rows = []
+        for name, group in groups.items():
+            counts = Counter(outcome(goal) for goal in group if goal.id in results)
+            rows.append([name, counts.total(), *(counts[each] for each in Outcome)])
+        return table([title, "Goals", *(each.capitalize() for each in Outcome)], rows)
+
+    kinds = {kind: [goal for goal in goals if kind in goal.kinds] for kind in KINDS}
+    seconds = statistics.median(results[goal.id]["seconds"] for goal in goals)
+    tables = tabulate("Kind", kinds), tabulate("Tool set", {**sets, "all": goals})
+    return "\n".join([*tables, f"Median seconds a goal: {seconds:.1f}"])
+
+
+def describe(result: Result) -> str:
+    """Return one result with its plan, for reading."""
+    return (
+        "## {id}: {outcome}\n{goal}\n\n{plan}\n\nreason: {reason}\n"
+        "output: {output!r}\nexpected: {expected_output!r}\n"
+        "writes: {writes}\nexpected: {expected_writes}\n"
+    ).format(**result)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--split", choices=SPLITS, default="tune")
+    parser.add_argument("--sets", nargs="+", metavar="SET", help="by default all of the split")
+    parser.add_argument("--model", help="by default the embedded one")
+    parser.add_argument("--base-url")
+    parser.add_argument(
+        "--results", type=Path, help="by default benchmarks/results/everyday-SPLIT.jsonl"
+    )
+    parser.add_argument("--no-run", action="store_true", help="only report the saved results")
+    parser.add_argument("--misses", action="store_true", help="print each miss with its plan")
+    given = parser.parse_args()
+
+    sets = load(given.split)
+    if unknown := set(given.sets or ()) - sets.keys():
+        parser.error(f"no set {', '.join(sorted(unknown))}. This split has {', '.join(sets)}.")
+    sets = {name: sets[name] for name in given.sets or sets}
+    goals = {goal.id: goal for group in sets.values() for goal in group}
+    file = results_file(given.results, f"everyday-{given.split}")
+    if not given.no_run:
+        store = file.with_suffix(".db")
+        run = partial(attempt, model=given.model, base_url=given.base_url, store=store)
+        asyncio.run(measure(list(goals.values()), run, file, at_once=1))
+    if given.misses:
+        for result in read_lines(file):
+            if result["id"] in goals and result["outcome"] != Outcome.RIGHT:
+                print(describe(result))
+    print(report(sets, file))
+
+
+if __name__ == "__main__":
+    main()

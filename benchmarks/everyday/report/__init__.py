@@ -1,0 +1,1 @@
+"""The tool sets whose results are reported. Do not read them while tuning prompts."""

@@ -1,0 +1,1 @@
+"""The tool sets on which prompts are tuned."""
