@@ -20,6 +20,8 @@ _MOST_NUMBERS_IN_A_SENTENCE = 3
 _NUMBER = re.compile(r"(?<![\w.#-])-?(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?(?!\d)")
 _NUMBER_WORDS = "zero one two three four five six seven eight nine ten eleven twelve"
 _ENUMERATION = re.compile(r"\d(?:, |,? (?:and|or) )[$€£]?\d")
+# Not the "no" of "has no owner".
+_VERDICT = re.compile(r"^(?:yes|no)\b|\b(?:true|false|yes|no)\b(?! \w)", re.MULTILINE)
 _MONTHS = [name[:3].lower() for name in calendar.month_name[1:]]
 _MONTH = rf"(?P<month>{'|'.join(calendar.month_name[1:] + _MONTHS)})"
 _DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
@@ -64,7 +66,7 @@ def _tally(writes: list[Write]) -> Counter[str]:
 def _states(output: Any, answer: Any, goal: Goal) -> bool:
     text = "\n".join(_leaves(output, keys=bool(goal.among)))
     if isinstance(answer, bool):
-        words = re.findall(r"^(?:yes|no)\b|\b(?:true|false|yes|no)\b(?! \w)", text.lower(), re.M)
+        words = _VERDICT.findall(text.lower().replace("yes or no", ""))
         return {word in ("yes", "true") for word in words} == {answer}
     if isinstance(answer, date):
         return _dates(text) - _dates(goal.text) == {answer.timetuple()[:3]}
