@@ -1,4 +1,6 @@
 import asyncio
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -6,7 +8,9 @@ import pytest
 
 from foreplan import Agent, ForeplanError, Plan, tool
 from foreplan.classical import Method, World
+from foreplan.classical.aries import solve_with_aries
 from foreplan.classical.modelling import Modelling
+from foreplan.classical.processes import OutOfBoundsError
 from foreplan.classical.sorts import objects_by_place
 from foreplan.testing import ScriptedModel
 from foreplan.tools import load_tools
@@ -36,6 +40,61 @@ async def test_deliveries_run_in_parallel_and_one_that_goes_astray_is_made_again
     assert len(run.revisions[0].before.graph().ready(["aim"])) == 2
     assert calls(run, "drive").count(("north", "leeds", "york")) == 2
     assert calls(run, "unload").count(("tea", "south", "bath")) == 1
+
+
+DELIVERY = [
+    Method(
+        "(deliver ?parcel ?end)",
+        [
+            *("(go ?truck ?start)", "(load ?parcel ?truck ?start)"),
+            *("(go ?truck ?end)", "(unload ?parcel ?truck ?end)"),
+        ],
+    ),
+    Method("(go ?truck ?end)", requires="(parked ?truck ?end)"),
+    Method("(go ?truck ?end)", "(drive ?truck ?start ?end)"),
+    Method("(finish)", ["(deliver tea bath)", "(deliver books york)"]),
+]
+
+
+@pytest.fixture
+def plan_wastefully(monkeypatch):
+    """Plan from a state where the tea is delivered, with a solver that redoes it if it may."""
+
+    async def solve(problem, *options):
+        methods = dict(list(problem.domain.methods.items())[1:])
+        never_done = replace(problem, domain=replace(problem.domain, methods=methods))
+        with suppress(OutOfBoundsError):  # how Aries says that it found no plan
+            if wasteful := await solve_with_aries(never_done, *options):
+                return wasteful
+        return await solve_with_aries(problem, *options)
+
+    async def plan(goal, done):
+        facts = ["(at tea bath)", "(at books bath)", "(parked van york)"]
+        facts += ["(road york bath)", "(road bath york)"]
+        world = World(lambda: facts, [Method("(deliver ?it ?to)", requires=done), *DELIVERY])
+        tools = [one for one in load_tools(LOGISTICS) if not isinstance(one, World)]
+        agent = Agent([*tools, world], ScriptedModel([]), planner="htn")
+        steps = (await agent.plan(goal)).to_dict()["steps"]
+        return [step["args"]["parcel"] for step in steps if step.get("tool") == "load"]
+
+    monkeypatch.setattr("foreplan.classical.solving.solve_with_aries", solve)
+    return plan
+
+
+@pytest.mark.parametrize(
+    ("goal", "done"),
+    [
+        ("(deliver tea bath) (deliver books york)", ["(at ?it ?to)"]),
+        ("(finish)", ["(at ?it ?to)", "(road ?to ?anywhere)", "(not (on ?it van))"]),
+    ],
+)
+async def test_a_task_that_is_done_is_not_done_again(plan_wastefully, goal, done):
+    assert await plan_wastefully(goal, done) == ["books"]
+
+
+async def test_a_task_that_is_done_is_redone_if_only_that_reaches_the_goal(plan_wastefully):
+    goal = "(deliver tea bath) (parked van bath)"
+    assert await plan_wastefully(goal, ["(at ?it ?to)"]) == ["tea"]
 
 
 async def test_a_plan_that_a_person_has_added_to_is_still_solved_again():

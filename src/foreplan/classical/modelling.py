@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import product
 from typing import Any
 
 from foreplan.classical.plan_files import Call
@@ -41,14 +42,27 @@ class Modelling:
             require_known(subtask, known, "task or tool")
 
     def problem(
-        self, facts: Collection[Fact], aim: Sequence[Literal], banned: Sequence[ToolCall] = ()
+        self,
+        facts: Collection[Fact],
+        aim: Sequence[Literal],
+        banned: Sequence[ToolCall] = (),
+        *,
+        skip_done: bool = False,
     ) -> Problem:
-        """`aim` holds goals, and any tasks. No `banned` call can be in a plan."""
+        """Write the planning problem.
+
+        Args:
+            facts: The initial state.
+            aim: The goal facts, and any tasks.
+            banned: Calls that no plan may contain.
+            skip_done: Forbid a task's other methods wherever its "already done" method applies.
+                That is a method with `requires` and no subtasks.
+        """
         tasks = [self._written(one, "t") for one in aim if one.fact[0] in self.tasks]
         goals = [self._written(one) for one in aim if one.fact[0] not in self.tasks]
         init = [self._written(Literal(f)) for f in sorted(facts) if self._is_of_use(f, aim)]
         init += [self._written(Literal(fact), "r") for fact in self._restrictions(banned)]
-        parts = [*self._hierarchy(), *map(self._action, self._tools.values())]
+        parts = [*self._hierarchy(skip_done), *map(self._action, self._tools.values())]
         parts += map(self._leaf, self._leaves)
         own = {**self.predicates, **_arities(one for one in aim if one.fact[0] not in self.tasks)}
         declared = [self._declared("p", *pair) for pair in own.items()]
@@ -180,7 +194,7 @@ class Modelling:
         variables = (f"?{name}" for name in dict.fromkeys(_VARIABLE.findall(words)))
         return Literal((str(self._leaves.index(words)), *variables))
 
-    def _hierarchy(self) -> Iterator[str]:
+    def _hierarchy(self, skip_done: bool) -> Iterator[str]:
         for name, arity in self.tasks.items():
             yield f"(:task {self._symbol('t', name)} :parameters ({_numbered(arity)}))"
         for number, method in enumerate(self._methods):
@@ -192,12 +206,30 @@ class Modelling:
                 f"?{v}" for one in (task, *needs, *calls) for v in one.variables
             )
             steps = (self._written(c, "t" if c.fact[0] in self.tasks else "a") for c in calls)
+            conditions = list(map(self._written, needs))
+            if skip_done and method.subtasks:
+                conditions += self._not_done(task)
             yield (
                 f"(:method m{number} :parameters ({self._terms(variables)}) "
                 f":task {self._written(task, 't')} "
-                f":precondition (and {' '.join(map(self._written, needs))}) "
+                f":precondition (and {' '.join(conditions)}) "
                 f":ordered-subtasks (and {' '.join(steps)}))"
             )
+
+    def _not_done(self, task: Literal) -> Iterator[str]:
+        """Yield conditions that together say that no "already done" method applies to the task."""
+        known = [name for kind, name in self._symbols if kind == "o"]
+        objects = dict.fromkeys([*known, *self.named_values])
+        for method in self._methods:
+            head, needs = literal(method.task), list(map(literal, method.requires))
+            if method.subtasks or not needs or head.fact[0] != task.fact[0]:
+                continue
+            given = dict(zip(head.variables, task.fact[1:], strict=False))
+            free = dict.fromkeys(v for need in needs for v in need.variables if v not in given)
+            for values in product(objects, repeat=len(free)):  # Aries takes no quantifiers
+                binding = given | dict(zip(free, values, strict=True))
+                opposites = (Literal(need.bound(binding).fact, not need.holds) for need in needs)
+                yield f"(or {' '.join(map(self._written, opposites))})"
 
     def _declared(self, kind: str, name: str, arity: int) -> str:
         return f"({self._symbol(kind, name)} {_numbered(arity)})"

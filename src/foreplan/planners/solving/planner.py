@@ -1,18 +1,21 @@
 """Has a solver plan over the tools' declared conditions, and again when the world drifts."""
 
+import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from foreplan.classical import SolveStatus, World
+from foreplan.classical import Solution, SolveStatus, World
 from foreplan.classical.modelling import Modelling, ToolCall
-from foreplan.classical.plan_files import Call
+from foreplan.classical.plan_files import Call, read_plan
 from foreplan.classical.processes import DEFAULT_SECONDS, Bounds
-from foreplan.classical.solving import solve_problem
+from foreplan.classical.solving import judge, solve_problem
+from foreplan.classical.task import Problem
 from foreplan.classical.world import REQUIRE
 from foreplan.engine import Cause
 from foreplan.engine.setbacks import Situation
-from foreplan.errors import Fault, InputError, PlanError
+from foreplan.errors import Fault, InputError, PlanError, SolverError
 from foreplan.plan import Plan, ToolSpec
 from foreplan.plan.checking.calls import constant
 from foreplan.plan.expressions import Expr
@@ -24,6 +27,9 @@ from foreplan.planners.solving.aims import aim_of
 from foreplan.threads import in_thread
 
 _AIM = "aim"
+# With recursive methods, a search for a plan that does not exist never ends by itself.
+_SECOND_SEARCH_SECONDS = 30
+_SECOND_SEARCH_FACTOR = 10
 
 Ordered = list[tuple[ToolCall, list[int]]]
 """Calls, each with the positions of those that it follows."""
@@ -87,14 +93,37 @@ async def _solved(
     aim: list[Literal],
     banned: Sequence[ToolCall],
 ) -> Ordered:
-    problem = modelling.problem(facts, aim, banned)
+    problem, started = modelling.problem(facts, aim, banned), time.monotonic()
     solution = await solve_problem(problem, planner.optimal, Bounds(planner.seconds))
     if solution.status is not SolveStatus.SOLVED:
         without = " without the calls that have failed" if banned else ""
         wanted = " ".join(map(str, aim))
         raise PlanError([Fault(f"there is no plan for {wanted}{without}: {solution.note}.")])
+    if planner.hierarchical:
+        strict = modelling.problem(facts, aim, banned, skip_done=True)
+        seconds = max(_SECOND_SEARCH_SECONDS, _SECOND_SEARCH_FACTOR * (time.monotonic() - started))
+        bounds = Bounds(min(seconds, planner.seconds))
+        solution = await _without_done_tasks(solution, strict, planner.optimal, bounds)
     calls = (modelling.tool_call(Call.of(action)) for action in solution.actions)
     return list(zip(calls, solution.follows, strict=True))
+
+
+async def _without_done_tasks(
+    solution: Solution, strict: Problem, optimal: bool, bounds: Bounds
+) -> Solution:
+    """Replace a solution that redoes a finished task with one that does not, if there is one.
+
+    Aries picks any method that applies, and cannot find the shortest plan if methods recurse.
+    The `strict` problem comes second because it may have no solution: a goal fact or another
+    task can need the side effects of a task that is already done.
+    """
+    if (await judge(strict, read_plan(solution.text.split("\n")), bounds)).valid:
+        return solution
+    with suppress(SolverError):  # the first solution is still valid
+        better = await solve_problem(strict, optimal, bounds)
+        if better.status is SolveStatus.SOLVED:
+            return better
+    return solution
 
 
 def _steps(
