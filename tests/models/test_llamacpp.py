@@ -12,37 +12,40 @@ def agent_on(server, shop=None):
     return Agent((shop or Shop()).tools, "llamacpp:m", base_url=server.url)
 
 
-async def test_a_plan_is_decoded_step_by_step_and_counts_as_one_call(serve):
-    step = '# Look it up\nstep1 = find_order(id="A1")\n'
-    server = serve(llamacpp(step, "return step1.total"))
-    run = await agent_on(server).run("What is the total of order A1?")
-    first, second = (received.body for received in server.received[1:])
-    assert (run.output, run.usage.model_calls, run.usage.output_tokens) == (80.5, 1, 10)
-    assert second["prompt"] == first["prompt"] + step
-    assert ("step1.total" in first["grammar"], "step1.total" in second["grammar"]) == (False, True)
+async def test_the_model_completes_a_function_and_is_stopped_at_its_end(serve):
+    server = serve(llamacpp("    order = find_order(id)\n    return order.total"))
+    run = await agent_on(server).run('What is the "total"', inputs={"id": "A1"})
+    [body] = (received.body for received in server.received[1:])
+    assert (run.output, run.usage.model_calls, run.usage.output_tokens) == (80.5, 1, 5)
+    assert body["prompt"].endswith('>```python\ndef task(id):\n    """What is the "total" """\n')
+    assert {"\n```", "\ndef "} <= set(body["stop"])
+    assert "grammar" not in body
+    assert run.plan.to_script() == "order = find_order(id)\nreturn order.total\n"
 
 
 async def test_a_search_has_the_model_go_on_from_the_script_and_its_comments(serve):
-    step = '# Look it up\nstep1 = find_order(id="A1")\n'
-    server = serve(llamacpp(step, "9", "return step1.total", "9"))
+    step = '    # Look it up\n    order = find_order(id="A1")\n'
+    server = serve(llamacpp(step, "9", "    return order.total", "9"))
     planner = SearchPlanner(TreeOfThoughts(thoughts=1))
     agent = Agent(Shop().tools, "llamacpp:m", base_url=server.url, planner=planner)
     run = await agent.run("What is the total of order A1?")
     prompts = [received.body["prompt"] for received in server.received if "prompt" in received.body]
     assert run.output == 80.5
-    assert prompts[2].endswith(f"\n>{step}")
+    assert prompts[2].endswith(f'A1?"""\n{step}')
 
 
-async def test_a_server_that_ignores_the_grammar_is_caught_by_the_checker(serve):
-    shop = Shop()
-    run = await agent_on(serve(llamacpp("send_mail('a', 'b')\nnope()", "return 1")), shop).run(
-        "Go."
-    )
-    assert (run.output, run.usage.model_calls, shop.calls) == (1, 2, [])
+async def test_a_list_is_decoded_line_by_line_and_counts_as_one_call(serve):
+    server = serve(llamacpp("1. Wash.\n", "2. Dry."))
+    agent = Agent(model="llamacpp:m", base_url=server.url, planner="linear")
+    plan = await agent.plan("Do the dishes.")
+    first, second = (received.body for received in server.received[1:])
+    assert second["prompt"] == first["prompt"] + "1. Wash.\n"
+    assert ('"2. "' in first["grammar"], '"2. "' in second["grammar"]) == (False, True)
+    assert len(plan.steps) == 2
 
 
 async def test_a_reply_that_hits_the_limit_is_cut_off(serve):
-    run = await agent_on(serve(llamacpp(*["search('a')\n"] * 3, stop_type="limit"))).run("Go.")
+    run = await agent_on(serve(llamacpp(*["    search('a')\n"] * 3, stop_type="limit"))).run("Go.")
     assert "cut off at the token limit" in run.reason
 
 
@@ -63,21 +66,14 @@ async def test_faults_are_explained(serve, response, message):
     assert message in (await agent_on(serve(lambda _: response)).run("Go.")).reason
 
 
-async def test_a_write_that_the_model_repeats_happens_once(serve):
-    shop, mail = Shop(), 'send_mail(to="a", text="b")\n'
-    server = serve(llamacpp(f"# Mail\nstep1 = {mail}", f"# Done\nstep2 = {mail}", "return step1"))
-    run = await agent_on(server, shop).run("Mail.")
-    assert (run.output, shop.calls) == ("sent", [("send_mail", "a", "b")])
-
-
 async def test_each_request_names_the_model_for_a_server_in_router_mode(serve):
-    server = serve(llamacpp("return 1"))
+    server = serve(llamacpp("    return 1"))
     await agent_on(server).run("Go.")
     assert [received.body["model"] for received in server.received] == ["m", "m"]
 
 
 async def test_a_server_that_is_still_loading_is_asked_again(serve):
-    loading, loaded = [error(503, "Loading model", code=503)], llamacpp("return 1")
+    loading, loaded = [error(503, "Loading model", code=503)], llamacpp("    return 1")
     server = serve(lambda received: loading.pop() if loading else loaded(received))
     assert (await agent_on(server).run("Go.")).output == 1
 
@@ -94,7 +90,7 @@ async def test_a_stream_of_another_shape_is_named_as_such(serve, data):
 
 
 async def test_the_pings_of_a_server_that_is_still_reading_are_passed_over(serve):
-    answer = llamacpp("return 1\n")
+    answer = llamacpp("    return 1\n")
 
     def respond(received):
         status, content = answer(received)

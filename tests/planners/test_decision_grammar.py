@@ -28,7 +28,7 @@ FIRST = OPENING + line(1, "find_order", {"id": "A1"})
 def grammar(so_far):
     shop = Shop()
     specs = [tool.spec for tool in (shop.find_order, shop.in_stock, shop.refund)]
-    return DecisionGrammar(Checker(specs, {"who": "me"}), specs, "Refund 5", SCENE)(so_far)
+    return DecisionGrammar(Checker(specs, {"who": "me"}), specs, SCENE)(so_far)
 
 
 def test_a_planning_agent_starts_with_a_plan():
@@ -65,22 +65,17 @@ def test_a_repeated_call_is_taken_back_and_the_plan_ends():
     assert len(json.loads(ending.after + "\n]}")["steps"]) == 1
 
 
-@pytest.mark.parametrize(
-    ("told", "must_read"), [("Read the top hit.", True), ("Look it up.", False)]
-)
-def test_a_plan_does_not_end_before_the_reads_that_the_agent_was_told_to_make(told, must_read):
+def test_a_tool_that_reads_matches_gets_its_key_from_the_search():
     Path("a.md").write_text("Text")
     specs = [tool.spec for tool in document_tools("a.md")]
-    ended = OPENING + line(1, "search_docs", {"query": "a"}, "\n]}")
-    more = DecisionGrammar(Checker(specs), specs, told, SCENE)(ended)
-    assert bool(more) is must_read
-    if must_read:
-        assert admits(more.gbnf, line(2, "read_doc", {"path": "{{s1.0.path}}"}))
-        assert not admits(more.gbnf, line(2, "read_doc", {"path": "a.md"}))
+    searched = OPENING + line(1, "search_docs", {"query": "a"})
+    more = DecisionGrammar(Checker(specs), specs, SCENE)(searched)
+    assert admits(more.gbnf, line(2, "read_doc", {"path": "{{s1.0.path}}"}))
+    assert not admits(more.gbnf, line(2, "read_doc", {"path": "a.md"}))
 
 
 def test_an_input_that_the_model_has_not_seen_is_passed_and_not_made_up():
     spec = ToolSpec("log", parameters=record({"repo_path": {"type": "string"}}))
-    first = DecisionGrammar(Checker([spec], {"repo": "/a"}), [spec], "", SCENE, ["repo"])("").gbnf
+    first = DecisionGrammar(Checker([spec], {"repo": "/a"}), [spec], SCENE, ["repo"])("").gbnf
     assert admits(first, OPENING + line(1, "log", {"repo_path": "{{repo}}"}))
     assert not admits(first, OPENING + line(1, "log", {"repo_path": "."}))

@@ -1,4 +1,5 @@
 import asyncio
+from textwrap import indent
 
 import pytest
 from support.shop import Shop
@@ -42,7 +43,7 @@ async def test_no_mail_goes_out_for_a_faulty_plan_and_one_repair_lists_every_fau
     run = await agent.run("Refund A1.")
     assert (run.status, shop.calls) == ("completed", [("search", "real")])
     repair = agent.model.requests[1].messages[-1].content
-    assert repair.count("- line 3: ") == 3
+    assert repair.count('- `refund(order=lookup(order.totl), amount="ten")`: ') == 3
     for fault in "no tool `lookup`", "must be float", "no field `totl`":
         assert fault in repair
 
@@ -62,6 +63,11 @@ async def test_repair_is_bounded():
     [
         PLAN,
         f"```python\n{PLAN}```",
+        f"```python\ndef task():\n{indent(PLAN, '    ')}```",
+        f"```python\ndef task():\n{indent(PLAN, '    ')}\n# Example usage\n{DECOY}task()\n```",
+        f"def search(query):\n    return 'made up'\n\ndef task():\n{indent(PLAN, '  ')}\n{DECOY}",
+        f"def task():\n    def search(query):\n        return 'made up'\n{indent(PLAN, '    ')}",
+        f"from tools import search\nclass Hit:\n    text: str\nsearch = lambda query: 1\n{PLAN}",
         f"Here is my plan.\n\n{PLAN}",
         f"<think>\nMaybe:\n```python\n{DECOY}```\n{DECOY}No.\n</think>\n{PLAN}",
     ],
@@ -95,7 +101,10 @@ async def test_a_reply_that_is_not_whole_gets_its_own_message_and_never_runs(rep
     assert message in agent.model.requests[1].text
 
 
-async def test_reads_start_while_the_plan_streams_and_writes_wait_for_all_of_it():
+@pytest.mark.parametrize(
+    ("header", "margin"), [("", ""), ('```python\ndef task():\n    """Go."""\n', "    ")]
+)
+async def test_reads_start_while_the_plan_streams_and_writes_wait_for_all_of_it(header, margin):
     log, has_read = [], asyncio.Event()
 
     @tool(effect="read")
@@ -108,10 +117,10 @@ async def test_reads_start_while_the_plan_streams_and_writes_wait_for_all_of_it(
         log.append("mail")
 
     async def stream():
-        yield "m = mail()\nx = look()\n"
+        yield f"{header}{margin}m = mail()\n{margin}x = look()\n"
         await has_read.wait()
         log.append("plan ends")
-        yield "return x"
+        yield f"{margin}return x"
 
     run = await Agent([look, mail], ScriptedModel([stream()])).run("Go.")
     assert (run.status, log) == ("completed", ["look", "plan ends", "mail"])
@@ -173,3 +182,25 @@ async def test_of_200_tools_the_prompt_shows_the_relevant_ones():
     assert {"export_ledger", "lock_badge"} <= set(shown)
     assert len(shown) == 8
     assert run.output == ["Q3", "7", "x"]
+
+
+async def test_goals_over_one_tool_set_share_their_prompt_up_to_the_goal():
+    agent = Shop().agent(PLAN, PLAN)
+    await agent.plan("Refund an order.")
+    await agent.plan("Send a mail.")
+    first, second = (request.text for request in agent.model.requests)
+    assert first.removesuffix("Refund an order.") == second.removesuffix("Send a mail.")
+
+
+async def test_a_string_of_several_lines_keeps_its_indentation():
+    shop = Shop()
+    await shop.agent('def task():\n    return search("""a\n    b\nc""")').run("Search.")
+    assert shop.calls == [("search", "a\n    b\nc")]
+
+
+async def test_a_loop_that_returns_after_its_first_write_goes_back():
+    shop, loop = Shop(), "for to in ['a', 'b']:\n    "
+    agent = shop.agent(f"{loop}return send_mail(to, 'hi')", f"{loop}send_mail(to, 'hi')\nreturn 2")
+    await agent.run("Greet a and b.")
+    assert shop.calls == [("send_mail", "a", "hi"), ("send_mail", "b", "hi")]
+    assert "ends the loop at its first item" in agent.model.requests[1].text

@@ -42,7 +42,7 @@ async def test_a_wrong_result_sends_its_source_for_revision(office):
     agent = office.agent("cost = price(1)")
     run = await agent.execute("cost = price(7)\nexpect(cost < 5)\nreturn charge(cost)", repair=True)
     assert run.output == "receipt 1.5"
-    assert "price(id=7) gave 10.5. That is not as expect expects" in last_prompt(agent)
+    assert "price(id=7) returned 10.5. That is not as expect expects" in last_prompt(agent)
 
 
 async def test_the_word_error_in_a_result_is_no_failure(office):

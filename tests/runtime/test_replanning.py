@@ -40,8 +40,10 @@ async def test_the_reviser_sees_the_goal_the_results_the_fault_and_the_steps_lef
     office.faults["price"] = GONE
     agent = office.agent(BUY, "cost = list_price(hits[0].id)")
     run = await agent.run("Buy a lamp.")
-    for part in "Buy a lamp.", '# gave [{"id": 7}]', str(GONE), "charge(amount=cost)  # not run":
-        assert part in last_prompt(agent)
+    planning, revising = agent.model.requests
+    assert revising.text.startswith(planning.text)
+    for part in "paid = charge(cost)", 'hits = [{"id": 7}]', str(GONE):
+        assert part in revising.text.removeprefix(planning.text)
     (revision,) = run.revisions
     assert "-cost = price(id=hits[0].id)\n+cost = list_price(id=hits[0].id)" in revision.diff
     assert str(GONE) in revision.reason
@@ -55,7 +57,7 @@ async def test_an_empty_result_holds_the_step_that_needs_it_and_the_reviser_is_t
     agent = office.agent(plan, "hits = search('lamp')")
     run = await agent.run("Buy a lamp.")
     assert (run.output, office.made("price")) == ("receipt 10.5", [7])
-    assert 'search(query="tall lamp") gave []. That is empty' in last_prompt(agent)
+    assert 'search(query="tall lamp") returned []. That is empty' in last_prompt(agent)
 
 
 @pytest.mark.parametrize(
@@ -160,7 +162,7 @@ async def test_a_loop_goes_on_from_the_item_that_failed(office):
         ["receipt 1", "receipt 2", "receipt 4"],
         [1, 2, 3, 4],
     )
-    assert 'charge(amount=2) gave "receipt 2"' in last_prompt(agent)
+    assert 'charge(amount=2) returned "receipt 2"' in last_prompt(agent)
 
 
 async def test_a_call_whose_fallback_has_acted_is_not_tried_again(office):

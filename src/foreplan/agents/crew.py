@@ -134,6 +134,7 @@ class LocalCrew:
         brief = Brief(
             goal, start.inputs, checker, self.model, start.to_repair, show, limits=start.limits
         )
+        brief = replace(brief, today=start.today)
         if told := start.origin.get(subgoals.ORIGIN_KEY):
             planner, background = Executor(**told["how"]), background_of(told["wholes"])
             brief = replace(brief, background=background, meanings=told["meanings"])

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from datetime import date
 from typing import Any
 
 from foreplan.agents.crew import LocalCrew
@@ -64,7 +65,7 @@ class Reception:
         if has_file or (self.takes_turns if override is None else not override):
             crew = replace(self.crew, recovery=start.recovery)
             opened = crew.start_in_turns(goal, order.inputs, override)
-            opened = replace(opened, limits=start.limits, origin=start.origin)
+            opened = replace(opened, limits=start.limits, origin=start.origin, today=start.today)
             return replace(opened, approval=start.approval, review=start.review)
         has_solver = isinstance(self.crew.planner, SolverPlanner)
         limits = start.limits if has_solver else for_model(start.limits)
@@ -104,7 +105,8 @@ class Reception:
 def _started(order: Order, inputs: dict[str, Any]) -> RunStarted:
     terms = order.terms
     policy = terms.recovery, terms.approval, terms.review
-    return RunStarted(None, inputs, terms.limits, False, *policy, origin=order.origin)
+    today = date.today().isoformat()
+    return RunStarted(None, inputs, terms.limits, False, *policy, origin=order.origin, today=today)
 
 
 async def _require_fitting_children(crew: LocalCrew, stored: StoredRun) -> None:

@@ -29,6 +29,8 @@ class RunStarted:
     turns: Turns | None = None
     agent: str | None = None
     """The id of the agent file that it runs under."""
+    today: str | None = None
+    """The local date at the start, in ISO form, which prompts state. A sub-run has its parent's."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -218,6 +218,7 @@ class Talk:
 class RunState:
     goal: str | None = None
     origin: dict[str, Any] = field(default_factory=dict)
+    today: str | None = None
     inputs: dict[str, Any] = field(default_factory=dict)
     limits: Limits = field(default_factory=Limits)
     recovery: Recovery = field(default_factory=Recovery)

@@ -59,7 +59,7 @@ def _apply_to_run(state: RunState, event: Event) -> None:
     match event:
         case events.RunStarted():
             state.goal, state.inputs, state.limits = event.goal, event.inputs, event.limits
-            state.origin = event.origin
+            state.origin, state.today = event.origin, event.today
             state.recovery, state.approval = event.recovery, event.approval
             state.review, state.agenda.plan_wanted = event.review, event.needs_plan
             state.turns, state.is_consulting = event.turns, not event.turns

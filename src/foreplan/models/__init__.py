@@ -1,6 +1,15 @@
 """Language models: one small protocol, and adapters that are imported only when they are used."""
 
-from foreplan.models.protocol import Constraint, Finish, Grammar, Message, Model, Reply, Request
+from foreplan.models.protocol import (
+    Constraint,
+    Finish,
+    Grammar,
+    Message,
+    Model,
+    Prefill,
+    Reply,
+    Request,
+)
 from foreplan.models.resolve import resolve_model
 
 __all__ = [
@@ -9,6 +18,7 @@ __all__ = [
     "Grammar",
     "Message",
     "Model",
+    "Prefill",
     "Reply",
     "Request",
     "resolve_model",

@@ -1,4 +1,4 @@
-"""A llama.cpp server, through its own API, which decodes under a grammar."""
+"""A llama.cpp server, through its own API, which takes a grammar and a prefill."""
 
 import json
 from collections.abc import AsyncIterator, Sequence
@@ -9,7 +9,7 @@ import httpx2
 
 from foreplan.addresses import skips_proxy
 from foreplan.errors import ModelError
-from foreplan.models.protocol import Finish, Listener, Message, Reply, Request, ignore
+from foreplan.models.protocol import Finish, Listener, Message, Prefill, Reply, Request, ignore
 from foreplan.models.repeats import TurnedAwayError, repeated_on
 from foreplan.text import encodable
 
@@ -41,12 +41,15 @@ class LlamaCppModel:
             )
             most = min(request.max_tokens or MAX_OUTPUT_TOKENS, MAX_OUTPUT_TOKENS)
             constraint = request.grammar("") if request.grammar else None
-            text, read, written = constraint.after if constraint else "", 0, 0
+            prefill = request.prefill or Prefill("")
+            text, read, written = constraint.after if constraint else prefill.text, 0, 0
             if text:
                 on_text(text)
             while True:
                 body: dict[str, Any] = {"prompt": prompt + text, "stream": True, **self._routing}
                 body |= {"n_predict": most - written, "temperature": request.temperature or 0}
+                if prefill.stop:
+                    body["stop"] = prefill.stop
                 if constraint:
                     body["grammar"] = constraint.gbnf
                 elif request.schema:
@@ -88,7 +91,7 @@ class LlamaCppModel:
             "messages": [
                 {"role": said.role, "content": encodable(said.content)} for said in messages
             ],
-            "chat_template_kwargs": {"enable_thinking": False},  # a grammar leaves no room for it
+            "chat_template_kwargs": {"enable_thinking": False},  # replies start with the answer
         }
         response = await client.post("/apply-template", json=body | self._routing)
         await _require_success(response)

@@ -22,6 +22,16 @@ class Constraint:
 Grammar = Callable[[str], Constraint | None]
 """Given the reply so far, the constraint on its next part, or nothing once it is complete."""
 
+
+@dataclass(frozen=True)
+class Prefill:
+    """The start of a reply, for the model to continue."""
+
+    text: str
+    stop: tuple[str, ...] = ()
+    """Generation ends before the first of these."""
+
+
 Listener = Callable[[str], None]
 
 
@@ -37,7 +47,7 @@ class Message:
 
 @dataclass(frozen=True)
 class Request:
-    """A schema or a grammar is a wish that a server may not grant. Callers check the reply."""
+    """One model call. A server may ignore the schema, grammar or prefill, so check the reply."""
 
     messages: tuple[Message, ...]
     schema: Schema | None = None
@@ -48,6 +58,8 @@ class Request:
     """The most that the reply may have. A limit on tokens or money depends on it."""
     temperature: float | None = None
     """Unset, decoding is greedy where the server allows that."""
+    prefill: Prefill | None = None
+    """If the model uses it, the text of the reply begins with it."""
 
     @property
     def text(self) -> str:

@@ -24,6 +24,7 @@ from foreplan.models.protocol import (
     digest_of,
     ignore,
 )
+from foreplan.prompts import without_date
 
 FORMAT_VERSION = 1
 
@@ -138,18 +139,20 @@ class ReplayModel:
         nearest = min(recorded, key=lambda lines: len(set(lines) ^ set(asked)))
         changes = list(difflib.unified_diff(nearest, asked, n=0, lineterm=""))[2:]
         shown = [line for line in changes if not line.startswith("@@")]
-        problem = f"a prompt is not as recorded in {self._path}. If that is meant, record again."
+        problem = (
+            f"a prompt is not as recorded in {self._path}. If that is meant, or the recording "
+            "is from another version of Foreplan, record again."
+        )
         return "\n".join([f"{problem} It differs like this:", *shown[:_DIFF_LINES]])
 
 
 def _key(request: Request) -> str:
-    """A formatter may have sorted the file's keys."""
-    return digest_of(
-        replace(request, schema=json.loads(json.dumps(request.schema, sort_keys=True)))
-    )
+    """The run's date does not count, and a formatter may have sorted the file's keys."""
+    messages = tuple(replace(said, content=without_date(said.content)) for said in request.messages)
+    return digest_of(Request(messages, json.loads(json.dumps(request.schema, sort_keys=True))))
 
 
 def _lines(request: Request) -> list[str]:
     """Long ones are broken up, so that what is shown of a difference holds that difference."""
-    text = f"{request.text}\n{json.dumps(request.schema, indent=0, sort_keys=True)}"
+    text = f"{without_date(request.text)}\n{json.dumps(request.schema, indent=0, sort_keys=True)}"
     return re.findall(f".{{1,{_DIFF_WIDTH}}}|^$", text, re.MULTILINE)

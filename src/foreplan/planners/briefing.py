@@ -1,5 +1,6 @@
-"""Writes out for a model how a run stands, and what went wrong with it."""
+"""Describe a run's results and failures to the model that revises or diagnoses it."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,30 +8,42 @@ from foreplan.engine import Cause
 from foreplan.engine.setbacks import CallMade, Setback, Situation
 from foreplan.engine.state import OUTPUT
 from foreplan.plan.preview import preview, preview_budget
-from foreplan.plan.script import write_script
 from foreplan.plan.spec import script_name, script_tool_name
-from foreplan.plan.steps import Step
+from foreplan.plan.steps import tools_called
+from foreplan.planners.amending import is_change
+from foreplan.planners.protocol import Brief
 from foreplan.prompts import prompt
 from foreplan.text import json_line
 
 _CALL_BYTES = 400
 _LEAST_RESULT_BYTES = 60
 _MOST_RESULT_BYTES = 4000
+_READS_SHOWN_PER_TOOL = 3
 
 
-def briefing(situation: Situation, context_tokens: int) -> str:
-    """Results are shown as JSON on one line, so that none can pass for a line of the plan."""
-    budget = preview_budget(context_tokens)
-    count = len(situation.results) + len(situation.earlier_calls)
-    share = min(max(budget // (count + 1), _LEAST_RESULT_BYTES), _MOST_RESULT_BYTES)
-    plan = situation.standing.plan
-    lines = [_annotated(step, situation, share) for step in plan.steps]
-    lines += write_script([], plan.output).splitlines()
-    done = [f"{_call(call)} gave {_shown(call.result, share)}" for call in situation.earlier_calls]
+def briefing(brief: Brief, situation: Situation) -> str:
+    """Return what has finished and what went wrong.
+
+    Results are shown as JSON on one line, so that none can pass for a line of the prompt.
+    """
+    context = brief.model.context_tokens
+    budget, standing = preview_budget(context), situation.standing
+    calls, omitted = _calls_to_show(brief, situation)
+    share = budget // (len(situation.results) + len(calls) + 1)
+    share = max(min(share, context // 16, _MOST_RESULT_BYTES), _LEAST_RESULT_BYTES)
+    done = [
+        f"{script_name(step.id)} = {_shown(situation.results[step.id], share)}"
+        for step in standing.plan.steps
+        if step.id in situation.results and tools_called(step)
+    ]
+    done += [f"{_call(call)} returned {_shown(call.result, share)}" for call in calls]
+    done += [f"({number} more calls of {script_tool_name(tool)})" for tool, number in omitted]
+    failed = {setback.plan_step for setback in situation.setbacks}
+    running = sorted(standing.binding - standing.finished - failed)
     sections = {
-        "Plan": preview("\n".join(lines), budget * 3 // 2),
-        "Also done": preview("\n".join(done), budget // 2),
-        "Tried before, in vain": "\n".join(map(_problem, situation.history[-6:])),
+        "Finished": preview("\n".join(done), budget * 3 // 2),
+        "Under way, and cannot change": ", ".join(map(script_name, running)),
+        "Earlier attempts": "\n".join(map(_problem, situation.history[-6:])),
         "Note": preview("\n".join(situation.remarks), budget // 2),
         "Problem": "\n".join(map(_problem, situation.setbacks[:10])),
     }
@@ -38,7 +51,7 @@ def briefing(situation: Situation, context_tokens: int) -> str:
 
 
 def advice(situation: Situation) -> str:
-    """The remedies that are allowed, in the order in which to try them."""
+    """Return the remedies that are allowed, in the order in which to try them."""
     return "\n".join(_advice(situation))
 
 
@@ -49,16 +62,17 @@ def _advice(situation: Situation) -> Iterator[str]:
         yield "- " + prompt(f"remedy_{remedy}_{cause}" if is_specific else f"remedy_{remedy}")
 
 
-def _annotated(step: Step, situation: Situation, share: int) -> str:
-    if step.id in situation.results:
-        remark = f"gave {_shown(situation.results[step.id], share)}"
-    elif any(setback.plan_step == step.id for setback in situation.setbacks):
-        remark = "failed"
-    else:
-        remark = (
-            "under way, and cannot change" if step.id in situation.standing.binding else "not run"
-        )
-    return f"{write_script([step], None).rstrip()}  # {remark}"
+def _calls_to_show(
+    brief: Brief, situation: Situation
+) -> tuple[list[CallMade], list[tuple[str, int]]]:
+    """Return every write and a few reads of each tool, and how many reads that leaves out."""
+    reads, shown = Counter[str](), []
+    for call in situation.earlier_calls:
+        reads[call.tool] += not is_change(call.tool, brief.checker)
+        if reads[call.tool] <= _READS_SHOWN_PER_TOOL:
+            shown.append(call)
+    extra = ((tool, number - _READS_SHOWN_PER_TOOL) for tool, number in reads.items())
+    return shown, [(tool, number) for tool, number in extra if number > 0]
 
 
 def _problem(setback: Setback) -> str:
@@ -67,16 +81,16 @@ def _problem(setback: Setback) -> str:
     if setback.call:
         how = "was not allowed" if setback.cause is Cause.REJECTED else "failed"
         return f"{_call(setback.call)} {how}: {error}"
-    gave = "; ".join(
-        f"{_call(c)} gave {_shown(c.result, _CALL_BYTES)}" for c in setback.sources[:3]
+    returned = "; ".join(
+        f"{_call(c)} returned {_shown(c.result, _CALL_BYTES)}" for c in setback.sources[:3]
     )
-    if not gave:
+    if not returned:
         return f"{name} cannot run: {error}"
     if setback.cause is Cause.EMPTY:
-        return f"{gave}. That is empty, so {name} cannot run: {error}"
+        return f"{returned}. That is empty, so {name} cannot run: {error}"
     if setback.cause is Cause.UNEXPECTED:
-        return f"{gave}. That is not as {name} expects: {error}"
-    return f"{gave}. That has the wrong form for {name}: {error}"
+        return f"{returned}. That is not as {name} expects: {error}"
+    return f"{returned}. That has the wrong form for {name}: {error}"
 
 
 def _call(call: CallMade) -> str:
@@ -85,4 +99,18 @@ def _call(call: CallMade) -> str:
 
 
 def _shown(value: Any, max_bytes: int) -> str:
-    return preview(json_line(value), max_bytes)
+    """A value that is too long loses list items first, so that the keys of its records stay."""
+    text = json_line(value)
+    for items in (20, 8, 3, 2, 1):
+        if len(text.encode(errors="replace")) > max_bytes:
+            text = json_line(_abridged(value, items))
+    return preview(text, max_bytes)
+
+
+def _abridged(value: Any, items: int, depth: int = 6) -> Any:
+    if depth and isinstance(value, dict):
+        return {key: _abridged(part, items, depth - 1) for key, part in value.items()}
+    if depth and isinstance(value, list | tuple):
+        rest = [f"... {len(value) - items:,} more items"] if len(value) > items else []
+        return [*(_abridged(part, items, depth - 1) for part in value[:items]), *rest]
+    return value

@@ -1,17 +1,15 @@
-"""Chooses the tools that a prompt shows, and writes them out in few tokens."""
+"""Choose the tools that a prompt shows, and fit their listing into its budget."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import chain, zip_longest
 
 from foreplan.plan import ToolSpec
 from foreplan.plan.expressions import Expr
-from foreplan.plan.preview import preview
 from foreplan.plan.schemas import describe, fields, kinds, result_fields
-from foreplan.plan.spec import script_name, script_tool_name
+from foreplan.planners.stubs import conditions, one_line, stubs
 from foreplan.search import TextIndex
 
-_DESCRIPTION_BYTES = 1000
 _BRIEF_RESULT_CHARACTERS = 160
 _CLAUSE_BREAK = re.compile(r"[.?!;]\s|\b(?:and|then|also|finally)\b", re.IGNORECASE)
 _FILLER = re.compile(
@@ -64,35 +62,52 @@ def without_filler(text: str) -> str:
     return _FILLER.sub(" ", text)
 
 
-def listing(specs: Sequence[ToolSpec], max_bytes: int, *, as_json: bool = False) -> str:
-    """The tools in full if there is room. Otherwise the least likely lose their details first."""
-    entries = [signature(spec, as_json=as_json) for spec in specs]
-    for index in reversed(range(len(specs))):
-        if len("\n".join(entries).encode()) <= max_bytes:
+def stub_listing(specs: Sequence[ToolSpec], order: Collection[str], max_bytes: int) -> str:
+    """Return the tools as Python stubs.
+
+    Args:
+        specs: The tools, the likeliest first. If room is short, the last lose their details first.
+        order: The names of all tools. Listing in this order keeps the text the same for every
+            goal, so that a server can reuse its prompt cache.
+        max_bytes: The room for the listing.
+    """
+    places = {name: place for place, name in enumerate(order)}
+    listed = sorted(specs, key=lambda spec: places[spec.name])
+    return _fitted(specs, lambda shortened: stubs(listed, shortened), max_bytes)
+
+
+def json_listing(specs: Sequence[ToolSpec], max_bytes: int) -> str:
+    """Return the tools under their real names, for a model that calls them in JSON."""
+
+    def render(shortened: Collection[str]) -> str:
+        return "\n".join(signature(spec, brief=spec.name in shortened) for spec in specs)
+
+    return _fitted(specs, render, max_bytes)
+
+
+def _fitted(
+    specs: Sequence[ToolSpec], render: Callable[[Collection[str]], str], max_bytes: int
+) -> str:
+    for whole in reversed(range(len(specs) + 1)):
+        text = render({spec.name for spec in specs[whole:]})
+        if len(text.encode(errors="replace")) <= max_bytes:
             break
-        entries[index] = signature(specs[index], brief=True, as_json=as_json)
-    return "\n".join(entries)
+    return text
 
 
-def signature(spec: ToolSpec, *, brief: bool = False, as_json: bool = False) -> str:
-    """With `as_json`, names are as they really are, and not as a script must spell them."""
-    spell, spell_tool = (str, str) if as_json else (script_name, script_tool_name)
+def signature(spec: ToolSpec, *, brief: bool = False) -> str:
+    """Return a tool's entry in `json_listing`. With `brief`, details are left out."""
     required = spec.parameters.get("required", [])
-    description = _one_line(spec.description)
+    description = one_line(spec.description)
     listed, remarks = [], [description.partition(". ")[0] if brief else description]
     for name, schema in fields(spec.parameters).items():
         default = "" if name in required else f" = {Expr.of(schema.get('default'))}"
-        listed.append(f"{spell(name)}: {describe(schema)}{default}")
+        listed.append(f"{name}: {describe(schema)}{default}")
         if schema.get("description") and not brief:
-            remarks.append(f"{spell(name)}: {_one_line(schema['description'])}")
-    conditions = {"requires": spec.requires, "adds": spec.adds, "deletes": spec.deletes}
-    remarks += [f"{kind}: {' '.join(facts)}" for kind, facts in conditions.items() if facts]
+            remarks.append(f"{name}: {one_line(schema['description'])}")
+    remarks += conditions(spec)
     result = describe(spec.returns, depth=1 if brief else 2)
     if brief and len(result) > _BRIEF_RESULT_CHARACTERS:
         result = result[:_BRIEF_RESULT_CHARACTERS].rpartition(", ")[0] + ", ..."
-    heading = f"{spell_tool(spec.name)}({', '.join(listed)})"
+    heading = f"{spec.name}({', '.join(listed)})"
     return "\n  ".join([heading + f" -> {result}" * bool(spec.returns), *filter(None, remarks)])
-
-
-def _one_line(text: str) -> str:
-    return preview(" ".join(text.split()), _DESCRIPTION_BYTES)

@@ -9,19 +9,14 @@ from functools import partial
 from foreplan.errors import Fault, PlanError, suggest
 from foreplan.models import Message
 from foreplan.models.examples import instructions
-from foreplan.models.gbnf import Rules, sequence, text
-from foreplan.plan import Plan, ToolSpec
+from foreplan.plan import Effect, Plan, ToolSpec
 from foreplan.plan.spec import script_name
 from foreplan.plan.steps import CallStep, LoopStep, Step, tools_called, work_of
 from foreplan.planners.amending import is_change
-from foreplan.planners.grammar import COMMENT
-from foreplan.planners.grammar_values import Values
-from foreplan.planners.graph import GraphPlanner, grammar_for
+from foreplan.planners.graph import GraphPlanner
 from foreplan.planners.prompting import task, tools_for, until_read
 from foreplan.planners.protocol import Brief, Planner
-from foreplan.planners.revision_grammar import can_stand_in
 from foreplan.prompts import prompt
-from foreplan.reasoning.asking import whole_reply
 
 _NO_RISK = "# no fallback"
 _FALLBACK = re.compile(
@@ -45,11 +40,8 @@ class ContingentPlanner:
         shown = list({spec.name: spec for spec in (*tools_for(brief), *alike)}.values())
         asked = prompt("contingent_request", task=task(brief, shown), plan=_script(plan).rstrip())
         opening = (*instructions("contingent"), Message("user", asked))
-        grammar = whole_reply(_grammar(brief, plan, list(lines.values()), shown))
         try:
-            guarded = await until_read(
-                brief, opening, grammar, partial(_with_fallbacks, brief, plan)
-            )
+            guarded = await until_read(brief, opening, None, partial(_with_fallbacks, brief, plan))
         except PlanError as error:
             logger.warning("The plan has no fallbacks, as the model wrote no valid ones: %s", error)
             return plan
@@ -64,7 +56,7 @@ def _script(plan: Plan) -> str:
 
 def _open_lines(brief: Brief, plan: Plan) -> Iterator[tuple[int, Step]]:
     """The steps that call a tool and have no fallback yet, by the index of their line."""
-    steps = {script_name(step.id): step for step in plan.steps if not step.tries}
+    steps = {script_name(step.id): step for step in plan.steps if _takes_fallback(step)}
     for index, line in enumerate(_script(plan).splitlines()):
         step = steps.get(line.strip().partition(" = ")[0])
         calls = tools_called(step) if step else ()
@@ -72,6 +64,10 @@ def _open_lines(brief: Brief, plan: Plan) -> Iterator[tuple[int, Step]]:
             # A loop that changes things may fail halfway, and its fallback would repeat the rest.
             is_safe = isinstance(step, CallStep) or not _changes(brief, step)
             yield from [(index, step)] if is_safe else []
+
+
+def _takes_fallback(step: Step) -> bool:
+    return isinstance(step, CallStep | LoopStep) and not step.tries
 
 
 def _with_fallbacks(brief: Brief, plan: Plan, reply: str) -> Plan:
@@ -107,27 +103,14 @@ def _changes(brief: Brief, step: Step) -> bool:
 
 def _stand_ins(brief: Brief, step: Step, tools: list[ToolSpec]) -> list[ToolSpec]:
     own = brief.checker.known[tools_called(step)[0]]
-    return [spec for spec in tools if can_stand_in(spec, own) and spec.returns == own.returns]
+    return [spec for spec in tools if _can_stand_in(spec, own)]
 
 
-def _grammar(brief: Brief, plan: Plan, steps: list[Step], tools: list[ToolSpec]) -> str:
-    """A small model gets only tools that give what the primary one does."""
-    rules, types = Rules(), brief.checker.check(plan).types
-    blocks: list[str] = []
-    for step in steps:
-        if others := _stand_ins(brief, step, tools):
-            before = plan.steps[: plan.steps.index(step)]
-            hidden = {s.id for s in plan.steps} - {s.id for s in before if not s.when}
-            values = Values(
-                rules, {name: kind for name, kind in types.items() if name not in hidden}
-            )
-            grammar = grammar_for(brief, others)
-            work = (
-                grammar.fan_outs(values) if isinstance(step, LoopStep) else [grammar.call(values)]
-            )
-            line = sequence(text(f"{script_name(step.id)} = "), rules.choice(work), r'"\n"')
-            blocks += filter(None, [sequence(COMMENT, line)])
-    starts = (
-        " ".join([first, *(f"({b})?" for b in blocks[n + 1 :])]) for n, first in enumerate(blocks)
-    )
-    return rules.render(rules.choice([text(_NO_RISK), *starts]))
+def _can_stand_in(new: ToolSpec, old: ToolSpec) -> bool:
+    """Whether it returns the same, and either both read or both write with the same arguments."""
+    if new.name == old.name or new.returns != old.returns:
+        return False
+    if Effect.READ in (new.effect, old.effect):
+        return new.effect is old.effect
+    new_needs, old_needs = (set(spec.parameters.get("required", [])) for spec in (new, old))
+    return new_needs == old_needs

@@ -4,7 +4,9 @@ from foreplan.errors import PlanError
 from foreplan.plan import Plan
 from foreplan.plan.replies import find_plan, is_json
 from foreplan.plan.script import read_script
+from foreplan.plan.script.source import parse_source
 from foreplan.planners.protocol import Brief
+from foreplan.planners.task_function import bare_script
 
 
 class DraftListener:
@@ -24,10 +26,12 @@ class DraftListener:
         """The whole statements so far, if they are more than before and have no fault."""
         try:
             script = find_plan(self._text[: self._text.rfind("\n") + 1])
+            if script is None or is_json(script):
+                return None
+            parse_source(script)  # until it parses, stubs and example calls cannot be told apart
         except PlanError:
             return None
-        if script is None or is_json(script):
-            return None
+        script = bare_script(script, self._brief.checker.known) + "\n"
         reading = read_script(script, unfinished=True)
         if reading.faults or len(reading.steps) <= self._steps_offered:
             return None

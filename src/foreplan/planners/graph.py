@@ -1,5 +1,6 @@
-"""The default planner: one call writes the plan script, and the checker's faults go back."""
+"""The default planner: one model call writes the plan, and its errors go back for repair."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from foreplan.errors import Fault, PlanError
@@ -7,95 +8,94 @@ from foreplan.models import Message, Reply, Request
 from foreplan.models.examples import exchanges, instructions
 from foreplan.plan import Plan, ToolSpec
 from foreplan.plan.expressions import Expr
-from foreplan.plan.preview import preview, preview_budget
 from foreplan.plan.replies import find_plan
 from foreplan.plan.spec import script_name
 from foreplan.plan.steps import tools_called
-from foreplan.planners.catalogue import readers_of, relevant_tools, signature
+from foreplan.planners.catalogue import relevant_tools
+from foreplan.planners.diagnostics import mistakes
 from foreplan.planners.drafts import DraftListener
 from foreplan.planners.final_answer import has_return, with_final_answer
-from foreplan.planners.grammar import PlanGrammar
 from foreplan.planners.prompting import (
-    plan_text,
+    earlier_reply,
+    error_list,
     refuse_if_declined,
     task,
     text_of,
     tools_for,
 )
 from foreplan.planners.protocol import Brief
-from foreplan.prompts import prompt, worked_examples
+from foreplan.planners.stubs import stubs
+from foreplan.planners.task_function import as_function, function_prefill, script_in
+from foreplan.prompts import prompt
 
 
 @dataclass(frozen=True)
 class GraphPlanner:
+    """Have the model write the plan as a Python function, in one call."""
+
     repairs: int = 2
-    """How often a faulty plan is sent back."""
+    """How often a plan with errors is sent back."""
     max_tools: int | None = None
     """How many tools the prompt shows. By default 8 to 32, as the model's context allows."""
 
     async def plan(self, brief: Brief) -> Plan:
-        known = list(brief.checker.tools.values())
+        """Return a checked plan. Raises `PlanError` if the model writes none."""
         shown = tools_for(brief, self.max_tools)
-        shared = instructions("graph")
-        opening = (*shared, *graph_request(brief, shown))
+        first = plan_request(brief, shown)
         text = brief.to_repair
         faults = (*brief.checker.check_text(text).faults, *brief.objections) if text else ()
 
         for _ in range(self.repairs + 1):
-            messages, offered = opening, shown
-            if faults:
-                # The plan may have reached for a tool that the prompt left out.
-                wanted = relevant_tools(known, " ".join(map(str, faults)), room=3)
-                offered = [*shown, *(spec for spec in wanted if spec not in shown)]
-                messages += _repair_request(brief, text, faults, offered[len(shown) :])
-            grammar = grammar_for(brief, offered)
-            request = Request(messages, grammar=grammar, shared_messages=len(shared))
+            repair = _repair_messages(brief, text, faults, shown) if faults else ()
+            request = replace(first, messages=(*first.messages, *repair))
             reply = await brief.model.complete(request, DraftListener(brief))
             brief.on_text(reply.text)
             refuse_if_declined(brief, reply)
+            text = script_in(reply.text, brief.checker.known)
             try:
-                return _plan_in(reply, brief)
+                return _plan_in(reply, text, brief)
             except PlanError as error:
-                text, faults = plan_text(reply.text), error.faults
+                faults = error.faults
         gave_up = f"{brief.model.name} wrote no valid plan in {self.repairs + 1} tries."
         raise PlanError([Fault(f"{gave_up} Reword the goal, or use a stronger model."), *faults])
 
 
-def graph_request(brief: Brief, shown: list[ToolSpec]) -> tuple[Message, ...]:
-    """The examples that suit these tools and this goal, and then the task."""
-    has_lookup = any(readers_of(spec, shown) for spec in shown)
-    examples = worked_examples("graph_lookup_examples") if has_lookup else []
+def plan_request(brief: Brief, shown: Sequence[ToolSpec]) -> Request:
+    """Return the request for a plan: the fixed prefix, any saved plans as examples, the task."""
+    shared, examples = instructions("graph"), []
     for goal, inputs, plan in reversed(brief.examples):
-        used = [
-            spec for spec in brief.checker.tools.values() if spec.name in tools_called(*plan.steps)
-        ]
+        called = tools_called(*plan.steps)
+        used = [spec for spec in brief.checker.tools.values() if spec.name in called]
         asked = task(Brief(goal, dict(inputs), brief.checker, brief.model), used)
-        examples.append((asked, plan.to_script().rstrip()))
-    return *exchanges(examples), Message("user", task(brief, shown))
+        examples.append((asked, as_function(goal, inputs, plan.to_script())))
+    return Request(
+        (*shared, *exchanges(examples), Message("user", task(brief, shown))),
+        shared_messages=len(shared),
+        prefill=function_prefill(brief.goal, brief.inputs),
+    )
 
 
-def grammar_for(brief: Brief, tools: list[ToolSpec]) -> PlanGrammar:
-    grounds = f"{brief.goal} {brief.background}".rstrip()
-    return PlanGrammar(brief.checker, tools, grounds, is_subgoal=brief.may_decline)
-
-
-def _repair_request(
-    brief: Brief, text: str | None, faults: tuple[Fault, ...], more_tools: list[ToolSpec]
+def _repair_messages(
+    brief: Brief, text: str | None, faults: tuple[Fault, ...], shown: Sequence[ToolSpec]
 ) -> tuple[Message, Message]:
-    earlier = preview(text or "(no plan)", preview_budget(brief.model.context_tokens) * 2)
-    listed = "\n".join(f"- {fault}" for fault in faults)
-    tools = "".join(f"{signature(spec)}\n" for spec in more_tools)
+    # The plan may have reached for a tool that the prompt left out.
+    known = list(brief.checker.tools.values())
+    wanted = relevant_tools(known, " ".join(map(str, faults)), room=3)
+    more = stubs([spec for spec in wanted if spec not in shown])
     name = "graph_refine" if set(faults) <= set(brief.objections) else "graph_repair"
-    asked = prompt(name, faults=listed, tools=tools and f"\nMore tools:\n{tools}")
-    return Message("assistant", earlier), Message("user", asked)
+    tools = more and f"\nMore tools:\n```python\n{more}\n```\n"
+    asked = prompt(name, faults=error_list(faults, text or ""), tools=tools)
+    return earlier_reply(brief, text or ""), Message("user", asked)
 
 
-def _plan_in(reply: Reply, brief: Brief) -> Plan:
+def _plan_in(reply: Reply, script: str, brief: Brief) -> Plan:
     text = text_of(reply)
-    checked = brief.checker.check_text(plan_text(text))
+    checked = brief.checker.check_text(script)
     if checked.faults and not brief.checker.tools and not brief.to_repair and not find_plan(text):
         return Plan(output=Expr.of(text.strip()), ordered=True)  # with no tools, prose is an answer
-    plan = checked.passed()
+    if faults := [*checked.faults, *mistakes(script, brief.checker)]:
+        raise PlanError(faults)
+    plan = checked.plan
     returns = has_return(plan)
     if not returns and brief.checker.max_steps == 1 and plan.steps:  # there is no room for more
         return replace(plan, output=Expr.parse(script_name(plan.steps[-1].id)), script=None)

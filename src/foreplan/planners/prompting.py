@@ -1,4 +1,4 @@
-"""The parts that every request for a plan has, and how the plan is found in the reply."""
+"""The parts that every request for a plan has, and the loop that asks again after an error."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -9,17 +9,21 @@ from foreplan.errors import Fault, ModelError, PlanError
 from foreplan.models import Grammar, Message, Reply, Request
 from foreplan.models.answers import answer_text
 from foreplan.plan import ToolSpec
-from foreplan.plan.plan import read
 from foreplan.plan.preview import preview, preview_budget
 from foreplan.plan.replies import without_reasoning
-from foreplan.planners.catalogue import listing, relevant_tools
+from foreplan.plan.spec import script_name
+from foreplan.planners.catalogue import relevant_tools, stub_listing
 from foreplan.planners.protocol import Brief
-from foreplan.prompts import prompt
+from foreplan.planners.task_function import as_function
+from foreplan.prompts import date_line, prompt
 from foreplan.text import json_line
 
 DECLINED = "CANNOT:"
 
+# After a prefill, the model can only say so in a comment or in the function's own `return`.
+_DECLINING = re.compile(rf"""(?im)^(?: *| {{0,4}}(?:# *|return ["'])){DECLINED}(.*)""")
 _INPUT_BYTES = 500
+_QUOTED_LINE_BYTES = 200
 
 Reading = TypeVar("Reading")
 
@@ -37,21 +41,42 @@ def tools_for(brief: Brief, room: int | None = None) -> list[ToolSpec]:
 
 
 def task(brief: Brief, tools: Sequence[ToolSpec]) -> str:
-    """The tools, the inputs, any limits and background, and the goal."""
+    """Return the tools, the date, the inputs, any limits and background, and the goal.
+
+    The parts that change least come first, so that a server can reuse its prompt cache.
+    """
     share = preview_budget(brief.model.context_tokens) // max(len(brief.inputs), 1)
     inputs = [
-        f"{name} = {preview(json_line(value), min(share, _INPUT_BYTES))}"
+        f"{script_name(name)} = {preview(json_line(value), min(share, _INPUT_BYTES))}"
         + (f"  # {' '.join(brief.meanings[name].split())}\n" if name in brief.meanings else "\n")
         for name, value in brief.inputs.items()
     ]
     notes = inputs and "".join(["Inputs, to use by name:\n", *inputs]).rstrip()
     declining = brief.may_decline and prompt("declining", mark=DECLINED)
-    stated = filter(None, [notes, _limits(brief), declining, brief.background])
+    stated = [date_line(brief.today), notes, _limits(brief), declining, brief.background]
+    listed = stub_listing(tools, brief.checker.known, brief.model.context_tokens // 2)
     return prompt(
         "graph_request",
-        tools=listing(tools, brief.model.context_tokens // 3) or "(none)",
-        notes="".join(f"\n{note}\n" for note in stated),
+        tools=f"```python\n{listed}\n```" if listed else "(none)",
+        notes="".join(f"\n{note}\n" for note in stated if note),
         goal=brief.goal,
+    )
+
+
+def earlier_reply(brief: Brief, script: str) -> Message:
+    """Return a script as the model's own earlier message."""
+    text = as_function(brief.goal, brief.inputs, script) if script.strip() else "(no plan)"
+    return Message("assistant", preview(text, preview_budget(brief.model.context_tokens) * 2))
+
+
+def error_list(faults: Sequence[Fault], script: str) -> str:
+    """Return a line for each error. It quotes the script's line, as models cannot count lines."""
+    lines = dict(enumerate(script.split("\n"), start=1))
+    return "\n".join(
+        f"- `{preview(lines[fault.line].strip(), _QUOTED_LINE_BYTES)}`: {fault.message}"
+        if fault.line in lines
+        else f"- {fault}"
+        for fault in faults
     )
 
 
@@ -102,10 +127,6 @@ def text_of(reply: Reply) -> str:
 
 def refuse_if_declined(brief: Brief, reply: Reply) -> None:
     said = re.sub(r"[*`]", "", without_reasoning(reply.text))
-    if brief.may_decline and (found := re.search(rf"(?im)^ *{DECLINED}(.*)", said)):
-        raise PlanError([Fault(f"it cannot be done: {found[1].strip()[:500]}")])
-
-
-def plan_text(reply: str) -> str:
-    """The plan without the prose around it, so that the faults' line numbers hold."""
-    return (read(reply)[1] or without_reasoning(reply)).strip("\n")
+    if brief.may_decline and (found := _DECLINING.search(said)):
+        reason = found[1].strip(" \"'")[:500]
+        raise PlanError([Fault(f"it cannot be done: {reason}")])

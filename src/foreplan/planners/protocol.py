@@ -45,6 +45,8 @@ class Brief:
     notebook: Notebook = field(default_factory=dict[str, Any])
     enlist: Callable[[Model], Model] = lambda model: model
     """Gives another model whose calls are journaled and budgeted as those of `model` are."""
+    today: str | None = None
+    """The date on which the run started, in ISO form."""
 
 
 class Planner(Protocol):

@@ -1,21 +1,25 @@
-"""Revises a running plan after a failure, and explains one that cannot be mended."""
+"""Revise a running plan after a failure, or explain a failure that cannot be repaired."""
 
+from dataclasses import replace
+
+from foreplan.engine import Remedy
 from foreplan.engine.setbacks import Situation
 from foreplan.errors import Fault, PlanError
-from foreplan.models import Message, Reply, Request
+from foreplan.models import Message, Request
 from foreplan.models.answers import answer_text
-from foreplan.models.examples import instructions
 from foreplan.plan import Plan, ToolSpec
 from foreplan.plan.preview import preview, preview_budget
 from foreplan.plan.steps import tools_called
 from foreplan.planners.amending import read_amendment, require_allowed
 from foreplan.planners.briefing import advice, briefing
 from foreplan.planners.catalogue import relevant_tools
+from foreplan.planners.diagnostics import mistakes
 from foreplan.planners.final_answer import has_return, with_final_answer
+from foreplan.planners.graph import plan_request
 from foreplan.planners.outlining.replacing import has_failed_subgoals, replace_subgoals
-from foreplan.planners.prompting import plan_text, room_for_tools, task, text_of
+from foreplan.planners.prompting import earlier_reply, error_list, room_for_tools, text_of
 from foreplan.planners.protocol import Brief
-from foreplan.planners.revision_grammar import RevisionGrammar
+from foreplan.planners.task_function import lines_prefill, script_in
 from foreplan.prompts import prompt
 
 TRIES = 3
@@ -24,37 +28,41 @@ _DIAGNOSIS_BYTES = 1000
 
 
 async def revise(brief: Brief, situation: Situation) -> Plan:
-    """The whole plan as revised, and checked. Raises `PlanError` if the model writes none."""
+    """Return the whole plan, revised and checked. Raises `PlanError` if the model writes none.
+
+    The request continues the one that asked for the plan, so a server has most of it cached.
+    """
     if has_failed_subgoals(situation):
         return await replace_subgoals(brief, situation)
-    tools = _tools_to_offer(brief, situation)
-    shared = instructions("revise")
-    standing = briefing(situation, brief.model.context_tokens)
-    asked = prompt(
-        "revise_request", task=task(brief, tools), standing=standing, advice=advice(situation)
-    )
-    opening = messages = (*shared, Message("user", asked))
+    first = plan_request(brief, _tools_to_offer(brief, situation))
+    # A whole new script counts as another approach.
+    may_rewrite = Remedy.APPROACH in situation.remedies
+    how = prompt("revise_whole" if may_rewrite else "revise_patch")
+    standing = briefing(brief, situation)
+    asked = prompt("revise_request", standing=standing, advice=advice(situation), how=how)
+    plan = earlier_reply(brief, situation.standing.plan.to_script())
+    opening = messages = (*first.messages, plan, Message("user", asked))
+    prefill = first.prefill if may_rewrite else lines_prefill()
     for _ in range(TRIES):
-        grammar = RevisionGrammar(brief.checker, tools, brief.goal, situation)
-        request = Request(messages, grammar=grammar, shared_messages=len(shared))
-        reply = await brief.model.complete(request)
+        reply = await brief.model.complete(replace(first, messages=messages, prefill=prefill))
+        script = script_in(reply.text, brief.checker.known)
         try:
-            return _revision_in(reply, brief, situation)
+            text_of(reply)
+            return _revision_in(script, brief, situation)
         except PlanError as error:
             faults = error.faults
-        earlier = preview(
-            plan_text(reply.text) or "(nothing)", preview_budget(brief.model.context_tokens)
-        )
-        again = prompt("revise_repair", faults="\n".join(f"- {fault}" for fault in faults))
-        messages = (*opening, Message("assistant", earlier), Message("user", again))
+        again = prompt("revise_repair", faults=error_list(faults, script), how=how)
+        messages = (*opening, earlier_reply(brief, script), Message("user", again))
     raise PlanError(
         [Fault(f"{brief.model.name} wrote no valid revision in {TRIES} tries ({faults[0]})")]
     )
 
 
 async def diagnose(brief: Brief, situation: Situation) -> str:
-    standing = briefing(situation, brief.model.context_tokens)
-    asked = prompt("diagnose", goal=brief.goal, standing=standing)
+    """Return the model's short explanation of why a run has stopped."""
+    plan = preview(situation.standing.plan.to_script(), preview_budget(brief.model.context_tokens))
+    standing = briefing(brief, situation)
+    asked = prompt("diagnose", goal=brief.goal, plan=plan.rstrip(), standing=standing)
     reply = await brief.model.complete(Request((Message("user", asked),)))
     return preview(" ".join(answer_text(reply).split()), _DIAGNOSIS_BYTES)
 
@@ -71,8 +79,10 @@ def _tools_to_offer(brief: Brief, situation: Situation) -> list[ToolSpec]:
     return list({spec.name: spec for spec in (*at_fault, *alike, *wanted)}.values())[:room]
 
 
-def _revision_in(reply: Reply, brief: Brief, situation: Situation) -> Plan:
-    amendment = read_amendment(plan_text(text_of(reply)), situation.standing, brief.checker)
+def _revision_in(script: str, brief: Brief, situation: Situation) -> Plan:
+    if faults := mistakes(script, brief.checker):
+        raise PlanError(faults)
+    amendment = read_amendment(script, situation.standing, brief.checker)
     require_allowed(amendment, situation, brief.checker)
     plan = amendment.plan
     has_lost_its_return = situation.standing.plan.output and not has_return(plan)

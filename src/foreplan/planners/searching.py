@@ -6,15 +6,13 @@ from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from foreplan.errors import Fault, PlanError
-from foreplan.models import Request
-from foreplan.models.examples import instructions
-from foreplan.models.protocol import Constraint
 from foreplan.plan import Checker, Plan
 from foreplan.plan.script.source import parse_source
 from foreplan.plan.steps import walk, work_of
-from foreplan.planners.graph import grammar_for, graph_request
-from foreplan.planners.prompting import plan_text, task, text_of, tools_for
+from foreplan.planners.graph import plan_request
+from foreplan.planners.prompting import task, text_of, tools_for
 from foreplan.planners.protocol import Brief
+from foreplan.planners.task_function import function_prefill, script_in
 from foreplan.prompts import prompt
 from foreplan.reasoning.trees import Aids, Found, Problem, TreeOfThoughts, model_value
 from foreplan.threads import all_of
@@ -75,18 +73,14 @@ class _Writing:
         written = state and prompt("search_so_far", script=state.rstrip())
         notes = [self.brief.background, *aids.reflections, written]
         brief = replace(self.brief, background="\n".join(filter(None, notes)))
-        tools, shared = tools_for(brief), instructions("graph")
-        grammar = grammar_for(self.brief, tools)
-
-        def one_statement(so_far: str) -> Constraint | None:
-            # The reply opens with the script, or a small model writes the first statement again.
-            return None if so_far else grammar(state)
-
-        messages = (*shared, *graph_request(brief, tools))
-        request = Request(messages, None, one_statement, len(shared), temperature=temperature)
+        # The reply opens with the script, or a small model writes the first statement again.
+        prefill = function_prefill(brief.goal, brief.inputs, state)
+        request = replace(
+            plan_request(brief, tools_for(brief)), prefill=prefill, temperature=temperature
+        )
         try:
-            script = plan_text(text_of(await aids.model.complete(request)).removeprefix(state))
-            return _first_new(script, state, brief.checker)
+            script = script_in(text_of(await aids.model.complete(request)), brief.checker.known)
+            return _first_new(f"{script}\n".removeprefix(state), state, brief.checker)
         except PlanError:
             return None
 
@@ -94,12 +88,17 @@ class _Writing:
 def _first_new(script: str, state: str, checker: Checker) -> str | None:
     """A model may restate the script so far in other words, and no call must be made twice."""
     lines, before = script.splitlines(), _work_in(state, checker)
+    definitions: list[str] = []
     for statement in parse_source(script):
         start = statement.lineno - 1
         # Its comment stays: after a step that has none, a small model returns at once.
         if start and lines[start - 1].startswith("#"):
             start -= 1
-        text = "\n".join(lines[start : statement.end_lineno])
+        own = lines[start : statement.end_lineno]
+        if isinstance(statement, ast.Import | ast.ImportFrom | ast.FunctionDef):
+            definitions += own  # alone they add no step, so they go with the next statement
+            continue
+        text = "\n".join([*definitions, *own])
         added = _work_in(f"{state}{text}\n", checker)[len(before) :]
         if not any(work in before for work in added):
             return text

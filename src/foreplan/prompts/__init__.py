@@ -1,9 +1,13 @@
 """The prompts, kept as text files. A missing `$variable` is an error."""
 
 import re
+from datetime import date
 from functools import cache
 from importlib.resources import files
 from string import Template
+
+_WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+_DATE_PARAGRAPH = re.compile(r"\n\nToday is \w+, \d{4}-\d\d-\d\d\.$", re.MULTILINE)
 
 
 def prompt(name: str, /, **values: object) -> str:
@@ -16,6 +20,16 @@ def worked_examples(name: str, /, **values: object) -> list[tuple[str, str]]:
         1:
     ]
     return list(zip(parts[::2], parts[1::2], strict=True))
+
+
+def date_line(today: str | None) -> str:
+    """Return the paragraph that states an ISO date, or an empty string if there is none."""
+    return f"Today is {_WEEKDAYS[date.fromisoformat(today).weekday()]}, {today}." if today else ""
+
+
+def without_date(text: str) -> str:
+    """Return a prompt without its `date_line`, to compare prompts from different days."""
+    return _DATE_PARAGRAPH.sub("", text)
 
 
 @cache

@@ -90,6 +90,7 @@ class Conductor:
             start = await self.crew.child_start(call.args)
         origin = start.origin | {"generation": call.generation}
         approval, review = call.parent.approval, call.parent.review
+        start = replace(start, today=call.parent.today)
         return replace(start, limits=limits, approval=approval, review=review, origin=origin)
 
 

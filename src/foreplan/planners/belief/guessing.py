@@ -6,11 +6,10 @@ from dataclasses import replace
 from foreplan.errors import Fault, PlanError
 from foreplan.models import Message
 from foreplan.models.examples import instructions
-from foreplan.models.gbnf import Rules, sequence
+from foreplan.models.gbnf import Rules, sequence, text
 from foreplan.plan import Checker, Effect
 from foreplan.plan.expressions import Expr
-from foreplan.planners.grammar_values import Values
-from foreplan.planners.graph import grammar_for
+from foreplan.plan.spec import script_tool_name
 from foreplan.planners.prompting import task, tools_for, until_read
 from foreplan.planners.protocol import Brief
 from foreplan.prompts import prompt
@@ -33,12 +32,13 @@ async def guess(brief: Brief) -> tuple[Belief, list[Probe]]:
         raise PlanError([Fault('there is nothing to probe with. Give tools of effect="read".')])
     brief = replace(brief, checker=Checker(reads, brief.inputs))
     shown, rules = tools_for(brief), Rules()
-    call = grammar_for(brief, shown).call(Values(rules, brief.checker.check_text("return 0").types))
+    names = rules.choice(text(f"{script_tool_name(spec.name)}(") for spec in shown)
+    call = sequence(names, r'[^\x00-\x1f|]{0,200} ")"')
     line = sequence(r'[^\x00-\x1f|]{2,80} "| " [1-9] [0-9]? "% | cost " [1-9] " | "', call)
     grammar = line and rules.render(rf'{line} ("\n" {line}){{1,{MOST_HYPOTHESES - 1}}}')
     opening = (*instructions("belief"), Message("user", task(brief, shown)))
     return await until_read(
-        brief, opening, whole_reply(grammar) if grammar else None, lambda text: _read(brief, text)
+        brief, opening, whole_reply(grammar) if grammar else None, lambda reply: _read(brief, reply)
     )
 
 

@@ -14,17 +14,15 @@ from foreplan.plan.decision_form import STEP_KINDS, TARGET_KEYS, read_action
 from foreplan.plan.json_form import read_document
 from foreplan.plan.schemas import fields
 from foreplan.plan.spec import Callee, Schema
-from foreplan.plan.steps import CallStep, names_used
 from foreplan.planners.catalogue import readers_of
-from foreplan.planners.grammar import MAX_STEPS
-from foreplan.planners.grammar_values import JsonValues
-from foreplan.planners.grounding import Grounding
 from foreplan.planners.turns.decisions import allowed_kinds
+from foreplan.planners.turns.values import JsonValues
 
 _MORE, _END = ",\n", "\n]}"
 _MESSAGE = rf'"\"" {CHARACTER}+ "\""'
 _NOTE = r'"\"" [^"\\\x00-\x1f]{1,120} "\""'
 _MOST_PARALLEL_CALLS = 8
+_MOST_STEPS = 16
 _MOST_AMENDED_STEPS = 6
 
 
@@ -33,15 +31,13 @@ class DecisionGrammar:
         self,
         checker: Checker,
         specs: Sequence[ToolSpec],
-        goal: str,
         scene: Scene,
         unseen: Collection[str] = (),
     ) -> None:
         """`unseen` are the inputs whose values the model was not shown, and so cannot write out."""
         self._unseen = unseen
         self._specs, self._scene = specs, scene
-        self._most_steps = _MOST_AMENDED_STEPS if scene.plans_made else MAX_STEPS
-        self._grounding = Grounding(goal, specs)
+        self._most_steps = _MOST_AMENDED_STEPS if scene.plans_made else _MOST_STEPS
         types = checker.check(scene.standing.plan).types
         self._checker = continuing(checker, {n: types[n] for n in sorted(scene.standing.finished)})
 
@@ -58,20 +54,7 @@ class DecisionGrammar:
             written, steps = written[: written.rfind(_MORE)], steps[:-1]
         if ending == _MORE and not is_repeat:
             return Constraint(so_far, rules.render(self._step(rules, steps)))
-        for search, readers in self._unread(steps):
-            if len(steps) < self._most_steps and (
-                read := self._step(rules, steps, (search, readers))
-            ):
-                return Constraint(written + _MORE, rules.render(read))
         return Constraint(written, rules.render(text(_END))) if is_repeat else None
-
-    def _unread(self, steps: list[Any]) -> Iterator[tuple[str, list[ToolSpec]]]:
-        """The searches whose matches the agent was told to read, and that no step uses."""
-        plan = read_document({"steps": steps}).steps
-        used = {name for step in plan for name in names_used(step)}
-        for step in plan:
-            if isinstance(step, CallStep) and step.id not in used:
-                yield step.id, self._grounding.readers_wanted(self._checker.tools[step.tool])
 
     def _openings(self, rules: Rules) -> Iterator[str]:
         scene, kinds = self._scene, allowed_kinds(self._scene)
@@ -104,24 +87,21 @@ class DecisionGrammar:
             yield _object("request_user_input", text(', "message": '), _MESSAGE)
             yield _object("callback_to_caller", text(', "message": '), _MESSAGE)
 
-    def _step(
-        self, rules: Rules, earlier: list[Any], reading: tuple[str, list[ToolSpec]] | None = None
-    ) -> str:
-        """A tool that reads matches gets its key from a search: with `reading`, from that one."""
+    def _step(self, rules: Rules, earlier: list[Any]) -> str:
+        """A tool that reads matches gets its key from an earlier search, if there is one."""
         checked = check_reading(self._checker, read_document({"steps": earlier}))
         taken = self._scene.used_ids.union(checked.types)
         name = next(f"s{n}" for n in count(1) if f"s{n}" not in taken)
-        source, specs = reading or (None, self._specs)
         values = JsonValues(rules, checked.types)
         found = {step["id"]: self._checker.tools[read_action(step)[0]] for step in earlier}
 
         def keys_for(spec: ToolSpec) -> JsonValues:
             searches = [name for name, tool in found.items() if readers_of(tool, [spec])]
-            return JsonValues(rules, {n: checked.types[n] for n in searches if source in (None, n)})
+            return JsonValues(rules, {n: checked.types[n] for n in searches})
 
         calls = (
             sequence(self._action(values, [spec], keys_for(spec)), self._order(spec, earlier))
-            for spec in specs
+            for spec in self._specs
         )
         # The model decides whether more follows as it closes the step, often within one token.
         endings = [_MORE, _END] if len(earlier) + 1 < self._most_steps else [_END]
@@ -137,18 +117,14 @@ class DecisionGrammar:
             kind = STEP_KINDS[spec.kind]
             head = json.dumps({"kind": kind, TARGET_KEYS[kind]: spec.name}, ensure_ascii=False)
             arguments = {
-                name: sequence(
-                    text(f"{text(name)}: "), self._value(spec, name, schema, values, keys)
-                )
+                name: sequence(text(f"{text(name)}: "), self._value(name, schema, values, keys))
                 for name, schema in fields(spec.parameters).items()
             }
-            inside = values.rules.members(arguments, self._grounding.required(spec))
+            inside = values.rules.members(arguments, spec.parameters.get("required", []))
             actions.append(sequence(text(head[1:-1] + ', "parameters": {'), inside, '"}"'))
         return values.rules.choice(actions)
 
-    def _value(
-        self, spec: ToolSpec, name: str, schema: Schema, values: JsonValues, keys: JsonValues | None
-    ) -> str:
+    def _value(self, name: str, schema: Schema, values: JsonValues, keys: JsonValues | None) -> str:
         if key := keys and keys.reference(schema, name):
             return key
         named_for = (
@@ -156,9 +132,6 @@ class DecisionGrammar:
         )
         if passed := values.rules.choice(values.reference(schema, given) for given in named_for):
             return passed
-        is_optional = name not in self._grounding.required(spec)
-        if is_optional and not self._grounding.speaks_of(spec, name, schema):
-            return values.reference(schema, name)
         return values.of(schema)
 
     def _order(self, spec: ToolSpec, earlier: list[Any]) -> str:

@@ -18,7 +18,7 @@ from foreplan.planners.turns.decisions import decision_schema, find_decision
 from foreplan.planners.turns.grammar import DecisionGrammar
 from foreplan.planners.turns.moves import Referee
 from foreplan.planners.turns.telling import contract, conversation, report
-from foreplan.prompts import prompt
+from foreplan.prompts import date_line, prompt
 
 TRIES = 3
 
@@ -40,13 +40,13 @@ async def take_turn(brief: Brief, charter: Charter, scene: Scene) -> Turn:
     specs = [spec for spec in brief.checker.tools.values() if spec.name != CALLBACK.name]
     if len(specs) > (room := 4 * room_for_tools(context)):
         specs = relevant_tools(specs, brief.goal, room)
-    system = "\n\n".join(filter(None, [charter.instructions, contract(scene, specs, context)]))
+    parts = charter.instructions, contract(scene, specs, context), date_line(brief.today)
+    system = "\n\n".join(filter(None, parts))
     told = report(scene, context) if scene.exchanges else brief.goal
     opening = messages = (Message("system", system), *conversation(scene, told, context))
     schema = decision_schema(scene, specs)
-    grounds = f"{charter.instructions}\n{brief.goal}"
     unseen = [name for name, value in brief.inputs.items() if as_text(value) not in brief.goal]
-    grammar = DecisionGrammar(brief.checker, specs, grounds, scene, unseen)
+    grammar = DecisionGrammar(brief.checker, specs, scene, unseen)
     referee = Referee(scene, brief.checker, charter.load_skill)
 
     instructs = not scene.exchanges or any(isinstance(item, SkillLoaded) for item in scene.news)

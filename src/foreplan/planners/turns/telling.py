@@ -9,7 +9,7 @@ from foreplan.models import Message
 from foreplan.plan import ToolSpec
 from foreplan.plan.preview import preview, preview_budget
 from foreplan.plan.spec import Callee
-from foreplan.planners.catalogue import listing
+from foreplan.planners.catalogue import json_listing
 from foreplan.prompts import prompt
 from foreplan.text import json_line
 
@@ -30,7 +30,7 @@ def contract(scene: Scene, specs: Sequence[ToolSpec], context_tokens: int) -> st
         lines = "".join(f"{prompt(name)}\n" for name in names)
         rules = prompt("turn_loop", actions=lines, asking=prompt("turn_asking"))
     lists = (
-        f"{_HEADINGS[kind]}:\n{listing(listed, context_tokens // 2, as_json=True)}"
+        f"{_HEADINGS[kind]}:\n{json_listing(listed, context_tokens // 2)}"
         for kind, listed in by_kind.items()
         if listed
     )
