@@ -1,0 +1,57 @@
+"""A deterministic, sandboxed interpreter for the Python that plans are written in.
+
+Theory of operation
+-------------------
+Plan text never reaches `exec`. Its syntax tree goes through three passes:
+
+1. `refusals` lists the constructs that are not supported, before anything runs.
+2. `scopes` decides which function's variable each name means.
+3. `expressions`, `statements` and `matching` compile each node to a closure that takes a frame.
+
+The closures work on real Python objects, so results and error messages are CPython's own. Three
+rules keep that safe:
+
+- *Allow-lists.* A plan gets a native object only from a table: `methods` for the attributes of
+  each type, and `library` for built-ins and modules. No table holds an underscore name.
+- *Stand-ins.* Functions, classes, modules, iterators (`objects`) and sets (`sets`) are wrapped.
+  The wrappers cannot be mutated, show no address, and do not depend on the hash seed.
+- *Pay first.* Native code cannot be interrupted, so each table entry names a guard (`guards`) that
+  charges the run (`run`) for the work before it starts. The guard is part of the function, so
+  it also applies when that function is passed as a callback.
+
+The interpreter is synchronous and does no I/O. Tools, time and output go through a `Host`.
+"""
+
+from foreplan.plan.interpreter.errors import (
+    BoundExceeded,
+    OutOfTime,
+    PlanRuntimeError,
+    line_of,
+    tool_error,
+)
+from foreplan.plan.interpreter.functions import Returned
+from foreplan.plan.interpreter.library import AMBIENT, MODULES
+from foreplan.plan.interpreter.methods import METHOD_NAMES, MUTATING_NAMES
+from foreplan.plan.interpreter.program import Expression, Program
+from foreplan.plan.interpreter.refusals import refusals
+from foreplan.plan.interpreter.run import Host
+from foreplan.plan.interpreter.transfer import export, imported
+
+__all__ = [
+    "AMBIENT",
+    "METHOD_NAMES",
+    "MODULES",
+    "MUTATING_NAMES",
+    "BoundExceeded",
+    "Expression",
+    "Host",
+    "OutOfTime",
+    "PlanRuntimeError",
+    "Program",
+    "Returned",
+    "export",
+    "imported",
+    "line_of",
+    "refusals",
+    "tool_error",
+]

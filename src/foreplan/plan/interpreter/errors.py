@@ -1,0 +1,90 @@
+"""The errors that stop a plan, and the exceptions that a plan can raise and catch."""
+
+import builtins
+import decimal
+import json
+from collections.abc import Sequence
+from functools import lru_cache
+
+
+class BoundExceeded(BaseException):
+    """A plan passed a bound on operations, memory, recursion or regex time."""
+
+
+class OutOfTime(BaseException):
+    """The run's time limit passed while the plan was computing."""
+
+
+class PlanRuntimeError(BaseException):
+    """A plan did something unsupported that could only be seen at run time.
+
+    It is no `Exception`, so that an `except` cannot turn it into a result that CPython would not
+    have given.
+    """
+
+
+EXCEPTIONS: dict[str, type[Exception]] = {
+    name: kind
+    for name, kind in vars(builtins).items()
+    if isinstance(kind, type)
+    and issubclass(kind, Exception)
+    and not name.startswith("_")
+    # The first has no `except*` to serve. The others format their fields in native code.
+    and name not in ("ExceptionGroup", "SyntaxError", "IndentationError", "TabError")
+}
+"""The built-in exception classes that a plan can name."""
+
+_BASES = {
+    **EXCEPTIONS,
+    "JSONDecodeError": json.JSONDecodeError,
+    "DecimalException": decimal.DecimalException,
+    "InvalidOperation": decimal.InvalidOperation,
+}
+
+
+class FailedCall(Exception):  # noqa: N818
+    """The base of what a failed tool call raises in a plan."""
+
+    class_names: tuple[str, ...] = ()
+    message = ""
+
+    def __str__(self) -> str:
+        return self.message
+
+
+def tool_error(
+    class_names: Sequence[str], message: str, args: tuple[object, ...] = ()
+) -> Exception:
+    """Build the exception that a failed tool call raises in a plan.
+
+    Args:
+        class_names: The names in the original exception's MRO, most specific first.
+        message: What `str(error)` returns.
+        args: The original's `args`. The default is the message alone.
+    """
+    kind = _error_class(tuple(class_names))
+    error = kind.__new__(kind)  # some bases, such as UnicodeError's subclasses, need arguments
+    error.args, error.message = args or (message,), message
+    return error
+
+
+@lru_cache(maxsize=512)
+def _error_class(names: tuple[str, ...]) -> type[FailedCall]:
+    # These two stand for the interpreter's own bounds, which no plan can catch.
+    known = [_BASES[n] for n in names if n in _BASES and n not in ("MemoryError", "RecursionError")]
+    bases = [a for a in known if not any(b is not a and issubclass(b, a) for b in known)]
+    namespace = {"class_names": names, "__module__": "builtins"}
+    name = names[0] if names else "Exception"
+    return type(name, (FailedCall, *dict.fromkeys(bases)), namespace)
+
+
+def line_of(error: BaseException) -> int | None:
+    """Return the innermost line of the plan that an error passed through."""
+    line: int | None = vars(error).get("_plan_line")
+    return line
+
+
+def note_line(error: BaseException, line: int | None) -> None:
+    """Record the line of an error, unless an inner line is already known."""
+    if line is not None:
+        vars(error).setdefault("_plan_line", line)

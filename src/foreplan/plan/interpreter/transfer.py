@@ -1,0 +1,108 @@
+"""Copies of the values that enter and leave the interpreter."""
+
+import json
+from collections.abc import Callable
+from datetime import date, time, timedelta
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+
+from foreplan.plan.interpreter import bounds
+from foreplan.plan.interpreter.objects import Iterator
+from foreplan.plan.interpreter.sets import BaseSet, adopt
+from foreplan.plan.values import JsonDict, JsonList, Row, Unrepresentable
+
+_PLAIN = frozenset({type(None), bool, int, float, str})
+_LISTED: tuple[type[Any], ...] = (range, *bounds.COLLECTIONS)
+_IMMUTABLE = (int, float, str, bytes, Decimal, date, time, timedelta, UUID, Unrepresentable)
+
+
+def imported(value: Any) -> Any:
+    """Return a deep copy of a value, in the interpreter's own representation."""
+    kind = type(value)
+    if kind in _PLAIN:
+        return value
+    if kind is list:
+        return list(map(imported, value))
+    if kind is tuple:
+        return tuple(map(imported, value))
+    if kind is dict or kind is Row or kind is JsonDict:
+        pairs = zip(map(imported, value.keys()), map(imported, value.values()), strict=True)
+        return JsonDict(pairs, value.text) if kind is JsonDict else kind(pairs)
+    if kind is JsonList:
+        return JsonList(map(imported, value), value.text)
+    if kind is set or kind is frozenset:
+        return adopt(kind(map(imported, value)))
+    return value
+
+
+def export(value: Any) -> Any:
+    """Return a deep, plain copy of one of a plan's objects.
+
+    A range, view, deque or iterator becomes a list, any mapping a dict, and an exception its
+    message. An iterator is used up, which may run plan code and call tools.
+
+    Raises:
+        TypeError: It holds a function, a module or the like.
+        BoundExceeded: It is too large or too deeply nested.
+    """
+    if type(value) in _PLAIN and type(value) is not str:
+        return value
+    return _Exporter().export(value)
+
+
+def current_text(value: Any) -> str | None:
+    """Return the JSON text that a list or dict was parsed from, unless it has changed since."""
+    if not isinstance(value, JsonList | JsonDict) or value.text is None:
+        return None
+    try:
+        return value.text if json.dumps(json.loads(value.text)) == json.dumps(value) else None
+    except (TypeError, ValueError):
+        return None
+
+
+class _Exporter:
+    def __init__(self) -> None:
+        self._items = self._characters = self._depth = 0
+
+    def export(self, value: Any) -> Any:
+        # What iterators yield is measured as it appears, and counts towards the same bounds.
+        size = bounds.measure(value)
+        self._items += size.items
+        self._characters += size.characters
+        bounds.require_size(self._items, self._characters)
+        return self._copy(value)
+
+    def _copy(self, value: Any) -> Any:
+        if type(value) in _PLAIN or isinstance(value, _IMMUTABLE):
+            return value
+        if isinstance(value, BaseException):
+            return str(value)
+        self._depth += 1
+        if self._depth > bounds.MAX_NESTING + 1:
+            raise bounds.too_nested()
+        copied = self._container(value, self._copy)
+        self._depth -= 1
+        return copied
+
+    def _container(self, value: Any, copy: Callable[[Any], Any]) -> Any:
+        if isinstance(value, dict):
+            record = dict(zip(map(copy, value.keys()), map(copy, value.values()), strict=True))
+            if text := current_text(value):
+                return JsonDict(record, text)
+            return Row(record) if isinstance(value, Row) else record
+        if isinstance(value, tuple):
+            return tuple(map(copy, value))
+        if isinstance(value, BaseSet):
+            return value.native_type(map(copy, value.native))
+        if isinstance(value, set | frozenset):
+            return type(value)(map(copy, value))
+        if isinstance(value, Iterator):
+            return self.export(value.run.enter(list, value))
+        if isinstance(value, _LISTED):
+            items = list(map(copy, value))
+            return JsonList(items, text) if (text := current_text(value)) else items
+        raise TypeError(
+            f"a '{type(value).__name__}' object cannot be returned or passed to a tool. "
+            "Use data, such as a string, a number, a list or a dict."
+        )

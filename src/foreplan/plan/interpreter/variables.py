@@ -1,0 +1,132 @@
+"""Compiles the reading, assignment and deletion of variables."""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+from foreplan.plan.interpreter import library
+from foreplan.plan.interpreter.functions import Code, Frame
+from foreplan.plan.interpreter.objects import Module, Tool
+from foreplan.plan.interpreter.scopes import Scope
+
+Store = Callable[[Frame, Any], None]
+UNBOUND: Any = object()
+
+
+class Variables:
+    """Access to the names that are visible in one scope.
+
+    A name is looked up in the enclosing functions, the top level, the tools and the built-ins.
+    """
+
+    def __init__(self, scope: Scope, tools: Collection[str]) -> None:
+        self.scope, self.tools = scope, tools
+
+    def holder(self, name: str) -> Callable[[Frame], dict[str, Any]]:
+        """Compile the search for the dict that a variable lives in."""
+        distance = self.scope.distance(name)
+        if distance is None:
+            return lambda frame: frame.top
+        if distance == 0:
+            return lambda frame: frame.variables
+        if distance == 1:
+            return lambda frame: frame.parent.variables
+
+        def climb(frame: Frame) -> dict[str, Any]:
+            for _ in range(distance):
+                frame = frame.parent
+            return frame.variables
+
+        return climb
+
+    def load(self, name: str) -> Code:
+        """Compile the reading of a name."""
+        distance = self.scope.distance(name)
+
+        def load_top(frame: Frame) -> Any:
+            try:
+                return frame.top[name]
+            except KeyError:
+                pass
+            if (value := self.predefined(name)) is UNBOUND:
+                raise self._unbound(name)
+            return value
+
+        def load_local(frame: Frame) -> Any:
+            try:
+                return frame.variables[name]
+            except KeyError:
+                raise self._unbound(name) from None
+
+        if not distance:
+            return load_top if distance is None else load_local
+        holder = self.holder(name)
+
+        def load_outer(frame: Frame) -> Any:
+            if (value := holder(frame).get(name, UNBOUND)) is UNBOUND:
+                raise self._unbound(name)
+            return value
+
+        return load_outer
+
+    def callee(self, name: str, otherwise: Any) -> Code:
+        """Compile the reading of a called name, which means `otherwise` while it holds data."""
+        holder = self.holder(name)
+        if self.scope.distance(name) is None:
+            return lambda frame: value if callable(value := frame.top.get(name)) else otherwise
+        return lambda frame: value if callable(value := holder(frame).get(name)) else otherwise
+
+    def predefined(self, name: str) -> Any:
+        """Return the tool, group of tools or built-in with this name, or else UNBOUND."""
+        if name in self.tools:
+            return Tool(name)
+        if name in library.AMBIENT:
+            return library.ambient(name)
+        if any(tool.startswith(f"{name}.") for tool in self.tools):
+            return Module(name, lambda member: self._tool(f"{name}.{member}"))
+        return UNBOUND
+
+    def _tool(self, name: str) -> Any:
+        if (tool := self.predefined(name)) is UNBOUND:
+            raise AttributeError(f"there is no tool `{name}`")
+        return tool
+
+    def store(self, name: str) -> Store:
+        """Compile an assignment to a name."""
+        holder = self.holder(name)
+
+        def store_local(frame: Frame, value: Any) -> None:
+            frame.variables[name] = value
+
+        def store_outer(frame: Frame, value: Any) -> None:
+            holder(frame)[name] = value
+
+        return store_local if self.is_local(name) else store_outer
+
+    def delete(self, name: str) -> Code:
+        """Compile `del name`."""
+        holder = self.holder(name)
+
+        def delete(frame: Frame) -> None:
+            if holder(frame).pop(name, UNBOUND) is UNBOUND:
+                raise self._unbound(name)
+
+        return delete
+
+    def is_local(self, name: str) -> bool:
+        """Return whether a variable lives in the current frame."""
+        return self.scope.parent is None or self.scope.distance(name) == 0
+
+    def lookup(self, frame: Frame) -> Callable[[str], Any]:
+        """Return a function that reads any visible variable, or raises KeyError."""
+        return lambda name: self.holder(name)(frame)[name]
+
+    def _unbound(self, name: str) -> NameError:
+        scope: Scope | None = self.scope
+        while scope and name not in scope.names:
+            scope = scope.parent
+        unset = "where it is not associated with a value"
+        if scope is self.scope:
+            return UnboundLocalError(f"cannot access local variable '{name}' {unset}")
+        if scope:
+            return NameError(f"cannot access free variable '{name}' {unset} in enclosing scope")
+        return NameError(f"name '{name}' is not defined")
