@@ -3,7 +3,6 @@
 import json
 import re
 import unicodedata
-from typing import Any
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -13,14 +12,8 @@ def harmless(text: str) -> str:
     return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
-def json_line(value: Any) -> str:
-    """JSON on one line, so that no value can pass for a line of the prompt around it."""
-    return json.dumps(value, ensure_ascii=False)
-
-
-def exact_json(value: Any, indent: int | None = None) -> str:
-    """JSON in which every character can be seen, for a person who must approve it."""
-    text = json.dumps(value, ensure_ascii=False, indent=indent)
+def visible_json(text: str) -> str:
+    """Escape the invisible characters in JSON text, for a person who must approve it."""
     return re.sub(r"[^\n -~]", lambda found: _visible(found[0]), text)
 
 

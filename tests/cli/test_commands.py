@@ -99,11 +99,11 @@ def test_an_input_reaches_a_text_argument_unchanged(text):
     assert execute("return echo(x)", "--input", f"x={text}").stdout == f"{text}\n"
 
 
-def test_an_input_that_loses_a_zero_as_a_number_says_how_to_keep_it():
-    as_number = execute("return x * 2", "--input", "x=1.10")
-    assert as_number.stdout == "2.2\n"
-    assert 'x="1.10"' in as_number.stderr
-    assert execute("return echo(x)", "--input", 'x="1.10"').stdout == "1.10\n"
+def test_an_input_is_a_number_among_numbers_and_its_text_among_strings():
+    assert execute("return x * 2", "--input", "x=1.10").stdout == "2.2\n"
+    assert execute("return echo(x)", "--input", "x=1.10").stdout == "1.10\n"
+    assert execute("return echo(f'v{x}')", "--input", "x=1.10").stdout == "v1.10\n"
+    assert execute("return x in ['01234', '90210']", "--input", "x=90210").stdout == "true\n"
 
 
 def test_what_a_tool_returns_cannot_steer_the_terminal():

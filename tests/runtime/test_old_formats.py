@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from support.shop import Shop
+from support.values import EXACT, exactly
 
 from foreplan import Limits, Plan
 from foreplan.runtime import Journal, StoredRun
@@ -47,3 +48,9 @@ def test_revisions_and_decisions_of_version_2_are_read_back():
     journal = Journal(copy_of(2))
     run = StoredRun.load(journal, journal.runs()[1].id).view()
     assert (run.output, len(run.revisions), run.steps["refund"].args["amount"]) == ("No.", 2, 1)
+
+
+def test_tagged_values_of_version_3_are_read_back():
+    journal = Journal(copy_of(3))
+    run = StoredRun.load(journal, journal.runs()[1].id).view()
+    assert exactly(run.inputs) == exactly(EXACT)

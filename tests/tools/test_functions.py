@@ -96,9 +96,8 @@ async def test_odd_signatures_work():
 @pytest.mark.parametrize(
     ("result", "expected"),
     [
-        ({1: (2,)}, {"1": [2]}),
-        (b"\xff", "b'\\xff'"),
-        (range, "<class 'range'>"),
+        ({1: (2,)}, {1: (2,)}),
+        (b"\xff", b"\xff"),
         (range(2), [0, 1]),
         ({"a": 1}.keys(), ["a"]),
         ("\ud800", "\ud800"),
@@ -142,7 +141,7 @@ async def test_decimals_add_up_as_numbers():
         return {"price": Decimal(2)}
 
     run = await Agent([typed, untyped]).execute("return typed()[0].price + untyped().price")
-    assert run.output == 12.5
+    assert repr(run.output) == "Decimal('12.50')"
 
 
 async def test_what_a_partial_binds_is_hidden_and_fixed():

@@ -22,9 +22,9 @@ from foreplan.errors import InputError, LeaseError, suggest
 from foreplan.models import Model
 from foreplan.models.recording import Recorder
 from foreplan.plan import Checked, Plan, ToolSpec
+from foreplan.plan.values import to_jsonable
 from foreplan.planners import Planner
 from foreplan.runtime import Run, Watcher
-from foreplan.runtime.codec import as_stored
 from foreplan.runtime.metered import tariff_of
 from foreplan.runtime.rehearsal import DryRun
 from foreplan.runtime.run import unwatched
@@ -274,7 +274,7 @@ class Agent:
         return Terms(self.limits, self.recovery, self._approval, self._review)
 
     def _order(self, inputs: Inputs, **what: Any) -> Order:
-        return Order(self._terms(), stored_inputs(inputs), as_stored(self.origin), **what)
+        return Order(self._terms(), stored_inputs(inputs), to_jsonable(self.origin), **what)
 
 
 async def go_on(agent: Agent, run_id: str, if_owned: Callable[[], None] = lambda: None) -> Run:

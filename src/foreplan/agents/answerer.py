@@ -11,15 +11,14 @@ from foreplan.engine.limits import require_number
 from foreplan.errors import InputError, suggest
 from foreplan.models import Model
 from foreplan.models.embeddings import Embedder, resolve_embedder
-from foreplan.plan.expressions import as_text
 from foreplan.plan.preview import preview, preview_budget
+from foreplan.plan.values import as_text, json_text
 from foreplan.planners import Planner
 from foreplan.planners.questions import BASELINES, FixedPlanner, GroundedPlanner, PublishedPlanner
 from foreplan.planners.questions.baselines import ENDING
 from foreplan.reasoning.agreement import THRESHOLD
 from foreplan.reasoning.verification import RETRIES
 from foreplan.runtime import Run
-from foreplan.text import json_line
 from foreplan.threads import block_on
 from foreplan.tools import Tool
 
@@ -114,7 +113,7 @@ class Answerer:
         room = preview_budget(self.agent.model.context_tokens)
         lines = (
             preview(
-                f"- {step.tool} {json_line(step.args)} gave {json_line(step.result)}",
+                f"- {step.tool} {json_text(step.args)} gave {json_text(step.result)}",
                 room // len(calls),
             )
             for step in calls

@@ -10,11 +10,12 @@ from foreplan.agents.templates import Template
 from foreplan.engine import Turns
 from foreplan.errors import InputError, nearest, suggest
 from foreplan.frontmatter import Entry
-from foreplan.plan.expressions import as_text
+from foreplan.plan.coercion import coerce
 from foreplan.plan.preview import preview, preview_budget
 from foreplan.plan.schemas import describe
 from foreplan.plan.spec import Schema
 from foreplan.plan.validation import mismatches, typed_value
+from foreplan.plan.values import as_text
 
 GOAL = "goal"
 """The name by which a template, or a parent agent, gives the goal."""
@@ -149,6 +150,7 @@ class Definition:
         if schema.get("type") == "string":
             return as_text(value)
         value = typed_value(value, schema) if "type" in schema and isinstance(value, str) else value
+        value = coerce(value, schema) if "type" in schema else value
         if problems := mismatches(value, schema):
             wanted = f"the input `{name}` of `{self.id}` must be {describe(schema)}"
             raise InputError(f"{wanted}: {'; '.join(problems)}")

@@ -7,7 +7,7 @@ from typing import Any, Self
 from foreplan.agents.saved_plan import SavedPlan
 from foreplan.engine import Approval, Limits, Recovery
 from foreplan.plan import Plan
-from foreplan.runtime.codec import as_stored
+from foreplan.plan.values import to_value
 
 
 @dataclass(frozen=True)
@@ -59,12 +59,7 @@ class Resumption:
 
 
 def stored_inputs(inputs: Mapping[str, Any] | None) -> dict[str, Any]:
-    if not inputs:
-        return {}
-    # This loads pydantic, which a run with no inputs need not wait for.
-    from foreplan.tools.results import to_json
-
-    return {str(name): as_stored(to_json(value)) for name, value in inputs.items()}
+    return {str(name): to_value(value) for name, value in (inputs or {}).items()}
 
 
 def _changes(limits: Limits, before: Limits) -> dict[str, Any]:

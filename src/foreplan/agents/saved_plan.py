@@ -1,6 +1,5 @@
 """A run that succeeded, as a plan with inputs."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
@@ -12,9 +11,10 @@ from foreplan.plan import Plan, ToolSpec
 from foreplan.plan.parameters import particulars, with_inputs
 from foreplan.plan.spec import RESERVED_NAMES, script_name
 from foreplan.plan.steps import names_used, tools_called
+from foreplan.plan.values import json_text
 from foreplan.planners.protocol import Example
 from foreplan.runtime import Run
-from foreplan.runtime.codec import read_spec
+from foreplan.runtime.codec import read_spec, tagged, untagged
 from foreplan.runtime.compatibility import misfits
 from foreplan.runtime.run import internals
 
@@ -64,7 +64,7 @@ class SavedPlan:
         for key in inputs.keys() - self.inputs.keys():
             raise InputError(f"`{self.name}` has no input `{key}`.{suggest(key, self.inputs)}")
         if missing := [key for key in self.inputs if key not in inputs]:
-            listed = ", ".join(f"{key} (such as {json.dumps(self.inputs[key])})" for key in missing)
+            listed = ", ".join(f"{key} (such as {json_text(self.inputs[key])})" for key in missing)
             raise InputError(f"`{self.name}` needs its inputs: {listed}. Give each with --input.")
         before = {spec.name: spec for spec in self.tools}
         if faults := misfits(self.plan, self.plan.steps, inputs, before, specs):
@@ -73,18 +73,20 @@ class SavedPlan:
 
     def to_dict(self) -> dict[str, Any]:
         goal, inputs, plan = self.example
-        return {
-            "version": FORMAT_VERSION,
-            "plan": self.plan.to_dict(),
-            "inputs": self.inputs,
-            "tools": [asdict(spec) for spec in self.tools],
-            "example": {"goal": goal, "inputs": inputs, "script": plan.to_script()},
-            "origin": self.origin,
-        }
+        return tagged(
+            {
+                "version": FORMAT_VERSION,
+                "plan": self.plan.to_dict(),
+                "inputs": self.inputs,
+                "tools": [asdict(spec) for spec in self.tools],
+                "example": tagged({"goal": goal, "inputs": inputs, "script": plan.to_script()}),
+                "origin": self.origin,
+            }
+        )
 
     @classmethod
     def from_dict(cls, name: str, stored: dict[str, Any]) -> Self:
-        shown = stored["example"]
+        stored, shown = untagged(stored), untagged(stored["example"])
         example = Example(str(shown["goal"]), dict(shown["inputs"]), Plan.parse(shown["script"]))
         plan, specs = Plan.from_dict(stored["plan"]), tuple(map(read_spec, stored["tools"]))
         return cls(name, plan, dict(stored["inputs"]), specs, example, dict(stored["origin"]))

@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 
 from foreplan.agents.runner import Runner
 from foreplan.runtime import Journal
-from foreplan.runtime.codec import as_stored, fields_of
+from foreplan.runtime.codec import readable_fields
 from foreplan.runtime.conductor import ON_RUN
 from foreplan.runtime.journal import Entry, root_id
 
@@ -92,5 +92,5 @@ async def _tail(
 
 def _event_of(entry: Entry) -> RunEvent:
     kind = re.sub("(?<=.)(?=[A-Z])", "_", type(entry.event).__name__).lower()
-    data = as_stored(fields_of(entry.event))
+    data = readable_fields(entry.event)
     return RunEvent(entry.run_id, entry.at, kind, data.pop("step", None), data)

@@ -92,6 +92,10 @@ class _Guarded:
     def spec(self) -> ToolSpec:
         return self.tool.spec
 
+    @property
+    def takes_values(self) -> bool:
+        return getattr(self.tool, "takes_values", False)
+
     def validate(self, args: Mapping[str, Any]) -> None:
         getattr(self.tool, "validate", lambda args: None)(args)
 

@@ -15,9 +15,9 @@ from foreplan.cli.output import tell
 from foreplan.engine import QuestionKind, Settlement
 from foreplan.errors import InputError, PlanError
 from foreplan.files import read_text
-from foreplan.plan.expressions import as_text
 from foreplan.plan.schemas import describe, fields
 from foreplan.plan.validation import typed_value
+from foreplan.plan.values import as_text
 from foreplan.runtime import Question
 from foreplan.text import harmless
 

@@ -17,9 +17,10 @@ from foreplan.cli.options import (
     Review,
 )
 from foreplan.cli.output import until_command_ends
-from foreplan.cli.pairs import json_or_text, parse_pairs
+from foreplan.cli.pairs import parse_pairs
 from foreplan.engine import Approval, Limits, Recovery, Remedy
 from foreplan.errors import InputError
+from foreplan.plan.validation import typed_value
 from foreplan.planners.names import PLANNERS, SOLVERS
 from foreplan.reasoning.agreement import THRESHOLD
 from foreplan.reasoning.verification import RETRIES
@@ -156,7 +157,9 @@ class Bounds(Spending):
             seconds=self.max_seconds,
             depth=self.max_depth,
             concurrency=self.concurrency,
-            tool_concurrency={name: json_or_text(name, text) for name, text in by_tool.items()},
+            tool_concurrency={
+                name: typed_value(text, {"type": "number"}) for name, text in by_tool.items()
+            },
         )
 
 

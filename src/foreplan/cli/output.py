@@ -13,7 +13,7 @@ import typer
 
 from foreplan.cli.tracing import traced
 from foreplan.errors import ForeplanError, PlanError
-from foreplan.plan.expressions.values import without_nan
+from foreplan.plan.values import to_jsonable
 from foreplan.text import harmless
 
 Resource = TypeVar("Resource")
@@ -42,7 +42,7 @@ class Output:
 
     def finish(self, code: Exit, text: str | None, document: dict[str, Any]) -> NoReturn:
         if self.as_json:
-            print(json.dumps(without_nan(document), indent=2), file=self.stream)
+            print(json.dumps(to_jsonable(document), indent=2), file=self.stream)
         elif text is not None:
             print(harmless(text).removesuffix("\n"), file=self.stream)
         raise typer.Exit(code)

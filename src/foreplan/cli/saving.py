@@ -12,8 +12,8 @@ from foreplan.cli import options, views
 from foreplan.cli.output import Exit, command_output, tell
 from foreplan.cli.pairs import parse_inputs
 from foreplan.cli.place import Place
-from foreplan.plan.expressions import as_text
 from foreplan.plan.parameters import literal_arguments
+from foreplan.plan.values import as_text
 from foreplan.runtime import StoredRun
 from foreplan.runtime.store import store_path
 

@@ -1,6 +1,5 @@
 """Runs and steps as lines of text."""
 
-import json
 from collections.abc import Container, Iterator, Sequence
 from datetime import datetime
 from typing import Any
@@ -8,9 +7,9 @@ from typing import Any
 from foreplan.agents.answers import answer_of, is_an_ask
 from foreplan.documents import Passage
 from foreplan.engine import RunStatus, StepStatus
-from foreplan.plan.expressions import as_text
 from foreplan.plan.outlines import Subtask, outline_of, write_outline
 from foreplan.plan.outlines.subgoals import step_id
+from foreplan.plan.values import as_text, json_text
 from foreplan.planners.reviewing import ReviewFinding
 from foreplan.runtime import Revision, Run, RunSummary, StepRun
 from foreplan.runtime.rehearsal import DryRun
@@ -21,7 +20,7 @@ _CHECKS = {True: "verified", False: "not verified", None: "not checked"}
 
 
 def shown_value(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
+    return json_text(value, 2) if isinstance(value, dict | list | tuple | set) else as_text(value)
 
 
 def one_line(text: str, width: int = 100) -> str:

@@ -5,7 +5,7 @@ from foreplan.engine.progress import complete, finish, queue, release, waive
 from foreplan.engine.state import Ask, RunState
 from foreplan.engine.status import Cause, QuestionKind, RunStatus, Settlement, StepStatus
 from foreplan.engine.tasks import release_changes
-from foreplan.plan.expressions import as_text
+from foreplan.plan.values import as_text
 
 
 def decide(state: RunState, decision: events.Decision) -> None:

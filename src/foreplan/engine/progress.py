@@ -8,9 +8,9 @@ from foreplan.engine.charges import is_at_step_cap
 from foreplan.engine.questions import Audience, Question, audience_of
 from foreplan.engine.state import Ask, RunState, Task
 from foreplan.engine.status import Cause, QuestionKind, StepStatus
-from foreplan.plan.expressions import as_text
 from foreplan.plan.spec import ASK_USER, CALLBACK
 from foreplan.plan.steps import ReturnStep
+from foreplan.plan.values import as_text
 
 
 def admit(state: RunState, task: Task) -> None:

@@ -8,6 +8,7 @@ from foreplan.engine.status import QuestionKind
 from foreplan.plan import Plan
 from foreplan.plan.decision_form import PLANNER_INTENTS
 from foreplan.plan.spec import Schema
+from foreplan.plan.values import to_jsonable
 
 
 class Audience(StrEnum):
@@ -39,7 +40,8 @@ class Question:
     audience: Audience = field(default=Audience.PERSON, repr=False)
 
     def to_dict(self) -> dict[str, Any]:
-        return vars(self) | {"plan": self.plan and self.plan.to_dict()}
+        args = to_jsonable(self.args, nan=True)
+        return vars(self) | {"args": args, "plan": self.plan and self.plan.to_dict()}
 
 
 def audience_of(intent: str | None) -> Audience:

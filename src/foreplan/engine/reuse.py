@@ -1,6 +1,5 @@
 """Keeps a changed plan from repeating finished calls, whatever their steps are now called."""
 
-import json
 from typing import Any
 
 from foreplan.engine.progress import complete, finish, waive
@@ -8,6 +7,7 @@ from foreplan.engine.state import Round, RunState, Spare, Task
 from foreplan.engine.status import StepStatus
 from foreplan.plan.schemas import fields
 from foreplan.plan.steps import CallStep, LoopStep, Step, walk
+from foreplan.plan.values import canonical
 
 
 def set_aside(state: RunState, task: Task, *, is_dropped: bool) -> None:
@@ -114,7 +114,7 @@ def _is_predecessor(spare: Spare, task: Task) -> bool:
 def _key(state: RunState, task: Task, args: dict[str, Any] | None) -> str:
     parameters = fields(state.tools[str(task.tool)].parameters).items()
     defaults = {name: schema["default"] for name, schema in parameters if "default" in schema}
-    return json.dumps([task.tool, _whole_numbers(defaults | (args or {}))], sort_keys=True)
+    return canonical([task.tool, defaults | (args or {})])
 
 
 def _place_in_loop(task: Task) -> str | None:
@@ -131,20 +131,8 @@ def _place_in_loop(task: Task) -> str | None:
     while round_ and isinstance(loop := round_.loop.node.step, LoopStep):
         place += [round_.item, str(loop.items) if isinstance(round_.item, int) else None]
         round_ = round_.loop.round
-    return json.dumps(place, sort_keys=True)
+    return canonical(place)
 
 
 def _calls(step: Step, tool: str | None) -> bool:
     return isinstance(step, CallStep) and step.tool == tool
-
-
-def _whole_numbers(value: Any) -> Any:
-    """10 and 10.0 are one amount."""
-    match value:
-        case float() if value.is_integer():
-            return int(value)
-        case list():
-            return [_whole_numbers(item) for item in value]
-        case dict():
-            return {key: _whole_numbers(item) for key, item in value.items()}
-    return value

@@ -1,6 +1,5 @@
 """Sums a run up for the model that is to revise its plan."""
 
-import json
 from collections.abc import Iterator
 
 from foreplan.engine.policy import ladder
@@ -13,6 +12,7 @@ from foreplan.plan import Plan
 from foreplan.plan.amendment import Standing
 from foreplan.plan.preview import preview
 from foreplan.plan.steps import ReturnStep
+from foreplan.plan.values import canonical, json_text
 
 _EDIT_BYTES = 300
 
@@ -63,7 +63,7 @@ def edits(state: RunState) -> Iterator[str]:
     for task in state.edited:
         before, after = task.proposed or {}, task.args or {}
         for name in {**before, **after}:
-            if before.get(name) != after.get(name):
+            if canonical(before.get(name)) != canonical(after.get(name)):
                 old, new = (_shown(args.get(name)) for args in (before, after))
                 yield f"The approver changed `{name}` of {_call(task)} from {old} to {new}."
 
@@ -87,4 +87,4 @@ def _call(task: Task) -> str:
 
 
 def _shown(value: object) -> str:
-    return preview(json.dumps(value, ensure_ascii=False), _EDIT_BYTES)
+    return preview(json_text(value), _EDIT_BYTES)

@@ -11,10 +11,11 @@ from foreplan.evals.cases import Case
 from foreplan.files import composed, read_text
 from foreplan.models import Model
 from foreplan.models.recording import ReplayModel
-from foreplan.plan.expressions import ExpressionError, as_text
+from foreplan.plan.expressions import ExpressionError
 from foreplan.plan.expressions.values import follow
 from foreplan.plan.preview import preview, preview_budget
 from foreplan.plan.schemas import record
+from foreplan.plan.values import as_text, kind_of, to_jsonable
 from foreplan.prompts import prompt
 from foreplan.runtime import Run
 from foreplan.runtime.run import has_lost_its_model
@@ -47,7 +48,7 @@ class Verdict:
             "title": self.case.title,
             "passed": self.passed,
             "problems": self.problems,
-            "result": self.result,
+            "result": to_jsonable(self.result, nan=True),
             "score": self.score,
             "run": self.run and self.run.id,
             "status": self.run and self.run.status,
@@ -94,7 +95,9 @@ async def _run(case: Case, agent: Agent) -> Run:
 
 def _lacks(case: Case, result: Any) -> Iterator[str]:
     """In a list of names or numbers, an item must match whole: `s1` is not in `["s10"]`."""
-    is_plain_list = isinstance(result, list) and not any(isinstance(i, list | dict) for i in result)
+    is_plain_list = kind_of(result) == "array" and {"array", "object"}.isdisjoint(
+        map(kind_of, result)
+    )
     found = list(map(_folded, result)) if is_plain_list else _folded(result)
     for wanted in case.expected_contains:
         spellings = wanted, as_text([wanted])[2:-2]  # inside an object, as JSON writes it

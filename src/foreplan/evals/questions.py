@@ -17,7 +17,7 @@ from foreplan.documents import Library
 from foreplan.errors import InputError
 from foreplan.files import composed, read_records, read_unfenced, write_text
 from foreplan.models.hub import cache_folder
-from foreplan.plan.expressions import as_text
+from foreplan.plan.values import as_text
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv")
 

@@ -32,6 +32,7 @@ _STRING_CLASSES = frozenset(
     {"URL", "Url", "AnyUrl", "MultiHostUrl", "_BaseMultiHostUrl", "NameEmail", "ObjectId"}
     | {"_IPAddressBase", "ZoneInfo", "Period"}
 )
+_ROW_CLASSES = frozenset({"Row", "Record", "DictRow"})  # sqlite3, asyncpg and psycopg2
 _MISSING_CLASSES = frozenset({"NaTType", "NAType"})
 
 
@@ -178,11 +179,12 @@ def _in_zone(naive: datetime | time, original: datetime | time) -> datetime | ti
 
 def _row(obj: Any) -> dict[str, Any] | None:
     """The fields of a named tuple or a database row."""
-    if hasattr(obj, "_fields") and isinstance(obj, Collection):
+    kind = type(obj)
+    if isinstance(obj, Mapping) or not hasattr(kind, "__getitem__"):
+        return None
+    if hasattr(kind, "_fields"):
         names = obj._fields
-    elif type(obj).__name__ in ("Row", "Record", "DictRow") and not isinstance(obj, Mapping):
-        if not (hasattr(obj, "keys") and isinstance(obj, Collection | Iterable)):
-            return None
+    elif hasattr(kind, "keys") and _ROW_CLASSES & {base.__name__ for base in kind.__mro__}:
         names = obj.keys()
     else:
         return None
@@ -205,7 +207,7 @@ def _data(obj: Any) -> Any:
     """The data in a model, a table or an array, not yet converted, or NotImplemented."""
     kind = type(obj)
     if hasattr(kind, "__pydantic_serializer__"):
-        return _model_data(obj)
+        return serialized(obj.__pydantic_serializer__, obj, warnings=False)
     if dataclasses.is_dataclass(kind):
         return {field.name: getattr(obj, field.name) for field in dataclasses.fields(kind)}
     if hasattr(kind, "__attrs_attrs__"):
@@ -227,12 +229,28 @@ def _data(obj: Any) -> Any:
     return NotImplemented
 
 
-def _model_data(model: Any) -> Any:
-    serializer = model.__pydantic_serializer__
+def serialized(serializer: Any, obj: Any, *, warnings: bool | str) -> Any:
+    """Return what a pydantic serializer makes of an object, by alias and with Python types."""
     try:
-        return serializer.to_python(model, by_alias=True, warnings=False)
+        data = serializer.to_python(obj, by_alias=True, warnings=warnings)
     except TypeError:  # pydantic cannot make a set of models into a set of dicts
-        return serializer.to_python(model, mode="json", by_alias=True, warnings=False)
+        return serializer.to_python(obj, mode="json", by_alias=True, warnings=warnings)
+    return _with_field_names(data, obj)
+
+
+def _with_field_names(data: Any, original: Any) -> Any:
+    """pydantic makes a named tuple a plain one, so the names are taken from the original."""
+    match data, original:
+        case list() | tuple(), list() | tuple() if len(data) == len(original):
+            parts = map(_with_field_names, data, original)
+            names = getattr(original, "_fields", None)
+            return Row(zip(names, parts, strict=True)) if names else type(data)(parts)
+        case dict(), _:
+            own = original if isinstance(original, dict) else getattr(original, "__dict__", {})
+            declared = getattr(type(original), "__pydantic_fields__", {}).items()
+            aliases = {field.serialization_alias: name for name, field in declared}
+            return {k: _with_field_names(v, own.get(aliases.get(k, k))) for k, v in data.items()}
+    return data
 
 
 def _table_data(table: Any) -> Any:

@@ -4,10 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from foreplan.plan.expressions import ExpressionError, as_text, evaluate
+from foreplan.plan.expressions import ExpressionError, evaluate
 from foreplan.plan.expressions.values import member
 from foreplan.plan.spec import EXPECT, THINK, Callee, ToolSpec
 from foreplan.plan.steps import CallStep, LoopStep, Step
+from foreplan.plan.values import as_text
 
 _BYTES_A_TOKEN = 4
 _FRAME_TOKENS = 30

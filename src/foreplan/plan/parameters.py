@@ -8,11 +8,13 @@ from dataclasses import replace
 from itertools import count
 from typing import Any
 
+from foreplan.plan.coercion import coerce
 from foreplan.plan.expressions import Expr
 from foreplan.plan.plan import Plan
 from foreplan.plan.renaming import local_names, relabelled, renamed, rewired
 from foreplan.plan.spec import BUILT_INS, SUBGOAL, TYPE_ARGUMENTS, script_name
 from foreplan.plan.steps import CallStep, LoopStep, ReturnStep, Step, ValueStep, walk
+from foreplan.plan.values import JsonFloat
 
 Values = Mapping[str, Any]
 
@@ -71,7 +73,10 @@ class _Substitution(ast.NodeTransformer):
     """A text is replaced anywhere. A number is replaced in an argument, or before its unit."""
 
     def __init__(self, values: Values, places: Collection[str]) -> None:
-        scalars = {k: v for k, v in values.items() if type(v) in (str, int, float) and v != ""}
+        values = {name: coerce(value, {}) for name, value in values.items()}
+        scalars = {
+            k: v for k, v in values.items() if type(v) in (str, int, float, JsonFloat) and v != ""
+        }
         self._values = dict(sorted(scalars.items(), key=lambda pair: -len(str(pair[1]))))
         self._lists = {name: Expr.of(v) for name, v in values.items() if v and type(v) is list}
         self._places = set(map(_stem, places))

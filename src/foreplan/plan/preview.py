@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from foreplan.plan.expressions import as_text
+from foreplan.plan.values import as_text
 
 
 def preview(value: Any, max_bytes: int) -> str:

@@ -8,8 +8,8 @@ from typing import Any
 
 from foreplan.plan.expressions import ExpressionError
 from foreplan.plan.expressions.parsing import parse_expression
-from foreplan.plan.expressions.values import kind_of
 from foreplan.plan.spec import Schema
+from foreplan.plan.values import kind_of
 
 FITS_TEXT = "x-fits-text"
 """Marks a number that may also be passed where text is wanted."""

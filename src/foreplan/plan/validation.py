@@ -1,13 +1,15 @@
 """Checks a known value against a JSON Schema."""
 
-import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from typing import Any
 
+from foreplan.plan.coercion import PYTHON_TYPE, coerce, coerce_to_json
+from foreplan.plan.schemas import as_schema, kinds
 from foreplan.plan.spec import Schema
+from foreplan.plan.values import JsonFloat, UnrepresentableError, is_plain_json, parse_text
 
 # As loose as the parsers behind tools are, so that no good value is refused.
 _FORMATS = {
@@ -24,6 +26,7 @@ _PLAIN_TYPES = {
     "boolean": (bool,),
 }
 _YES_AND_NO = {"y": True, "yes": True, "true": True, "n": False, "no": False, "false": False}
+_EXPONENT = re.compile(r"-?[0-9]+(\.[0-9]+)?[eE][-+]?[0-9]{1,2}")
 _EXAMPLES = {"date": "2030-01-31", "date-time": "2030-01-31T14:30:00", "time": "14:30"}
 
 
@@ -34,22 +37,29 @@ def mismatches(value: Any, schema: Schema) -> list[str]:
     from jsonschema.exceptions import best_match
     from referencing import Registry  # the default one opens any file or URL that a schema names
 
+    if not is_plain_json(value):
+        value = coerce_to_json(value, schema)
     found = []
-    for error in _validator_class()(schema, registry=Registry()).iter_errors(value):
-        cause = best_match([error]) or error
-        where = ".".join(map(str, cause.absolute_path))
-        found.append(f"{where}: {cause.message[:200]}" if where else cause.message[:200])
+    try:
+        for error in _validator_class()(schema, registry=Registry()).iter_errors(value):
+            cause = best_match([error]) or error
+            where = ".".join(map(str, cause.absolute_path))
+            found.append(f"{where}: {cause.message[:200]}" if where else cause.message[:200])
+    except UnrepresentableError as error:
+        found.append(str(error))
     return found
 
 
 def typed_value(text: str, wanted: Schema) -> Any:
-    """What a person typed, read as the type that is wanted. If none fits, it stays text."""
-    readings: list[Any] = [text]
-    with suppress(ValueError, RecursionError):
-        parsed = json.loads(text, parse_constant=str)
-        readings.insert(1 if wanted.keys() - _ANNOTATIONS else 0, parsed)
-    readings.append(_YES_AND_NO.get(text.strip().lower(), text))
-    return next((reading for reading in readings if not mismatches(reading, wanted)), text)
+    """Read what a person typed as the type that is wanted. If none fits, it stays a string."""
+    parsed = parse_text(text)
+    if not wanted.keys() - _ANNOTATIONS:
+        return parsed
+    if _EXPONENT.fullmatch(text):  # an id, unless only a number fits
+        parsed = JsonFloat(text)
+    readings = text, parsed, _YES_AND_NO.get(text.strip().lower(), text)
+    found = next((reading for reading in readings if not mismatches(reading, wanted)), text)
+    return found if isinstance(found, str) else coerce(found, wanted)
 
 
 def _plainly_fits(value: Any, schema: Schema) -> bool:
@@ -68,6 +78,15 @@ def _validator_class() -> Any:
             example = f" such as {_EXAMPLES[name]}" if name in _EXAMPLES else ""
             yield ValidationError(f"{value!r} is not a {name}{example}")
 
+    def has_type(validator: Any, types: Any, value: Any, schema: Schema) -> Iterator[Any]:
+        if not (isinstance(value, bytes) and schema.get(PYTHON_TYPE) == "bytes"):
+            yield from Draft202012Validator.VALIDATORS["type"](validator, types, value, schema)
+
+    def has_names(validator: Any, names: Any, value: Any, schema: Schema) -> Iterator[Any]:
+        if kinds(as_schema(names)) >= {"string"}:  # by now every key is a string
+            check = Draft202012Validator.VALIDATORS["propertyNames"]
+            yield from check(validator, names, value, schema)
+
     def where_python_can(keyword: str) -> Any:
         def check(*arguments: Any) -> Iterator[ValidationError]:
             # A pattern in another dialect, such as \p{L}, is left for the tool to apply.
@@ -79,5 +98,6 @@ def _validator_class() -> Any:
 
     with_patterns = "pattern", "patternProperties", "additionalProperties"
     keywords = {name: where_python_can(name) for name in (*with_patterns, "$ref", "$dynamicRef")}
+    own = {"format": has_format, "type": has_type, "propertyNames": has_names}
     extend: Any = validators.extend
-    return extend(Draft202012Validator, keywords | {"format": has_format})
+    return extend(Draft202012Validator, keywords | own)

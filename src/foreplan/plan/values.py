@@ -4,8 +4,8 @@ A value is a tree of None, bool, int, float, str, bytes, list, tuple, set, froze
 Decimal, date, time, datetime, timedelta and UUID, and of the classes in this module.
 
 `to_value` makes one from any Python object. `dump_value` and `load_value` convert it to tagged
-JSON and back without loss. `to_jsonable` and `as_text` are lossy, and are for people, models
-and programs that only know JSON.
+JSON and back without loss. `to_jsonable`, `as_text` and `json_text` are lossy, and are for
+people, models and programs that only know JSON.
 """
 
 import base64
@@ -13,6 +13,7 @@ import json
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from typing import Any, NoReturn, Self
@@ -104,16 +105,29 @@ class Row(dict[str, Any]):
     __gt__, __ge__ = _as_tuples(operator.gt), _as_tuples(operator.ge)
 
 
-class JsonList(list[Any]):
-    """A list that was parsed from JSON text. `text` is the exact original."""
+class _Parsed:
+    """A container that stands for its original text wherever a string is needed."""
+
+    text: str | None
+
+    def __str__(self) -> str:
+        return original_text(self) or repr(self)
+
+    def __radd__(self, other: Any) -> Any:
+        text = original_text(self) if isinstance(other, str) else None
+        return NotImplemented if text is None else other + text
+
+
+class JsonList(_Parsed, list[Any]):
+    """A list that was parsed from JSON text, or from several lines. `text` is the original."""
 
     def __init__(self, items: Iterable[Any] = (), text: str | None = None) -> None:
         super().__init__(items)
         self.text = text
 
 
-class JsonDict(dict[Any, Any]):
-    """A dict that was parsed from JSON text. `text` is the exact original."""
+class JsonDict(_Parsed, dict[Any, Any]):
+    """A dict that was parsed from JSON text. `text` is the original."""
 
     def __init__(self, items: Any = (), text: str | None = None) -> None:
         super().__init__(items)
@@ -175,9 +189,47 @@ class JsonFloat(JsonNumber, float):
         return made
 
 
+def parse_text(text: str) -> Any:
+    """Read text as JSON, in a form that remembers the text. Anything else stays a string.
+
+    So does a number with an exponent, which is more often an id such as 12e45.
+    """
+    try:
+        value = json.loads(text, parse_float=_parse_float, parse_constant=_refuse_constant)
+    except (ValueError, RecursionError):
+        return text
+    match value:
+        case bool() | None | str():
+            return value
+        case int():
+            return JsonInt(text)
+        case float():
+            return text if "e" in text.lower() else JsonFloat(text)
+    return JsonList(value, text) if isinstance(value, list) else JsonDict(value, text)
+
+
+def _parse_float(text: str) -> float:
+    """Keep the digits that a float would lose, in case a Decimal is wanted."""
+    return float(text) if repr(float(text)) == text else JsonFloat(text)
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not JSON")
+
+
 def original_text(value: Any) -> str | None:
-    """Return the text that a value was parsed from, or None if it was not parsed."""
-    return value.text if isinstance(value, JsonList | JsonDict | JsonNumber) else None
+    """Return the text that a value was parsed from. None if there is none, or it has changed."""
+    if isinstance(value, JsonNumber):
+        return value.text
+    if not isinstance(value, _Parsed) or value.text is None:
+        return None
+    with suppress(ValueError, RecursionError):
+        if json.loads(value.text) == value:
+            return value.text
+    parts = value if isinstance(value, list) and len(value) > 1 else []
+    lines = [part if isinstance(part, str) else original_text(part) for part in parts]
+    is_whole = lines and None not in lines and "\n".join(map(str, lines)) == value.text
+    return value.text if is_whole else None
 
 
 def to_value(obj: Any) -> Any:
@@ -393,11 +445,36 @@ def _iso_duration(span: timedelta) -> str:
 
 
 def as_text(value: Any) -> str:
-    """Return a string unchanged, a Decimal, date or the like unquoted, and all else as JSON."""
-    if isinstance(value, JsonNumber):
-        return value.text
-    data = to_jsonable(value, nan=True)
-    return data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
+    """Return a string unchanged, a date or the like unquoted, and all else as JSON.
+
+    A value that was parsed from text returns that text.
+    """
+    if isinstance(value, str):
+        return value
+    if isinstance(value, date | time | timedelta | UUID | bytes | Unrepresentable):
+        return str(to_jsonable(value))
+    return original_text(value) or json_text(value)
+
+
+def json_text(value: Any, indent: int | None = None) -> str:
+    """Return a value as JSON text for a reader. A Decimal is a number, with all its digits."""
+    if is_plain_json(value):
+        return json.dumps(value, ensure_ascii=False, indent=indent)
+    if isinstance(value, Decimal | JsonNumber):
+        return str(value).strip()
+    if isinstance(value, dict):
+        pairs = value.items()
+        parts = [f"{json_text(as_text(key))}: {json_text(part, indent)}" for key, part in pairs]
+    elif isinstance(value, list | tuple | set | frozenset):
+        items = value if isinstance(value, list | tuple) else in_order(value)
+        parts = [json_text(item, indent) for item in items]
+    else:
+        return json_text(to_jsonable(value, nan=True), indent)
+    opening, closing = "{}" if isinstance(value, dict) else "[]"
+    if indent is None or not parts:
+        return opening + ", ".join(parts) + closing
+    body = ("\n" + ",\n".join(parts)).replace("\n", "\n" + " " * indent)
+    return f"{opening}{body}\n{closing}"
 
 
 def kind_of(value: Any) -> str:

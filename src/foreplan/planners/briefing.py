@@ -10,10 +10,10 @@ from foreplan.engine.state import OUTPUT
 from foreplan.plan.preview import preview, preview_budget
 from foreplan.plan.spec import script_name, script_tool_name
 from foreplan.plan.steps import tools_called
+from foreplan.plan.values import json_text
 from foreplan.planners.amending import is_change
 from foreplan.planners.protocol import Brief
 from foreplan.prompts import prompt
-from foreplan.text import json_line
 
 _CALL_BYTES = 400
 _LEAST_RESULT_BYTES = 60
@@ -100,10 +100,10 @@ def _call(call: CallMade) -> str:
 
 def _shown(value: Any, max_bytes: int) -> str:
     """A value that is too long loses list items first, so that the keys of its records stay."""
-    text = json_line(value)
+    text = json_text(value)
     for items in (20, 8, 3, 2, 1):
         if len(text.encode(errors="replace")) > max_bytes:
-            text = json_line(_abridged(value, items))
+            text = json_text(_abridged(value, items))
     return preview(text, max_bytes)
 
 

@@ -12,11 +12,11 @@ from foreplan.plan import ToolSpec
 from foreplan.plan.preview import preview, preview_budget
 from foreplan.plan.replies import without_reasoning
 from foreplan.plan.spec import script_name
+from foreplan.plan.values import json_text
 from foreplan.planners.catalogue import relevant_tools, stub_listing
 from foreplan.planners.protocol import Brief
 from foreplan.planners.task_function import as_function
 from foreplan.prompts import date_line, prompt
-from foreplan.text import json_line
 
 DECLINED = "CANNOT:"
 
@@ -47,7 +47,7 @@ def task(brief: Brief, tools: Sequence[ToolSpec]) -> str:
     """
     share = preview_budget(brief.model.context_tokens) // max(len(brief.inputs), 1)
     inputs = [
-        f"{script_name(name)} = {preview(json_line(value), min(share, _INPUT_BYTES))}"
+        f"{script_name(name)} = {preview(json_text(value), min(share, _INPUT_BYTES))}"
         + (f"  # {' '.join(brief.meanings[name].split())}\n" if name in brief.meanings else "\n")
         for name, value in brief.inputs.items()
     ]

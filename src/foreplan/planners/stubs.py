@@ -9,7 +9,7 @@ from foreplan.plan import ToolSpec
 from foreplan.plan.preview import preview
 from foreplan.plan.schemas import as_schema, choices, fields, options
 from foreplan.plan.spec import Schema, script_name, script_tool_name
-from foreplan.text import json_line
+from foreplan.plan.values import json_text
 
 _DESCRIPTION_BYTES = 1000
 _RECORD_DEPTH = 4
@@ -169,4 +169,4 @@ def _descriptions(path: str, schema: Schema) -> Iterator[str]:
 
 
 def _literal(value: Any) -> str:
-    return json_line(value) if isinstance(value, str) else repr(value)
+    return json_text(value) if isinstance(value, str) else repr(value)

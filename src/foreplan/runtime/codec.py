@@ -1,10 +1,13 @@
-"""Events as the JSON that the journal stores. Large values are set apart, to be stored once."""
+"""Events as the JSON that the journal stores. Large values are set apart, to be stored once.
+
+A field that holds more than plain JSON is written as tagged JSON, and is listed under `tagged`.
+Any other field is read literally, so no stored JSON can be mistaken for a tag.
+"""
 
 import hashlib
 import json
 import typing
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
@@ -22,13 +25,15 @@ from foreplan.engine.events import Event
 from foreplan.engine.questions import Audience, Question
 from foreplan.plan import Effect, Plan, ToolSpec
 from foreplan.plan.spec import Callee
+from foreplan.plan.values import dump_value, is_plain_json, load_value, to_jsonable
 
 LARGE_VALUE_CHARACTERS = 2048
 
 _KINDS: dict[str, type[Event]] = {kind.__name__: kind for kind in typing.get_args(Event)}
-_NOT_JSON = (TypeError, ValueError, RecursionError)
 _VALUE_FIELDS = ("result", "items", "reply")
-_VALUE_MAPS = ("args", "inputs")
+_VALUE_MAPS = ("args", "inputs", "notes")
+_HOLDS_VALUES = frozenset({*_VALUE_FIELDS, *_VALUE_MAPS})
+_TAGGED = "tagged"
 _LONGEST_ESCAPE = len(r"\ud83d\ude00")
 
 _compact_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
@@ -46,8 +51,44 @@ class Encoded(NamedTuple):
     """The JSON of each large value, by its digest."""
 
 
-def fields_of(event: Event) -> dict[str, Any]:
-    """As JSON values."""
+def tagged(data: dict[str, Any]) -> dict[str, Any]:
+    """Return an event's or a message's fields, with those that hold values as exact JSON."""
+    if _HOLDS_VALUES.isdisjoint(data):
+        return data
+    names = [name for name in data if name in _HOLDS_VALUES and not is_plain_json(data[name])]
+    if not names:
+        return data
+    dumped = {name: data[name] for name in names}
+    _convert_values(dumped, dump_value)
+    return data | dumped | {_TAGGED: names}
+
+
+def untagged(data: dict[str, Any]) -> dict[str, Any]:
+    """Reverse `tagged`."""
+    if _TAGGED not in data:
+        return data
+    loaded = {name: data[name] for name in data[_TAGGED]}
+    _convert_values(loaded, load_value)
+    return {name: part for name, part in (data | loaded).items() if name != _TAGGED}
+
+
+def readable_fields(event: Event) -> dict[str, Any]:
+    """Return an event's fields as ordinary JSON, for programs that follow a run."""
+    data = _fields(event)
+    if "asked" in data:
+        data["asked"] = untagged(data["asked"])
+    if "questions" in data:
+        data["questions"] = list(map(untagged, data["questions"]))
+    readable: dict[str, Any] = json.loads(json.dumps(to_jsonable(data, nan=True)))
+    return readable
+
+
+def stored_fields(event: Event) -> dict[str, Any]:
+    """Return an event's fields as JSON data, from which `event_from` restores it exactly."""
+    return tagged(_fields(event))
+
+
+def _fields(event: Event) -> dict[str, Any]:
     data: dict[str, Any] = {}
     for name in event.__match_args__:
         value = getattr(event, name)
@@ -56,7 +97,7 @@ def fields_of(event: Event) -> dict[str, Any]:
 
 
 def encode(event: Event) -> Encoded:
-    data = fields_of(event)
+    data = stored_fields(event)
     blobs: dict[str, str] = {}
 
     def boxed(value: Any) -> Any:
@@ -79,19 +120,6 @@ def _is_small_scalar(value: Any) -> bool:
     return value.bit_length() <= 64 if kind is int else value is None or kind in (bool, float)
 
 
-def as_stored(value: Any) -> Any:
-    """The value as it would be after a restart, sharing nothing with the original."""
-    if type(value) is str or _is_small_scalar(value):
-        return value
-    with suppress(*_NOT_JSON):
-        return json.loads(json.dumps(value))
-    from foreplan.tools.results import to_json
-
-    with suppress(*_NOT_JSON):
-        return json.loads(json.dumps(to_json(value)))
-    return f"(a value of type {type(value).__name__}, which has no JSON form)"
-
-
 def decode(kind: str, text: str, load_blob: Callable[[str], Any]) -> Event:
     data = json.loads(text)
     _convert_values(data, lambda box: box[0] if isinstance(box, list) else load_blob(box))
@@ -99,7 +127,8 @@ def decode(kind: str, text: str, load_blob: Callable[[str], Any]) -> Event:
 
 
 def event_from(kind: str, data: dict[str, Any]) -> Event:
-    """The reverse of `fields_of`."""
+    """Build an event from what `stored_fields` returned."""
+    data = untagged(data)
     read = {name: _READERS[name](data[name]) for name in _READERS.keys() & data.keys()}
     return _KINDS[kind](**data | read)
 
@@ -128,10 +157,11 @@ def write_plan(plan: Plan) -> dict[str, Any]:
 
 
 def _write_question(question: Question) -> dict[str, Any]:
-    return vars(question) | {"plan": question.plan and write_plan(question.plan)}
+    return tagged(vars(question) | {"plan": question.plan and write_plan(question.plan)})
 
 
 def _read_question(stored: dict[str, Any]) -> Question:
+    stored = untagged(stored)
     stored["kind"], stored["audience"] = QuestionKind(stored["kind"]), Audience(stored["audience"])
     stored["plan"] = stored["plan"] and read_plan(stored["plan"])
     return Question(**stored)

@@ -9,12 +9,14 @@ from foreplan.engine.questions import Question
 from foreplan.engine.state import Task
 from foreplan.errors import InputError, LeaseError, suggest
 from foreplan.plan import Plan, ToolSpec
+from foreplan.plan.coercion import coerce, edited
 from foreplan.plan.schemas import describe, fields
 from foreplan.plan.spec import Schema
 from foreplan.plan.steps import LoopStep
 from foreplan.plan.validation import mismatches
+from foreplan.plan.values import to_value
 from foreplan.runtime.children import close_children
-from foreplan.runtime.codec import Record, as_stored
+from foreplan.runtime.codec import Record
 from foreplan.runtime.questions import questions_of
 from foreplan.runtime.stored import StoredRun
 from foreplan.tools import Tool
@@ -41,12 +43,13 @@ class OpenQuestion:
         self._require("approve")
         if self.question.kind is QuestionKind.REVIEW:
             raise InputError("a plan has no arguments to edit. Give the edited plan instead.")
-        edits, known = as_stored(dict(edits)), fields(self.question.schema)
+        edits, known = to_value(dict(edits)), fields(self.question.schema)
+        shown = self.question.args or {}
         for name, value in edits.items():
             if name not in known and not self.question.schema.get("additionalProperties"):
                 raise InputError(f"the call has no argument `{name}`.{suggest(name, known)}")
-            _require_fit(f"`{name}`", value, known.get(name, {}))
-        args = (self.question.args or {}) | edits
+            edits[name] = _fitted(f"`{name}`", edited(value, shown.get(name)), known.get(name, {}))
+        args = shown | edits
         tool = tools.get(str(self.question.tool))
         if edits and (problem := argument_problem(tool, args)):
             raise InputError(f"the edit does not fit: {problem}")
@@ -61,7 +64,7 @@ class OpenQuestion:
 
     def answer(self, value: Any) -> None:
         self._require("answer")
-        _require_fit("the answer", value := as_stored(value), self.question.schema)
+        value = _fitted("the answer", to_value(value), self.question.schema)
         self._leave(events.Answered(self._number, value))
 
     def settle(self, settlement: Settlement | str, result: Any) -> None:
@@ -75,7 +78,7 @@ class OpenQuestion:
             raise InputError("only a step that happened has a result. Leave the result out.")
         if settlement == Settlement.HAPPENED and (result is not None or not task or _is_used(task)):
             what = "the result" if result is not None else "later steps use the result, which"
-            _require_fit(what, result := as_stored(result), self.question.schema)
+            result = _fitted(what, to_value(result), self.question.schema)
         self._leave(events.Settled(self._number, Settlement(settlement), result))
 
     def _require(self, verb: str) -> None:
@@ -129,6 +132,9 @@ def _is_used(task: Task) -> bool:
     return False
 
 
-def _require_fit(what: str, value: Any, schema: Schema) -> None:
+def _fitted(what: str, value: Any, schema: Schema) -> Any:
+    """The value with the types that the schema declares. Raises `InputError` if it has none."""
+    value = coerce(value, schema)
     if problems := mismatches(value, schema):
         raise InputError(f"{what} must be {describe(schema)}: {'; '.join(problems)}")
+    return value

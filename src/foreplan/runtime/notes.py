@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from foreplan.engine.events import Event, Noted
-from foreplan.runtime.codec import as_stored
+from foreplan.plan.values import to_value
 from foreplan.runtime.ledger import Account, Ledger
 
 
@@ -19,10 +19,10 @@ class StoredNotebook:
         return key in self.account.notes
 
     def __getitem__(self, key: str) -> Any:
-        return as_stored(self.account.notes[key])
+        return to_value(self.account.notes[key])
 
     def __setitem__(self, key: str, value: Any) -> None:
-        self.account.notes[key] = stored = as_stored(value)
+        self.account.notes[key] = stored = to_value(value)
         self.ledger.post(Noted(self.account.step, self.account.key, key, stored))
 
 

@@ -18,8 +18,8 @@ from foreplan.engine.events import (
 from foreplan.errors import LeaseError, LimitError, StoreError, UnexpectedError
 from foreplan.plan import Effect, ToolSpec
 from foreplan.plan.spec import EXPECT, THINK
+from foreplan.plan.values import to_value
 from foreplan.runtime import faults
-from foreplan.runtime.codec import as_stored
 from foreplan.runtime.evaluation import cause_of_misfit
 from foreplan.runtime.expectations import expect
 from foreplan.runtime.metered import MeteredModel
@@ -28,6 +28,7 @@ from foreplan.runtime.thinking import think
 from foreplan.threads import StillRunning
 from foreplan.tools import ArgumentError, StepContext, Tool
 from foreplan.tools.context import CURRENT_STEP
+from foreplan.tools.protocol import arguments_for
 
 MODEL_STEPS = {THINK.name: think, EXPECT.name: expect}
 
@@ -58,14 +59,13 @@ async def invoke(attempt: Attempt, tools: Mapping[str, Tool], model: MeteredMode
         if name in MODEL_STEPS:
             result = await MODEL_STEPS[name](model, attempt.args)
         else:
-            own_copy = {key: as_stored(value) for key, value in attempt.args.items()}
-            result = await tools[name].invoke(own_copy)
+            result = await tools[name].invoke(arguments_for(tools[name], attempt.args))
     except StillRunning:
         ledger.post(
             Warned(f"The thread of step `{attempt.step}` cannot be stopped, and still runs.")
         )
         raise asyncio.CancelledError from None  # asyncio.timeout knows no subclass of it
-    return StepCompleted(attempt.step, attempt.number, as_stored(result))
+    return StepCompleted(attempt.step, attempt.number, to_value(result))
 
 
 async def outcome(attempt: Attempt, work: Awaitable[Event]) -> Event:

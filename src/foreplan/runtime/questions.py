@@ -11,10 +11,11 @@ from foreplan.engine.setbacks import Setback
 from foreplan.engine.state import OUTPUT, Ask, Task
 from foreplan.plan import Plan
 from foreplan.plan.amendment import diff
-from foreplan.plan.expressions import as_text
+from foreplan.plan.coercion import coerce
 from foreplan.plan.review import with_changes_marked
 from foreplan.plan.schemas import parse_type
-from foreplan.text import exact_json
+from foreplan.plan.values import as_text, json_text
+from foreplan.text import visible_json
 
 PLAN = "plan"
 """What a review is addressed by, in place of a step."""
@@ -50,7 +51,7 @@ def describe_setback(setback: Setback) -> str:
 
 
 def written_call(tool: str | None, args: dict[str, Any] | None) -> str:
-    listed = (f"{name}={exact_json(value)}" for name, value in (args or {}).items())
+    listed = (f"{name}={visible_json(json_text(value))}" for name, value in (args or {}).items())
     return f"{tool}({', '.join(listed)})"
 
 
@@ -70,7 +71,7 @@ def _question(state: RunState, number: int, asked: Ask) -> Question:
 
 def _about_step(state: RunState, number: int, kind: QuestionKind, task: Task) -> Question:
     spec, args = state.tools[str(task.tool)], task.args or {}
-    call = written_call(task.tool, args)
+    call = written_call(task.tool, coerce(args, spec.parameters))
     if kind is QuestionKind.APPROVAL:
         text, schema = f"May {call} run?", spec.parameters
     elif kind is QuestionKind.UNKNOWN:

@@ -12,6 +12,7 @@ from foreplan.plan import Effect, Plan
 from foreplan.plan.script.writer import write_call
 from foreplan.plan.spec import RESERVED_NAMES
 from foreplan.plan.steps import CallStep, LoopStep, ReturnStep, names_used, walk
+from foreplan.plan.values import to_jsonable
 from foreplan.planners.reviewing import Flaw, ReviewFinding
 from foreplan.runtime.evaluation import Evaluator
 from foreplan.runtime.questions import written_call
@@ -44,7 +45,8 @@ class DryRun:
     findings: list[ReviewFinding]
 
     def to_dict(self) -> dict[str, Any]:
-        calls, findings = list(map(asdict, self.calls)), list(map(asdict, self.findings))
+        calls = to_jsonable(list(map(vars, self.calls)), nan=True)
+        findings = list(map(asdict, self.findings))
         return {"plan": self.plan.to_dict(), "calls": calls, "findings": findings}
 
 

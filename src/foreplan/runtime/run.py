@@ -10,6 +10,7 @@ from foreplan.engine import Limits, RunStatus, StepStatus, events
 from foreplan.engine.questions import Question
 from foreplan.plan import Plan, TaskGraph
 from foreplan.plan.amendment import diff
+from foreplan.plan.values import to_jsonable
 from foreplan.planners.reviewing.loop import REVIEWS
 from foreplan.reasoning.trees.drawing import SearchTree, trees_in
 from foreplan.runtime.codec import Record
@@ -134,7 +135,8 @@ class Run:
         return tried.count(StepStatus.COMPLETED) / len(tried) if tried else None
 
     def to_dict(self) -> dict[str, Any]:
-        return {
+        """Return the run as ordinary JSON data, in which a Decimal or a date is a string."""
+        document = {
             "id": self.id,
             "status": self.status,
             "output": self.output,
@@ -155,6 +157,7 @@ class Run:
             "response": self.response,
             "plan_state": self.plan_state and vars(self.plan_state),
         }
+        return {name: to_jsonable(part, nan=True) for name, part in document.items()}
 
 
 @dataclass

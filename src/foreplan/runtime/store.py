@@ -38,6 +38,9 @@ MIGRATIONS = [
             number INTEGER PRIMARY KEY, run TEXT NOT NULL, question INTEGER NOT NULL,
             kind TEXT NOT NULL, data TEXT NOT NULL, UNIQUE (run, question))""",
     ],
+    # Events may hold tagged values and block steps, which earlier releases must not misread.
+    # An event says which of its fields are tagged, so the stored ones keep their meaning as is.
+    [],
 ]
 
 _DAMAGED = "It is damaged, or no run store. Restore it from a copy, or name another with --store."

@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, Any, TextIO
 from foreplan.engine import QuestionKind, RunStatus
 from foreplan.errors import ForeplanError, InputError, suggest
 from foreplan.plan import Effect, ToolSpec
-from foreplan.plan.expressions import as_text
-from foreplan.plan.expressions.values import without_nan
 from foreplan.plan.validation import mismatches
+from foreplan.plan.values import as_text, to_jsonable
 from foreplan.runtime import Run
 from foreplan.serving.attending import attend
 from foreplan.serving.offers import Offer
@@ -114,7 +113,7 @@ def _result(run: Run) -> "CallToolResult":
     asked = [{"kind": q.kind, "step": q.step, "text": q.text} for q in run.questions]
     facts = {"run_id": run.id, "status": run.status, "output": run.output}
     facts |= {"response": run.response, "reason": run.reason, "questions": asked}
-    facts = _sendable(without_nan(facts))
+    facts = _sendable(to_jsonable(facts))
     text = _sendable(as_text(run.output if run.status is RunStatus.COMPLETED else facts))
     return CallToolResult(
         content=[TextContent(text=text)],

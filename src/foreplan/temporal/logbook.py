@@ -10,7 +10,8 @@ from foreplan.runtime.journal import Journal, Row
 from foreplan.runtime.store import IN_MEMORY
 from foreplan.temporal.messages import Log
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 2 adds tagged values and block steps. Each line of version 1 means the same in it."""
 
 
 class Logbook(Journal):

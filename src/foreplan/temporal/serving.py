@@ -12,7 +12,7 @@ from temporalio.worker import Worker
 from foreplan.agents import Agent
 from foreplan.agents.desk import runner_behind
 from foreplan.errors import InputError, StoreError
-from foreplan.runtime.codec import as_stored
+from foreplan.plan.values import to_jsonable
 from foreplan.temporal.activities import HEARTBEAT_SECONDS, Activities
 from foreplan.temporal.instances import Instances
 from foreplan.temporal.link import Link
@@ -34,7 +34,7 @@ async def worker(agent: Agent, *, grace: float = 30) -> AsyncIterator[None]:
     if not isinstance(runner := runner_behind(agent.desk), TemporalRunner):
         raise InputError("a worker's agent needs a queue. Give it store=Temporal(address).")
     link, home = runner.store, asyncio.get_running_loop()
-    origin = as_stored(agent.origin)
+    origin = to_jsonable(agent.origin)
     activities = Activities(agent._reception, agent._terms(), origin, link.shelf, home)
     instances = Instances()
     polling = await in_background(_worker(link, activities, instances, grace))

@@ -12,6 +12,7 @@ from temporalio.converter import (
     CompositePayloadConverter,
     JSONPlainPayloadConverter,
     JSONTypeConverter,
+    value_to_type,
 )
 
 from foreplan.agents.saved_plan import SavedPlan
@@ -19,7 +20,15 @@ from foreplan.engine import Recovery
 from foreplan.engine.budget import Price
 from foreplan.engine.events import Event
 from foreplan.plan import Plan, ToolSpec
-from foreplan.runtime.codec import event_from, fields_of, read_plan, read_spec, write_plan
+from foreplan.runtime.codec import (
+    event_from,
+    read_plan,
+    read_spec,
+    stored_fields,
+    tagged,
+    untagged,
+    write_plan,
+)
 
 _EVENTS = frozenset(typing.get_args(Event))
 _READERS: dict[Any, Callable[[Any], Any]] = {
@@ -33,13 +42,13 @@ _READERS: dict[Any, Callable[[Any], Any]] = {
 
 def _plain(value: Any) -> Any:
     if type(value) in _EVENTS:
-        return {"kind": type(value).__name__, "fields": fields_of(value)}
+        return {"kind": type(value).__name__, "fields": stored_fields(value)}
     if isinstance(value, Plan):
         return {"plan": write_plan(value)}
     if isinstance(value, SavedPlan):
         return {"name": value.name, "saved": value.to_dict()}
     if is_dataclass(value):
-        return {f.name: getattr(value, f.name) for f in fields(value) if f.name[0] != "_"}
+        return tagged({f.name: getattr(value, f.name) for f in fields(value) if f.name[0] != "_"})
     raise TypeError(f"{type(value).__name__} has no JSON form")
 
 
@@ -49,6 +58,8 @@ class _Reader(JSONTypeConverter):
             return event_from(value["kind"], value["fields"])
         if value is not None and (read := _READERS.get(hint)):
             return read(value)
+        if is_dataclass(hint) and isinstance(value, dict) and "tagged" in value:
+            return value_to_type(hint, untagged(value), [self])  # type: ignore[arg-type]
         return self.Unhandled
 
 

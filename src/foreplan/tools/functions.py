@@ -21,6 +21,8 @@ Result = TypeVar("Result")
 class FunctionTool(Generic[Params, Result]):
     """A function that plans can call. It can still be called as the function it was."""
 
+    takes_values = True
+
     def __init__(self, function: Callable[Params, Result], declared: ToolSpec) -> None:
         from foreplan.tools.signatures import Signature
 
@@ -61,7 +63,7 @@ class FunctionTool(Generic[Params, Result]):
             result = await result
         if inspect.isasyncgen(result):
             result = [item async for item in result]
-        return self._signature.result.to_json(result)
+        return self._signature.result.to_value(result)
 
 
 def _require_sound_conditions(spec: ToolSpec) -> None:
@@ -77,7 +79,12 @@ def _require_sound_conditions(spec: ToolSpec) -> None:
 
 def _drained(result: Any) -> Any:
     """A generator's work happens as it is read, which must be in the thread too."""
-    return list(result) if inspect.isgenerator(result) else result
+    return list(result) if _is_lazy(result) else result
+
+
+def _is_lazy(result: Any) -> bool:
+    is_cursor = hasattr(type(result), "fetchall")  # a connection may belong to its thread
+    return is_cursor or inspect.isgenerator(result) or isinstance(result, map | filter)
 
 
 @overload

@@ -1,4 +1,4 @@
-"""Reads a function's annotations and docstring, and turns JSON arguments into its types."""
+"""Reads a function's annotations and docstring, and converts arguments to its types."""
 
 import inspect
 import json
@@ -6,7 +6,7 @@ import typing
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
-from types import SimpleNamespace
+from types import GenericAlias, SimpleNamespace
 from typing import Any
 
 import docstring_parser
@@ -21,9 +21,11 @@ from pydantic import (
 from pydantic.fields import FieldInfo
 
 from foreplan.errors import ToolError
+from foreplan.plan.coercion import coerce
 from foreplan.plan.schemas import inlined
-from foreplan.tools.protocol import ArgumentError
-from foreplan.tools.results import ResultType
+from foreplan.plan.values import is_plain_json
+from foreplan.tools.protocol import ArgumentError, require_representable
+from foreplan.tools.results import PythonTypes, ResultType, admit_typed_dicts
 
 Parameter = inspect.Parameter
 
@@ -37,9 +39,13 @@ class Signature:
             self._parameters = {key: part for key, part in parameters if key not in self._bound}
             function = function.func if isinstance(function, partial) else function
             hints = _type_hints(function, self._parameters)
-            self._takes_any = self._drop_variadics()
+            for hint in hints.values():
+                admit_typed_dicts(hint)
+            self._takes_any = self._drop_keyword_variadic()
             self._arguments = _arguments_model(name, self._parameters, hints, self._takes_any)
-            self.parameters = inlined(self._arguments.model_json_schema())
+            self.parameters = inlined(
+                self._arguments.model_json_schema(schema_generator=PythonTypes)
+            )
         except (NameError, PydanticUserError, TypeError, ValueError) as error:
             cause = str(error).partition("\n")[0].partition(". Set `arbitrary")[0]
             raise ToolError(
@@ -54,39 +60,59 @@ class Signature:
         if fixed := self._bound & args.keys():
             raise ArgumentError(f"the argument `{min(fixed)}` is fixed, and cannot be passed")
         try:
-            model = self._arguments.model_validate_json(json.dumps(dict(args)))
+            model = self._validated(dict(args))
         except ValidationError as error:
             raise ArgumentError("; ".join(map(_describe_problem, error.errors()))) from None
         positional, named = [], dict(model.model_extra or {})
+        # A parameter before `*args` can only be passed by position once there are any.
+        has_rest = any(
+            part.kind is Parameter.VAR_POSITIONAL and args.get(name)
+            for name, part in self._parameters.items()
+        )
         for index, (name, parameter) in enumerate(self._parameters.items()):
             value = getattr(model, _field_name(index))
             if name not in args and _has_plain_default(parameter):
                 value = parameter.default
-            if parameter.kind is Parameter.POSITIONAL_ONLY:
+            if parameter.kind is Parameter.VAR_POSITIONAL:
+                positional += value
+            elif parameter.kind is Parameter.POSITIONAL_ONLY or (
+                has_rest and parameter.kind is Parameter.POSITIONAL_OR_KEYWORD
+            ):
                 positional.append(value)
             else:
                 named[name] = value
         return positional, named
 
-    def _drop_variadics(self) -> bool:
+    def _validated(self, args: dict[str, Any]) -> BaseModel:
+        if is_plain_json(args):
+            # In JSON mode even a strict model takes a string for a date or an enum.
+            try:
+                return self._arguments.model_validate_json(json.dumps(args))
+            except ValidationError as error:
+                if error.errors()[0]["type"] != "json_invalid":  # as a lone surrogate is
+                    raise
+        require_representable(args := coerce(args, self.parameters))
+        return self._arguments.model_validate(args, strict=False)
+
+    def _drop_keyword_variadic(self) -> bool:
         kinds = {parameter.kind for parameter in self._parameters.values()}
         self._parameters = {
             name: parameter
             for name, parameter in self._parameters.items()
-            if parameter.kind not in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+            if parameter.kind is not Parameter.VAR_KEYWORD
         }
         return Parameter.VAR_KEYWORD in kinds
 
     def _read_docstring(self, text: str) -> str:
         docstring = docstring_parser.parse(text)
         for entry in docstring.params:
-            if entry.description and entry.arg_name in self._parameters:
-                schema = self.parameters["properties"][entry.arg_name]
+            if entry.description and (name := entry.arg_name.lstrip("*")) in self._parameters:
+                schema = self.parameters["properties"][name]
                 schema["description"] = entry.description
         return (docstring.description or "").strip()
 
 
-def _type_hints(function: Callable[..., Any], wanted: Iterable[str]) -> dict[str, Any]:
+def _type_hints(function: Callable[..., Any], wanted: Mapping[str, Parameter]) -> dict[str, Any]:
     """Each is resolved alone, since one that is not needed may name a type that is not imported."""
     function = inspect.unwrap(function)
     if not inspect.isroutine(function) and not inspect.isclass(function):
@@ -100,9 +126,12 @@ def _type_hints(function: Callable[..., Any], wanted: Iterable[str]) -> dict[str
         holder = SimpleNamespace(__annotations__={k: written[k] for k in keys if k in written})
         return typing.get_type_hints(holder, names, include_extras=True)
 
-    hints = resolve(wanted)
-    with suppress(NameError):
-        hints |= resolve(["return"])
+    variadic = Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD
+    optional = ["return", *(name for name, part in wanted.items() if part.kind in variadic)]
+    hints = resolve(name for name in wanted if name not in optional)
+    for name in optional:
+        with suppress(NameError):
+            hints |= resolve([name])
     return hints
 
 
@@ -120,8 +149,12 @@ def _arguments_model(
 ) -> type[BaseModel]:
     definitions: dict[str, Any] = {}
     for index, (name, parameter) in enumerate(parameters.items()):
-        annotation = typing.Annotated[hints.get(name, Any), Field(alias=name)]  # type: ignore[valid-type]
-        default = ... if parameter.default is Parameter.empty else parameter.default
+        hint = hints.get(name, Any)
+        default: Any = ... if parameter.default is Parameter.empty else parameter.default
+        if parameter.kind is Parameter.VAR_POSITIONAL:
+            hint = GenericAlias(list, hint)
+            default = Field(default_factory=list, json_schema_extra={"x-variadic": True})
+        annotation = typing.Annotated[hint, Field(alias=name)]  # type: ignore[valid-type]
         definitions[_field_name(index)] = (annotation, default)
     config = ConfigDict(extra="allow" if takes_any else "forbid", coerce_numbers_to_str=True)
     return create_model(tool, __config__=config, **definitions)

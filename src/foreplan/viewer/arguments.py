@@ -1,15 +1,18 @@
 """The arguments of an approval as fields, and a field's edited text as a value again."""
 
+import base64
 import json
 from dataclasses import dataclass
 from typing import Any
 
 from foreplan.errors import InputError
+from foreplan.plan.coercion import coerce
 from foreplan.plan.schemas import describe, fields
 from foreplan.plan.spec import Schema
 from foreplan.plan.validation import mismatches, typed_value
+from foreplan.plan.values import json_text, parse_text
 from foreplan.runtime import Question
-from foreplan.text import exact_json, is_visible
+from foreplan.text import is_visible, visible_json
 
 _UNSET = object()
 _ONE_LINE = 60
@@ -26,7 +29,8 @@ class Argument:
     @classmethod
     def of(cls, question: Question, name: str) -> "Argument":
         schema, given = fields(question.schema).get(name, {}), question.args or {}
-        return cls(name, schema, given.get(name, schema.get("default", _UNSET)), name in given)
+        value = coerce(given[name], schema) if name in given else schema.get("default", _UNSET)
+        return cls(name, schema, value, name in given)
 
     @property
     def is_plain(self) -> bool:
@@ -40,7 +44,10 @@ class Argument:
         elif self.is_plain:
             text = self.value
         else:
-            text = exact_json(self.value, 2 if len(exact_json(self.value)) > _ONE_LINE else None)
+            text = visible_json(
+                json_text(self.value, 2 if len(json_text(self.value)) > _ONE_LINE else None)
+            )
+            hints += ["in base64"] * isinstance(self.value, bytes)
             hints += ["as JSON"] * (self.value is None or isinstance(self.value, str))
         hints += ["the default"] * (not self.is_given and self.value is not _UNSET)
         return {"name": self.name, "text": text, "hint": ", ".join(hints)}
@@ -51,7 +58,10 @@ class Argument:
         if self.is_plain:
             return None if text == "null" and not mismatches(None, self.schema) else text
         try:
-            return json.loads(text, parse_constant=str)
+            value = json.loads(text, parse_constant=str)
+            if isinstance(self.value, bytes) and isinstance(value, str):
+                return base64.b64decode(value, validate=True)
+            return value if isinstance(parsed := parse_text(text), str) else parsed
         except (ValueError, RecursionError):
             raise InputError(
                 f"`{self.name}` must be {describe(self.schema)}, as JSON. Text goes in quotes."

@@ -1,9 +1,9 @@
 """Values as the text that the page shows. A browser would round a long number."""
 
 import json
-import math
 from typing import Any, TypedDict
 
+from foreplan.plan.values import json_text, to_jsonable
 from foreplan.text import harmless
 
 _ONE_LINE = 60
@@ -16,15 +16,17 @@ class Shown(TypedDict):
 
 
 def shown(value: Any, room: int | None) -> Shown:
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    text = value if isinstance(value, str) else json_text(value)
     if len(text) > _ONE_LINE and not isinstance(value, str):
-        text = json.dumps(value, indent=2, ensure_ascii=False)
+        text = json_text(value, 2)
     return Shown(text=text[:room], omitted=len(text) - len(text[:room]))
 
 
 def as_json(document: Any) -> str:
     """Fit to stand inside an HTML page, and with nothing in it that could reorder the text."""
-    return json.dumps(_harmless(document), separators=(",", ":")).replace("<", r"\u003c")
+    return json.dumps(_harmless(to_jsonable(document)), separators=(",", ":")).replace(
+        "<", r"\u003c"
+    )
 
 
 def _harmless(value: Any) -> Any:
@@ -33,8 +35,6 @@ def _harmless(value: Any) -> Any:
             return harmless(value)
         case dict():
             return {harmless(key): _harmless(part) for key, part in value.items()}
-        case list() | tuple():
+        case list():
             return list(map(_harmless, value))
-        case float() if not math.isfinite(value):
-            return None
     return value

@@ -139,7 +139,11 @@ def check_reading(checker: Checker, reading: Reading, script: str | None = None)
 def _input_type(value: Any) -> Schema:
     # On a command line, `order=1042` may mean the number or the text. Tools accept it as either.
     schema = schema_of(value)
-    return schema | {FITS_TEXT: True} if type(value) in (int, float) else schema
+    return (
+        schema | {FITS_TEXT: True}
+        if isinstance(value, int | float) and not isinstance(value, bool)
+        else schema
+    )
 
 
 class _Walk:

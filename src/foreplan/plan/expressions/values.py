@@ -8,6 +8,7 @@ from collections.abc import Callable
 from itertools import chain
 from typing import Any
 
+import foreplan.plan.values as values
 from foreplan.errors import suggest
 
 MAX_ITEMS = 5_000_000
@@ -16,15 +17,6 @@ MAX_INTEGER_BITS = 4096
 MAX_NESTING = 200
 
 _AGENT_RESULT = {"message", "response", "status"}
-_KINDS = {
-    type(None): "null",
-    bool: "boolean",
-    int: "integer",
-    float: "number",
-    str: "string",
-    list: "array",
-    dict: "object",
-}
 
 
 class ExpressionError(Exception):
@@ -37,17 +29,12 @@ class TooLargeError(ExpressionError):
 
 def kind_of(value: Any) -> str:
     """The value's JSON Schema type."""
-    return _KINDS[type(value)]
+    return values.kind_of(value)
 
 
 def as_text(value: Any) -> str:
     """Text stays as it is; anything else is written as JSON."""
-    return value if isinstance(value, str) else json.dumps(bounded(value), ensure_ascii=False)
-
-
-def without_nan(value: Any) -> Any:
-    """JSON has no NaN and no infinity, so such a number becomes null."""
-    return json.loads(json.dumps(value), parse_constant=lambda _: None)
+    return value if isinstance(value, str) else values.as_text(bounded(value))
 
 
 def require_size(items: int = 0, characters: int = 0) -> None:

@@ -11,10 +11,11 @@ from foreplan.errors import PlanError, suggest
 from foreplan.plan import Checker, Plan
 from foreplan.plan.checking import check_reading, find_tool
 from foreplan.plan.decision_form import STEP_KINDS, listed_steps, read_action, require_intent
-from foreplan.plan.expressions import Expr, ExpressionError, as_text
+from foreplan.plan.expressions import Expr, ExpressionError
 from foreplan.plan.json_form import read_document
 from foreplan.plan.spec import Callee
 from foreplan.plan.steps import CallStep, names_needed
+from foreplan.plan.values import as_text
 from foreplan.planners.amending import read_amendment
 from foreplan.planners.turns.decisions import ACTIONS, PLANS, Decision, allowed_kinds, refuse
 

@@ -8,9 +8,9 @@ from foreplan.engine.events import Concluded, Exchanged, SkillLoaded
 from foreplan.engine.scene import Scene, Turn
 from foreplan.errors import Fault, PlanError
 from foreplan.models import Message, Request
-from foreplan.plan.expressions import as_text
 from foreplan.plan.preview import preview, preview_budget
 from foreplan.plan.spec import CALLBACK
+from foreplan.plan.values import as_text
 from foreplan.planners.catalogue import relevant_tools
 from foreplan.planners.prompting import room_for_tools, text_of
 from foreplan.planners.protocol import Brief

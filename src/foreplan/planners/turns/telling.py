@@ -9,9 +9,9 @@ from foreplan.models import Message
 from foreplan.plan import ToolSpec
 from foreplan.plan.preview import preview, preview_budget
 from foreplan.plan.spec import Callee
+from foreplan.plan.values import json_text
 from foreplan.planners.catalogue import json_listing
 from foreplan.prompts import prompt
-from foreplan.text import json_line
 
 _TASK_BYTES = 300
 _ARGUMENT_BYTES = 200
@@ -51,7 +51,7 @@ def conversation(scene: Scene, latest: str, context_tokens: int) -> Iterator[Mes
 
 
 def report(scene: Scene, context_tokens: int) -> str:
-    results = [json_line(item.result) for item in scene.news if isinstance(item, Outcome)]
+    results = [json_text(item.result) for item in scene.news if isinstance(item, Outcome)]
     sizes = [len(result.encode(errors="replace")) for result in results]
     share = _fair_share(sizes, preview_budget(context_tokens))
     news = (_news(item, share) for item in scene.news)
@@ -64,9 +64,9 @@ def _news(item: Outcome | SkillLoaded | str, share: int) -> str:
         return item
     if isinstance(item, SkillLoaded):
         return prompt("skill", name=item.skill, body=item.result)
-    args = "" if item.args is None else f" {preview(json_line(item.args), _ARGUMENT_BYTES)}"
+    args = "" if item.args is None else f" {preview(json_text(item.args), _ARGUMENT_BYTES)}"
     if item.status is StepStatus.COMPLETED:
-        return f"{item.step}, {item.tool}{args}, gave {preview(json_line(item.result), share)}"
+        return f"{item.step}, {item.tool}{args}, gave {preview(json_text(item.result), share)}"
     ending = f"failed: {' '.join(item.error.split())}" if item.error else "was skipped"
     return f"{item.step}, {item.tool}{args}, {ending}"
 
@@ -76,7 +76,7 @@ def _next_move(scene: Scene, share: int) -> str:
         return prompt("turn_cap", reason=scene.cap)
     if scene.callback:
         step, asked = scene.callback
-        question = preview(json_line(asked.text), share)
+        question = preview(json_text(asked.text), share)
         return prompt(
             "turn_callback", step=step, intent=asked.intent or "callback", question=question
         )

@@ -10,8 +10,10 @@ from typing import Any, Protocol, TypeVar
 from foreplan.errors import InputError, ToolError
 from foreplan.models import Model
 from foreplan.plan import Effect
+from foreplan.plan.values import Unrepresentable, to_jsonable, to_value
 from foreplan.tools import Tool, current_step
 from foreplan.tools.notebook import Notebook
+from foreplan.tools.protocol import arguments_for
 
 State = TypeVar("State")
 """Any JSON value, so that it can be journaled. Equal ones are evaluated once."""
@@ -38,22 +40,27 @@ class Aids:
             raise ToolError(
                 f'a search may not call {name}: only a @tool(effect="read") that needs no approval.'
             )
-        key = f"call {spec.name} {json.dumps(args, sort_keys=True)}"
+        key = f"call {spec.name} {json.dumps(to_jsonable(args, nan=True), sort_keys=True)}"
 
         async def invoke() -> Any:
             if self.count_step:
                 await self.count_step(key)
             async with asyncio.timeout(spec.timeout):
-                return await tool.invoke(args)
+                return await tool.invoke(arguments_for(tool, args))
 
-        return await once(self, key, invoke)
+        return await once(self, key, invoke, to_value)
 
 
-async def once(aids: Aids, key: str, work: Callable[[], Awaitable[Any]]) -> Any:
+async def once(
+    aids: Aids,
+    key: str,
+    work: Callable[[], Awaitable[Any]],
+    keep: Callable[[Any], Any] | None = None,
+) -> Any:
     """The outcome of the work, which is done once for a key, even across restarts."""
     async with aids._locks[key]:
         if key not in aids.notebook:
-            aids.notebook[key] = as_json(await work())
+            aids.notebook[key] = (keep or as_json)(await work())
     return aids.notebook[key]
 
 
@@ -62,9 +69,16 @@ def aids_of_current_step() -> Aids:
     return Aids(step.model, step.notebook, step.count_step)
 
 
+def _jsonable(part: Any) -> Any:
+    """A state may hold a tool's result, such as a date."""
+    if isinstance(part, set | frozenset) or isinstance(to_value(part), Unrepresentable | dict):
+        raise TypeError(f"a {type(part).__name__} is not JSON serializable")
+    return to_jsonable(part)
+
+
 def as_json(value: Any) -> Any:
     try:
-        return json.loads(json.dumps(value))
+        return json.loads(json.dumps(value, default=_jsonable))
     except (TypeError, ValueError) as error:
         raise InputError(
             f"a search keeps its states as JSON, and {error}. Use text, numbers, lists and dicts."

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 from foreplan.errors import ToolError
 from foreplan.plan import Effect, ToolSpec
-from foreplan.plan.expressions import as_text
 from foreplan.plan.schemas import fields, inlined, kinds
 from foreplan.plan.validation import mismatches
+from foreplan.plan.values import JsonDict, JsonList, JsonNumber, as_text, parse_text
 from foreplan.tools.mcp.connection import Connection
-from foreplan.tools.protocol import ArgumentError
+from foreplan.tools.protocol import ArgumentError, json_arguments
 
 if TYPE_CHECKING:
     from mcp.types import CallToolResult, ToolAnnotations
@@ -40,7 +40,7 @@ class McpTool:
         if problems := mismatches(self._typed(args), self.spec.parameters):
             raise ArgumentError("; ".join(problems))
         # The SDK would fail to write it, and end the session under the other calls.
-        if _SURROGATE.search(json.dumps(dict(args), ensure_ascii=False)):
+        if _SURROGATE.search(json.dumps(self._typed(args), ensure_ascii=False)):
             raise ArgumentError("an argument holds a lone surrogate, which MCP cannot carry")
 
     async def invoke(self, args: Mapping[str, Any]) -> Any:
@@ -51,12 +51,13 @@ class McpTool:
             said = "\n".join(_texts(result)) or as_text(result.structured_content or _NO_REASON)
             raise ToolError(self._connection.config.without_secrets(said))
         if (structured := result.structured_content) is None:
-            return _content(result)
+            return _content(result, is_string=kinds(self.spec.returns) - {"null"} == {"string"})
         is_wrapped = self._is_wrapped and isinstance(structured, dict) and _WRAPPER in structured
         return structured[_WRAPPER] if is_wrapped else structured
 
     def _typed(self, args: Mapping[str, Any]) -> dict[str, Any]:
-        """A number may be passed for text, as it may to a function."""
+        """The arguments as JSON. A number may be passed for a string, as it may to a function."""
+        args = json_arguments(args, self.spec)
         texts = {
             k for k, v in fields(self.spec.parameters).items() if kinds(v) - {"null"} == {"string"}
         }
@@ -73,10 +74,23 @@ def _texts(result: "CallToolResult") -> list[str]:
     return [part.text for part in result.content if part.type == "text"]
 
 
-def _content(result: "CallToolResult") -> Any:
-    """The text, or with an image or the like among the parts, a list of them all."""
+def _parsed(text: str) -> Any:
+    """The list or object that a text part holds as JSON, or else the text."""
+    value = parse_text(text) if text.lstrip().startswith(("[", "{")) else text
+    return value if isinstance(value, JsonList | JsonDict) else text
+
+
+def _content(result: "CallToolResult", *, is_string: bool) -> Any:
+    """An unstructured result. Servers send a list as one text part for each item."""
     if len(texts := _texts(result)) == len(result.content):
-        return "\n".join(texts)
+        whole = "\n".join(texts)
+        if is_string:
+            return whole
+        if len(texts) < 2:
+            return _parsed(whole)
+        numbers = list(map(parse_text, texts))
+        is_numeric = all(isinstance(number, JsonNumber) for number in numbers)
+        return JsonList(numbers if is_numeric else map(_parsed, texts), whole)
     return [
         part.model_dump(mode="json", by_alias=True, exclude_none=True) for part in result.content
     ]

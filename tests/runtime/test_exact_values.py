@@ -1,0 +1,123 @@
+"""A value reaches the next tool as it left the last, with or without a restart."""
+
+import json
+import sqlite3
+from contextlib import closing
+from datetime import date
+from decimal import Decimal
+
+import pytest
+from support.values import EXACT, exactly
+
+from foreplan import Agent, tool
+from foreplan.agents.library import PlanLibrary
+from foreplan.errors import InputError
+from foreplan.runtime import Journal, StoredRun
+from foreplan.viewer.actions import Action, record
+from foreplan.viewer.document import RunDocument
+from foreplan.viewer.values import as_json
+
+pytestmark = pytest.mark.both_drivers
+
+
+class Desk:
+    """Each agent is new, and knows a run only from the store."""
+
+    def __init__(self):
+        self.received = []
+
+    def agent(self):
+        @tool(effect="read")
+        def fetch():
+            return EXACT
+
+        @tool(approve=True)
+        def keep(value):
+            self.received.append(value)
+            return value
+
+        @tool(approve=True)
+        def pay(amount: Decimal, on: date, memo) -> Decimal:
+            self.received.append((amount, on, memo))
+            return amount
+
+        @tool
+        def quote() -> dict[date, Decimal]:
+            raise TimeoutError
+
+        return Agent([fetch, keep, pay, quote], store="runs.db")
+
+
+@pytest.mark.parametrize("source", ["fetch()", "given"])
+async def test_results_and_inputs_pass_an_approval_and_a_restart_unchanged(source):
+    desk = Desk()
+    run = await desk.agent().execute(f"kept = keep({source})\nreturn kept", inputs={"given": EXACT})
+    assert exactly(run.questions[0].args) == exactly({"value": EXACT})
+    json.dumps(run.to_dict())
+    run = await desk.agent().approve(run.id, "kept")
+    assert exactly(desk.received) == exactly([EXACT])
+    assert exactly(run.output) == exactly(desk.agent().load(run.id).output) == exactly(EXACT)
+    json.dumps([event.data async for event in desk.agent().events(run.id)])
+
+
+PAYMENT = {"amount": Decimal("19.90"), "on": date(2030, 1, 2), "memo": {1: Decimal("0.10"), 2: 5}}
+
+
+async def test_an_edit_is_read_by_its_type_and_leaves_the_other_values_exact():
+    desk = Desk()
+    run = await desk.agent().execute("paid = pay(amount, on, memo)", inputs=PAYMENT)
+    assert 'pay(amount=19.90, on="2030-01-02", memo={"1": 0.10, "2": 5})' in run.questions[0].text
+    edits = {"amount": "5.10", "memo": '{"1": 0.10, "2": 6}'}
+    await record(desk.agent(), run.id, Action("approve", run.questions[0].number, edits=edits))
+    await desk.agent().resume(run.id)
+    expected = Decimal("5.10"), date(2030, 1, 2), {1: Decimal("0.10"), 2: 6}
+    assert exactly(desk.received) == exactly([expected])
+
+
+async def test_a_settled_result_gets_the_declared_types():
+    desk = Desk()
+    run = await desk.agent().execute("rates = quote()\nreturn rates")
+    with pytest.raises(InputError, match="the result must be"):
+        await desk.agent().settle(run.id, "rates", "happened", {"2030-01-02": "much"})
+    run = await desk.agent().settle(run.id, "rates", "happened", {"2030-01-02": "1.10"})
+    assert exactly(run.output) == exactly({date(2030, 1, 2): Decimal("1.10")})
+
+
+async def test_an_object_with_no_value_form_never_enters_a_tool():
+    entered = []
+
+    def connect():
+        return {"id": 7, "lock": object()}
+
+    def use(thing):
+        entered.append(thing)
+
+    run = await Agent([connect, use]).execute("c = connect()\nuse(c['id'])\nuse(c)")
+    assert (run.status, entered) == ("failed", [7])
+    assert "an object of type object cannot be used in a plan" in run.reason
+
+
+@pytest.mark.local("reads the store's file")
+async def test_a_saved_plan_and_the_viewer_keep_exact_inputs():
+    desk = Desk()
+    run = await desk.agent().execute("paid = pay(amount, on, memo)", inputs=PAYMENT)
+    run = await desk.agent().approve(run.id, "paid")
+    PlanLibrary("plans").save(run, "payment")
+    saved = PlanLibrary("plans").load("payment")
+    assert exactly(saved.inputs) == exactly(saved.example.inputs) == exactly(PAYMENT)
+    with closing(Journal("runs.db")) as journal:
+        document = json.loads(as_json(RunDocument(StoredRun.load(journal, run.id), 100).whole()))
+    assert [shown["text"] for shown in document["inputs"]][:2] == ["19.90", '"2030-01-02"']
+
+
+@pytest.mark.local("reads the store's file")
+async def test_json_that_looks_like_a_tag_keeps_its_meaning_in_a_store_of_version_2():
+    lookalike = {"$python": ["Decimal", "1"]}
+    desk = Desk()
+    run = await desk.agent().execute("kept = keep(x)\nreturn kept", inputs={"x": lookalike})
+    with closing(sqlite3.connect("runs.db")) as database, database:
+        # Plain JSON is written just as version 2 wrote it.
+        assert not database.execute("SELECT 1 FROM events WHERE data LIKE '%tagged%'").fetchall()
+        database.execute("DELETE FROM migrations WHERE version > 2")
+        database.execute("PRAGMA user_version = 2")
+    assert (await desk.agent().approve(run.id, "kept")).output == lookalike
