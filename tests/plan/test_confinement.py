@@ -9,11 +9,11 @@ import warnings
 from pathlib import Path
 
 import pytest
+from foreplan.plan.expressions.functions import FUNCTIONS, METHODS
 from support.shop import Shop
 
 from foreplan import Agent, Plan, PlanError, tool
 from foreplan.plan.expressions import Expr, ExpressionError, evaluate
-from foreplan.plan.expressions.functions import FUNCTIONS, METHODS
 from foreplan.plan.validation import mismatches
 from foreplan.testing import ScriptedModel
 

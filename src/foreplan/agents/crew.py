@@ -90,7 +90,7 @@ class LocalCrew:
     ) -> Advice:
         adviser = self.adviser(stored.start, account.limits, show, not stored.state.review)
         consultation = Consultation(adviser, self.metered(account, ledger), self.specs)
-        return consultation.on(matter, stored.state)
+        return consultation.on(matter, stored)
 
     def metered(self, account: Account, ledger: Ledger) -> MeteredModel:
         return MeteredModel(self.model, account.tariff, account, ledger)

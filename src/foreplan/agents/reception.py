@@ -37,7 +37,7 @@ class Reception:
         given = self.crew.role.definition.defaults | dict(inputs)
         checker = self.crew.checker(given, limits.steps)
         if isinstance(plan, str):
-            return check_reading(checker, *read_any(plan))
+            return check_reading(checker, *read_any(plan, checker.vocabulary))
         if isinstance(plan, SavedPlan):
             plan.require_fit(self.crew.specs, given)
             plan = plan.plan

@@ -8,7 +8,7 @@ from typing import Any
 
 from foreplan.frontmatter import Entry, Section
 from foreplan.plan.expressions import ExpressionError
-from foreplan.plan.expressions.values import follow
+from foreplan.plan.expressions.paths import follow
 
 _TAG = re.compile(r"(\\\{\{|\{\{[^{}]*\}\})")
 _NAME = r"[\w-]+(?:\.[\w-]+)*"

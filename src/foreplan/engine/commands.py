@@ -72,6 +72,16 @@ class StartTimer:
     step: str
     attempt: int
     seconds: float
+    has_jitter: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Refuse:
+    """Answer at once with a `StepFailed` whose cause is `REFUSED`."""
+
+    step: str
+    attempt: int
+    reason: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,5 +104,6 @@ Command = (
     | Call
     | Abort
     | StartTimer
+    | Refuse
     | End
 )

@@ -175,6 +175,36 @@ class LoopOpened:
 
 
 @dataclass(frozen=True, slots=True)
+class CallIssued:
+    """A block's code has reached a call, which becomes the task `step`."""
+
+    block: str
+    step: str
+    tool: str
+    args: dict[str, Any]
+    digest: str
+    """Of the call as the code made it, which a replay must make again."""
+    is_ahead: bool = False
+    """Whether it is a read that was predicted, and that the code has yet to reach."""
+    is_result_used: bool = True
+    error: str | None = None
+    """Why the tool would refuse the arguments, if that is known before a person is asked."""
+
+
+@dataclass(frozen=True, slots=True)
+class Printed:
+    step: str
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class BlockSuspended:
+    """A block waits for a call. This changes nothing that a replay needs, and is not stored."""
+
+    step: str
+
+
+@dataclass(frozen=True, slots=True)
 class StepStarted:
     step: str
     attempt: int
@@ -196,6 +226,10 @@ class StepFailed:
     retry_after: float | None = None
     has_acted: bool | None = None
     """Whether a sub-agent has changed something. Of a tool, that is not known."""
+    raised: dict[str, Any] | None = None
+    """The "classes", "message" and "args" of the tool's exception, for a block's `except`."""
+    culprit: str | None = None
+    """Of a block: the call whose exception it did not catch."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -359,6 +393,9 @@ Event = (
     | StepResolved
     | StepBypassed
     | LoopOpened
+    | CallIssued
+    | Printed
+    | BlockSuspended
     | StepStarted
     | StepCompleted
     | StepFailed

@@ -10,12 +10,17 @@ from foreplan.engine.events import Event
 from foreplan.engine.limits import allowed_concurrency
 from foreplan.engine.questions import Question
 from foreplan.engine.recovery import next_rung
+from foreplan.engine.reuse import unaccounted_problem
 from foreplan.engine.state import OUTPUT, Ask, Queued, RunState, Task
 from foreplan.engine.status import QuestionKind, RunStatus, StepStatus
 from foreplan.engine.transitions import apply
+from foreplan.plan.spec import SLEEP
+
+_OPEN = StepStatus.PENDING, StepStatus.RUNNING
 
 
 def advance(state: RunState, event: Event) -> list[Command]:
+    """Apply an event to the state, and return the commands that the driver must now perform."""
     apply(state, event)
     if state.status is not RunStatus.RUNNING:
         return []
@@ -32,8 +37,15 @@ def advance(state: RunState, event: Event) -> list[Command]:
     if state.agenda.ready or state.agenda.crowded:
         issued += _calls(state)
     if not (state.in_flight or state.delayed or state.is_consulting):
-        issued.append(commands.TakeTurn() if turns.is_due(state) else _ending(state))
+        issued.append(_when_idle(state))
     return issued
+
+
+def _when_idle(state: RunState) -> Command:
+    if state.deferred and not (state.questions or state.stalled):
+        task = next(iter(state.deferred))
+        return commands.Refuse(task.id, task.attempt, unaccounted_problem(state))
+    return commands.TakeTurn() if turns.is_due(state) else _ending(state)
 
 
 def replay(history: Iterable[Event]) -> RunState:
@@ -53,14 +65,15 @@ def _housekeeping(state: RunState) -> Iterator[Command]:
     for task in agenda.aborts:
         yield commands.Abort(task.id, task.attempt)
     for task in agenda.retries:
-        yield commands.StartTimer(task.id, task.attempt, task.delay)
+        yield commands.StartTimer(task.id, task.attempt, task.delay, task.tool != SLEEP.name)
     for task in agenda.foreseeable:
         if task.status is StepStatus.PENDING and task.unmet and task not in state.foreseeing:
             state.foreseeing.add(task)
             yield commands.Foresee(task.id)
     for task in agenda.evaluable:
-        state.evaluating.add(task)
-        yield commands.Evaluate(task.id)
+        if task not in state.evaluating and task.status in _OPEN:
+            state.evaluating.add(task)
+            yield commands.Evaluate(task.id)
     agenda.plan_wanted = agenda.diagnosis_wanted = False
     agenda.aborts, agenda.retries, agenda.foreseeable, agenda.evaluable = [], [], [], []
 

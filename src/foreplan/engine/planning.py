@@ -6,15 +6,15 @@ from foreplan.engine.progress import ask
 from foreplan.engine.recovery import UNSTARTABLE, setback_of, sources_of
 from foreplan.engine.reuse import forget
 from foreplan.engine.setbacks import Revision
-from foreplan.engine.state import Repair, RunState
+from foreplan.engine.state import Repair, RunState, Task
 from foreplan.engine.status import Cause, QuestionKind
 from foreplan.engine.tasks import adopt, release_changes
 from foreplan.plan import Plan, ToolSpec
-from foreplan.plan.spec import BUILT_INS
+from foreplan.plan.spec import BUILT_INS, CLOCK, SLEEP
 
 
 def learn_tools(state: RunState, specs: tuple[ToolSpec, ...]) -> None:
-    state.tools |= BUILT_INS | {spec.name: spec for spec in specs}
+    state.tools |= BUILT_INS | {spec.name: spec for spec in (SLEEP, CLOCK, *specs)}
 
 
 def propose(state: RunState, plan: Plan) -> None:
@@ -44,12 +44,20 @@ def retry_failures(state: RunState) -> None:
         return
     failures = list(state.repair.failures)
     blaming = (task for task in failures if task.cause in (*UNSTARTABLE, Cause.UNEXPECTED))
-    reads = [read for task in blaming for read in sources_of(state, task) if not read.node.commits]
+    reads = [read for task in blaming for read in _reads_to_redo(state, task)]
     for read in reads:
         forget(state, read)
     state.generation += 1
     start_over(state)
     adopt(state, state.plan, redo=[*failures, *reads])
+
+
+def _reads_to_redo(state: RunState, failed: Task) -> list[Task]:
+    sources = list(sources_of(state, failed))
+    if failed.block and any(call.is_committed for call in failed.block.calls):
+        # The block must reach its writes again, so it keeps all that led to them.
+        sources = failed.block.calls_since_last_write()
+    return [task for task in sources if not task.node.commits and task.args is not None]
 
 
 def start_over(state: RunState) -> None:

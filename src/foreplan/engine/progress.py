@@ -8,13 +8,23 @@ from foreplan.engine.charges import is_at_step_cap
 from foreplan.engine.questions import Audience, Question, audience_of
 from foreplan.engine.state import Ask, RunState, Task
 from foreplan.engine.status import Cause, QuestionKind, StepStatus
-from foreplan.plan.spec import ASK_USER, CALLBACK
+from foreplan.plan.spec import ASK_USER, CALLBACK, CLOCK, SLEEP
 from foreplan.plan.steps import ReturnStep
 from foreplan.plan.values import as_text
 
 
 def admit(state: RunState, task: Task) -> None:
     """Queue a call whose arguments are known, unless it must wait for a person."""
+    if task.tool == CLOCK.name:
+        state.agenda.evaluable.append(task)
+        return
+    if task.tool == SLEEP.name:
+        task.move(StepStatus.WAITING)
+        task.attempt = state.last_attempts.get(task.id, 0) + 1
+        task.delay = (task.args or {})["seconds"]
+        state.delayed.add(task)
+        state.agenda.retries.append(task)
+        return
     if task.tool == CALLBACK.name:
         task.move(StepStatus.WAITING)
         call_back(state, task, _callback(task.args or {}))
@@ -115,7 +125,14 @@ def finish(
         take_back(state, task, task.asks)
         if state.turns and status is not StepStatus.UNKNOWN:
             state.talk.news.append(task)
+    if task.block:  # such as reads that were issued ahead, and never used
+        for call in task.block.calls:
+            if not (call.is_settled or call.may_be_acting or call.status is StepStatus.FAILED):
+                withdraw(state, call)
     if task.is_settled:
+        if task.round and (progress := task.round.loop.block):
+            progress.settled.append(task)
+            state.agenda.unblocked.append(task.round.loop)
         for dependent in task.dependents:
             dependent.unmet -= 1
             reconsider(state, dependent)
@@ -138,7 +155,7 @@ def reconsider(state: RunState, task: Task) -> None:
 
 
 def _is_worth_foreseeing(state: RunState, task: Task) -> bool:
-    is_caught = bool(task.node.step.tries)
+    is_caught = bool(task.node.step.tries or task.block)
     can_revise = bool(state.plan and state.recovery.remedies)
     return can_revise and task.status is StepStatus.PENDING and not is_caught
 
@@ -159,6 +176,7 @@ def release(state: RunState, task: Task) -> None:
     for under_way in state.in_flight, state.delayed, state.evaluating, state.foreseeing:
         under_way.discard(task)
     state.repair.failures.pop(task, None)
+    state.deferred.pop(task, None)
     if task.question is not None:
         state.questions.pop(task.question, None)
         task.question = None

@@ -13,6 +13,7 @@ from foreplan.engine.state import RunState, Task
 from foreplan.engine.status import Cause, StepStatus
 from foreplan.engine.tasks import is_binding
 from foreplan.plan import Effect, ToolSpec
+from foreplan.plan.spec import TIMERS
 from foreplan.plan.steps import LoopStep, ReturnStep, names_used
 
 UNSTARTABLE = (Cause.INVALID, Cause.EMPTY)
@@ -23,7 +24,11 @@ _SAME_ERRORS_BORNE = 2
 def fail(state: RunState, task: Task, failure: events.StepFailed) -> None:
     """The first rung: try again after a delay, where that is safe and may help."""
     task.failures += 1
-    task.in_doubt |= failure.cause is Cause.TIMEOUT and task.node.commits
+    task.raised = failure.raised
+    if task.block:
+        task.block.culprit = state.tasks.get(failure.culprit or "")
+    else:
+        task.in_doubt |= failure.cause is Cause.TIMEOUT and task.node.commits
     if failure.has_acted is not None:
         task.in_doubt = failure.has_acted
     retries = _retries(state, state.tools[task.tool], failure.cause) if task.tool else 0
@@ -95,8 +100,10 @@ def _dead_end(state: RunState, failures: list[Task]) -> str | None:
 
 
 def setback_of(state: RunState, task: Task) -> Setback:
+    if task.block and task.block.culprit:
+        task = task.block.culprit
     cause = task.cause or Cause.ERROR
-    sources = tuple(map(call_made, sources_of(state, task)))
+    sources = tuple(call_made(t) for t in sources_of(state, task) if t.tool not in TIMERS)
     was_given_badly = cause in (*UNSTARTABLE, Cause.UNEXPECTED) and bool(sources)
     call = None if was_given_badly or task.args is None else call_made(task)
     return Setback(task.id, task.outermost.id, cause, task.error or "", call, sources)
@@ -117,7 +124,14 @@ def sources_of(state: RunState, task: Task) -> Iterator[Task]:
         if current.round and isinstance(loop := current.round.loop.node.step, LoopStep):
             names += loop.items.names if loop.variable in names else ()
         used = [state.named(name, current.round) for name in names]
-        for other in [*used, *state.members(current)]:
-            if other and other not in seen and other.status is StepStatus.COMPLETED:
+        if current.issued and current.round:  # it may use any earlier result of its block
+            used.append(current.round.loop)
+        inside = state.members(current)[:: -1 if current.block else 1]  # the latest first
+        for other in [*inside, *used] if current.block else [*used, *inside]:
+            if (
+                other
+                and other not in seen
+                and (other.block or other.status is StepStatus.COMPLETED)
+            ):
                 seen.add(other)
                 unseen.append(other)

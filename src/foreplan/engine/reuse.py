@@ -1,23 +1,36 @@
-"""Keeps a changed plan from repeating finished calls, whatever their steps are now called."""
+"""Keeps a revised plan from repeating finished calls, whatever their steps are now called.
+
+The outcome of each finished call is offered to the equal calls of the revised plan. Graph steps
+have ids, and the amendment has already matched the old ones with the new. A block has no such
+structure, so a plan with blocks is replayed instead: it runs from the top on the old outcomes,
+and no new write starts until it has reached every committed write again. Otherwise a write with
+slightly different arguments would be taken for a new one, and be made twice.
+"""
 
 from typing import Any
 
-from foreplan.engine.progress import complete, finish, waive
+from foreplan.engine.progress import admit, complete, finish, waive
 from foreplan.engine.state import Round, RunState, Spare, Task
 from foreplan.engine.status import StepStatus
+from foreplan.plan.preview import preview
 from foreplan.plan.schemas import fields
 from foreplan.plan.steps import CallStep, LoopStep, Step, walk
 from foreplan.plan.values import canonical
 
+_CALLS_LISTED = 3
+_CALL_BYTES = 300
 
-def set_aside(state: RunState, task: Task, *, is_dropped: bool) -> None:
+
+def set_aside(state: RunState, task: Task, *, is_dropped: bool, is_replayed: bool) -> None:
     """Offer the outcome of a call to the steps that this generation of the plan brings."""
     # In a tool loop the model has seen the result, and so means it if it makes the call again.
     if task.args is None or (state.turns and not state.turns.plans):
         return
     has_outcome = task.is_waived or (task.is_settled and task.status is not StepStatus.SKIPPED)
+    if is_replayed and is_dropped and task.is_committed:
+        state.unaccounted[task] = None
     if has_outcome and not task.is_spare:
-        spare = Spare(task, state.generation)
+        spare = Spare(task, state.generation, is_replayed=is_replayed)
         keys = {_key(state, task, args) for args in (task.args, task.proposed) if args is not None}
         for key in filter(None, [*keys, _place_in_loop(task)]):
             state.spares.setdefault(key, []).append(spare)
@@ -32,7 +45,37 @@ def forget(state: RunState, task: Task) -> None:
     task.is_spare = True
 
 
-def reuse(state: RunState, task: Task) -> bool:
+def resolve(state: RunState, task: Task, args: dict[str, Any]) -> None:
+    """Take a call whose arguments are known: reuse an outcome, or let it start."""
+    state.evaluating.discard(task)
+    task.args = args
+    if _reuse(state, task):
+        while state.deferred and not state.unaccounted:
+            del state.deferred[waiting := next(iter(state.deferred))]
+            admit(state, waiting)
+    elif state.unaccounted and task.node.commits:
+        state.deferred[task] = None
+    else:
+        admit(state, task)
+
+
+def unaccounted_problem(state: RunState) -> str:
+    """Say which committed writes a revision has left out, and how to put that right."""
+    made = [preview(_written(task), _CALL_BYTES) for task in state.unaccounted]
+    more = f" and {len(made) - _CALLS_LISTED} more" * (len(made) > _CALLS_LISTED)
+    return (
+        f"the revised plan might repeat a write, as it does not first make these calls, which are "
+        f"already done: {'; '.join(made[:_CALLS_LISTED])}{more}. Keep the code that makes them, "
+        "with the same arguments. They will not run again."
+    )
+
+
+def _written(task: Task) -> str:
+    args = (task.proposed or task.args or {}).items()
+    return f"{task.tool}({', '.join(f'{name}={value!r}' for name, value in args)})"
+
+
+def _reuse(state: RunState, task: Task) -> bool:
     """Give the task the outcome of an equal call, if there is one that still holds."""
     if not state.spares or _rests_on_observation(state, task):
         return False
@@ -40,6 +83,7 @@ def reuse(state: RunState, task: Task) -> bool:
         return False
     earlier = spare.task
     spare.is_taken, earlier.is_spare = True, False
+    state.unaccounted.pop(earlier, None)
     made = (_key(state, task, args) for args in (earlier.args, earlier.proposed))
     task.is_unlike_reused = _key(state, task, task.args) not in made
     task.args, task.proposed = earlier.args, earlier.proposed
@@ -47,6 +91,7 @@ def reuse(state: RunState, task: Task) -> bool:
     if earlier.is_waived:
         waive(state, task)
     elif earlier.status is StepStatus.FAILED:
+        task.raised = earlier.raised
         finish(state, task, StepStatus.FAILED, earlier.error, earlier.cause)
     else:
         complete(state, task, earlier.result)
@@ -70,7 +115,14 @@ def _rests_on_observation(state: RunState, task: Task) -> bool:
 
 def _spare_for(state: RunState, task: Task) -> Spare | None:
     key = _key(state, task, task.args)
-    offered = [*state.spares.get(key, ()), *state.spares.get(_place_in_loop(task) or "", ())]
+    offered: list[Spare] = [
+        *state.spares.get(key, ()),
+        *state.spares.get(_place_in_loop(task) or "", ()),
+    ]
+    if state.unaccounted:  # the plan is going over its own past, so no read is too old
+        past = (s for s in offered if _is_available(s, task) and _is_replaced(state, s.task))
+        if earliest := max(past, key=lambda spare: spare.generation, default=None):
+            return earliest
     fitting: list[Spare] = [spare for spare in offered if _fits(state, spare, task)]
     own = [spare for spare in fitting if _is_predecessor(spare, task)]
     if own:
@@ -81,20 +133,34 @@ def _spare_for(state: RunState, task: Task) -> Spare | None:
     return next(iter(fitting), None)
 
 
+def _is_replaced(state: RunState, task: Task) -> bool:
+    return state.tasks.get(task.id) is not task
+
+
+def _is_available(spare: Spare, task: Task) -> bool:
+    """A caught failure is kept only because its fallback may have acted."""
+    has_failed = spare.task.status is StepStatus.FAILED
+    return not spare.is_taken and (not has_failed or bool(task.node.step.tries))
+
+
 def _fits(state: RunState, spare: Spare, task: Task) -> bool:
     earlier = spare.task
-    # A caught failure is kept only because its fallback may have acted.
-    if spare.is_taken or (earlier.status is StepStatus.FAILED and not task.node.step.tries):
+    if not _is_available(spare, task):
         return False
     is_own = _is_predecessor(spare, task)
+    if spare.is_replayed and not task.node.commits:
+        return _is_replaced(state, earlier) and _is_fresh(state, earlier)
     if is_own and earlier.id == task.id:
         return True
     if _is_spoken_for(state, earlier):
         return False
-    is_fresh = state.changes_to(str(task.tool)) == earlier.changes_seen
     # A call that the plan always meant to make twice is not a repeat.
     is_new = task.born >= spare.generation
-    return (is_own or is_new) and (task.node.commits or is_fresh)
+    return (is_own or is_new) and (task.node.commits or _is_fresh(state, earlier))
+
+
+def _is_fresh(state: RunState, read: Task) -> bool:
+    return state.changes_to(str(read.tool)) == read.changes_seen
 
 
 def _is_spoken_for(state: RunState, earlier: Task) -> bool:
@@ -102,7 +168,9 @@ def _is_spoken_for(state: RunState, earlier: Task) -> bool:
     heir = state.tasks.get(earlier.id)
     if not (heir and heir.round and earlier.round and heir.status is StepStatus.PENDING):
         return False
-    return heir.tool == earlier.tool and bool(heir.round.item == earlier.round.item)
+    if heir.issued or earlier.issued:
+        return False
+    return heir.tool == earlier.tool and canonical(heir.round.item) == canonical(earlier.round.item)
 
 
 def _is_predecessor(spare: Spare, task: Task) -> bool:
@@ -122,7 +190,7 @@ def _place_in_loop(task: Task) -> str | None:
 
     That is known only where the body has one call to the tool, and the item is no mere index.
     """
-    if not task.round or not task.node.commits:
+    if not task.round or task.issued or not task.node.commits:
         return None
     if sum(_calls(step, task.tool) for step in walk([task.outermost.node.step])) > 1:
         return None

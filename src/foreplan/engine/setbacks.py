@@ -1,11 +1,13 @@
 """What went wrong in a run, as a reviser and a person are told of it."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from foreplan.engine.policy import Remedy
 from foreplan.engine.status import Cause
+from foreplan.errors import Fault
 from foreplan.plan import Plan
 from foreplan.plan.amendment import Standing
 from foreplan.plan.preview import preview
@@ -97,3 +99,5 @@ class Situation:
     """Whether a person has asked for this revision."""
     settled: tuple[CallMade, ...] = ()
     """Interrupted changes, of which a person has said that they happened, or are to be skipped."""
+    replay_faults: Callable[[Plan], list[Fault]] = lambda plan: []
+    """Replays a revised plan against the journal, and says why it might repeat a write."""

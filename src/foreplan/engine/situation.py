@@ -11,6 +11,7 @@ from foreplan.engine.tasks import is_binding
 from foreplan.plan import Plan
 from foreplan.plan.amendment import Standing
 from foreplan.plan.preview import preview
+from foreplan.plan.spec import TIMERS
 from foreplan.plan.steps import ReturnStep
 from foreplan.plan.values import canonical, json_text
 
@@ -28,7 +29,7 @@ def situation_of(state: RunState) -> Situation:
     return Situation(
         standing=standing,
         results={name: state.tasks[name].result for name in standing.finished},
-        earlier_calls=tuple(call_made(task) for task in calls if not task.reused_from),
+        earlier_calls=tuple(call_made(task) for task in calls if _is_news(task)),
         setbacks=setbacks,
         history=tuple(state.repair.history),
         remedies=ladder(state.recovery, setbacks[0].likeliest_remedy),
@@ -66,6 +67,13 @@ def edits(state: RunState) -> Iterator[str]:
             if canonical(before.get(name)) != canonical(after.get(name)):
                 old, new = (_shown(args.get(name)) for args in (before, after))
                 yield f"The approver changed `{name}` of {_call(task)} from {old} to {new}."
+
+
+def _is_news(task: Task) -> bool:
+    """A reused write is listed under the step that made it."""
+    return task.tool not in TIMERS and not (
+        task.reused_from and (task.node.commits or not task.issued)
+    )
 
 
 def _was_settled(task: Task) -> bool:

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
 from typing import Any
 
-from foreplan.engine.events import Concluded, Decision, Exchanged, SkillLoaded
+from foreplan.engine.events import CallIssued, Concluded, Decision, Exchanged, SkillLoaded
 from foreplan.engine.limits import Limits
 from foreplan.engine.policy import Approval, Recovery, Turns
 from foreplan.engine.questions import Question
@@ -12,6 +12,7 @@ from foreplan.engine.setbacks import Revision, Setback
 from foreplan.engine.status import (
     FINAL,
     MOVES,
+    UNCATCHABLE,
     Cause,
     IllegalMoveError,
     QuestionKind,
@@ -20,7 +21,7 @@ from foreplan.engine.status import (
 )
 from foreplan.plan import Effect, Plan, ToolSpec
 from foreplan.plan.ordering import Node
-from foreplan.plan.steps import CallStep
+from foreplan.plan.steps import BlockStep, CallStep, tools_called
 
 OUTPUT = "(output)"
 """The id of the step that stands for the plan's output. No plan can use it."""
@@ -28,7 +29,7 @@ OUTPUT = "(output)"
 
 @dataclass(frozen=True, slots=True)
 class Round:
-    """One pass through a loop's body."""
+    """One iteration of a loop, or one call of a block."""
 
     loop: "Task"
     index: int
@@ -38,6 +39,24 @@ class Round:
     @property
     def item(self) -> Any:
         return self.loop.items[self.index]
+
+
+@dataclass(slots=True)
+class BlockProgress:
+    """What a block step has done so far."""
+
+    calls: list["Task"] = field(default_factory=list)
+    """In the order in which they were issued."""
+    settled: list["Task"] = field(default_factory=list)
+    """Those that have an outcome, in the order in which it came."""
+    printed: str = ""
+    culprit: "Task | None" = None
+    """The call whose exception ended the block."""
+
+    def calls_since_last_write(self) -> list["Task"]:
+        """Return the calls that can be made again without putting a committed write in doubt."""
+        done = (index for index, call in enumerate(self.calls) if call.is_committed)
+        return self.calls[max(done, default=-1) + 1 :]
 
 
 @dataclass(eq=False, slots=True)
@@ -63,6 +82,9 @@ class Task:
     dependents: list["Task"] = field(default_factory=list)
     items: list[Any] = field(default_factory=list)
     rounds: list[Round] = field(default_factory=list)
+    block: BlockProgress | None = field(init=False)
+    issued: CallIssued | None = None
+    """For a call of a block, the event that made it."""
 
     args: dict[str, Any] | None = None
     proposed: dict[str, Any] | None = None
@@ -83,6 +105,7 @@ class Task:
     result: Any = None
     error: str | None = None
     cause: Cause | None = None
+    raised: dict[str, Any] | None = None
     reused_from: str | None = None
     is_unlike_reused: bool = False
     is_spare: bool = False
@@ -96,6 +119,18 @@ class Task:
         step = self.node.step
         self.id, self.tool = self.node.id, step.tool if isinstance(step, CallStep) else None
         self.history = [self.status]
+        self.block = BlockProgress() if isinstance(step, BlockStep) else None
+
+    @property
+    def tools(self) -> tuple[str, ...]:
+        """The tools that it, or the tasks inside it, may call."""
+        return tools_called(self.node.step)
+
+    @property
+    def is_committed(self) -> bool:
+        """Whether it is a write that has been made, or that a person has chosen to skip."""
+        is_done = self.status is StepStatus.COMPLETED or (self.is_waived and self.args is not None)
+        return is_done and self.node.commits and self.tool is not None
 
     @property
     def outermost(self) -> "Task":
@@ -106,7 +141,7 @@ class Task:
         """Whether the steps that wait for this one may go on."""
         if self.status in FINAL:
             return True
-        is_caught = bool(self.node.step.tries) and self.cause is not Cause.REJECTED
+        is_caught = bool(self.node.step.tries) and self.cause not in UNCATCHABLE
         return is_caught and self.status is StepStatus.FAILED
 
     @property
@@ -129,6 +164,8 @@ class Spare:
     task: Task
     generation: int
     is_taken: bool = False
+    is_replayed: bool = False
+    """Whether a plan with blocks replaced it, so that ids say nothing of which call is which."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -267,6 +304,10 @@ class RunState:
     spares: dict[str, list[Spare]] = field(default_factory=dict)
     owed: Counter[str] = field(default_factory=Counter)
     """Changes that the last version of the plan had yet to make."""
+    unaccounted: dict[Task, None] = field(default_factory=dict)
+    """Committed writes of replaced steps that the revised plan has yet to reach again."""
+    deferred: dict[Task, None] = field(default_factory=dict)
+    """New writes, which wait until there are no such writes left."""
     changes: Counter[str] = field(default_factory=Counter)
     """How many changes have started on each resource."""
 

@@ -43,6 +43,12 @@ class Cause(StrEnum):
     """An `expect` does not hold."""
     REJECTED = "rejected"
     """A person refused the call."""
+    REFUSED = "refused"
+    """Foreplan stopped it: it exceeded a bound, diverged in a replay, or might repeat a write."""
+
+
+UNCATCHABLE = (Cause.REJECTED, Cause.REFUSED)
+"""Python would not have raised these, so a plan's `except` does not see them."""
 
 
 class Settlement(StrEnum):

@@ -33,6 +33,7 @@ def resume(state: RunState, resumed: events.RunResumed) -> None:
     state.ending = state.stalled = None
     state.evaluating.clear()
     state.foreseeing.clear()
+    state.deferred.clear()
 
     state.agenda = Agenda(plan_wanted=not (state.plan or state.proposal or state.turns))
     state.is_consulting = state.agenda.plan_wanted
@@ -46,6 +47,9 @@ def resume(state: RunState, resumed: events.RunResumed) -> None:
 
 def failed_member(state: RunState, loop: Task) -> Task | None:
     """A step of this loop whose failure no `try` inside the loop catches."""
+    if loop.block:
+        failed = (call for call in loop.block.calls if call.status is StepStatus.FAILED)
+        return next((call for call in failed if not call.is_settled), None)
     failed = (member for member in state.members(loop) if member.error is not None)
     return next((m for m in failed if m.node.step.tries == loop.node.step.tries), None)
 

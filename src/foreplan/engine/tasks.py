@@ -11,7 +11,7 @@ from foreplan.plan import Plan, TaskGraph
 from foreplan.plan.expressions import Expr
 from foreplan.plan.graph import graph_of, in_running_order
 from foreplan.plan.ordering import Node, Sequencer
-from foreplan.plan.steps import CallStep, LoopStep, ReturnStep, walk
+from foreplan.plan.steps import CallStep, LoopStep, ReturnStep, has_blocks, tools_called, walk
 
 
 def adopt(state: RunState, plan: Plan, redo: Collection[Task] = ()) -> None:
@@ -21,7 +21,11 @@ def adopt(state: RunState, plan: Plan, redo: Collection[Task] = ()) -> None:
         steps.append(ReturnStep(id=OUTPUT, value=plan.output or Expr.of(None)))
     graph = graph_of(steps, state.tools, ordered=plan.ordered)
     before = dict(state.tasks)
-    _keep_only(state, _survivors(state, graph, {task.outermost for task in redo}))
+    is_replayed = bool(state.generation) and (
+        has_blocks(plan.steps) or any(task.block for task in before.values())
+    )
+    kept = _survivors(state, graph, {task.outermost for task in redo}, is_replayed)
+    _keep_only(state, kept, is_replayed)
 
     new = []
     for node in graph.nodes.values():
@@ -80,14 +84,14 @@ def is_binding(state: RunState, task: Task) -> bool:
     changes = [inner for inner in state.within(task) if inner.tool and inner.node.commits]
     if any(change.may_be_acting for change in changes):
         return True
-    has_acted = any(
-        c.status is StepStatus.COMPLETED or (c.is_waived and c.args is not None) for c in changes
-    )
+    has_acted = any(change.is_committed for change in changes)
     return has_acted and task.is_settled and not task.is_withdrawn
 
 
 def _was_to_change(old: Task, node: Node) -> bool:
     """A change that gets other arguments, or another tool, before it is made is no new change."""
+    if old.block:
+        return node.commits and set(tools_called(node.step)).issuperset(old.tools)
     before, after = (
         [s for s in walk([n.step]) if isinstance(s, CallStep)] for n in (old.node, node)
     )
@@ -106,7 +110,7 @@ def _link(state: RunState, new: list[Task]) -> None:
         reconsider(state, task)
 
 
-def _survivors(state: RunState, graph: TaskGraph, redo: set[Task]) -> set[str]:
+def _survivors(state: RunState, graph: TaskGraph, redo: set[Task], is_replayed: bool) -> set[str]:
     """The steps that are under way or done, and mean what they meant before."""
     same: set[str] = set()
     kept: set[str] = set()
@@ -120,7 +124,8 @@ def _survivors(state: RunState, graph: TaskGraph, redo: set[Task]) -> set[str]:
             kept.add(node.id)
         elif old not in redo and same.issuperset(node.uses):
             is_in_place = old.node.waits_for == node.waits_for and same.issuperset(node.waits_for)
-            if is_in_place or state.generation:  # a draft's read is void if a write now precedes it
+            # A read is void if a write now precedes it, unless an amendment has seen to that.
+            if is_in_place or (state.generation and not is_replayed):
                 same.add(node.id)
                 if _is_worth_keeping(old, node, same):
                     kept.add(node.id)
@@ -135,13 +140,16 @@ def _is_worth_keeping(task: Task, node: Node, same: set[str]) -> bool:
     return has_ended or not has_new_wait or not node.commits
 
 
-def _keep_only(state: RunState, kept: set[str]) -> None:
+def _keep_only(state: RunState, kept: set[str], is_replayed: bool) -> None:
     state.returned = None
     state.owed.clear()
+    for block in (task.block for task in state.tasks.values() if task.id not in kept):
+        for call in block.calls_since_last_write() if block else ():
+            call.is_spare |= call.status is StepStatus.FAILED  # so that it is tried again
     for task in list(state.tasks.values()):
         stays = task.outermost.id in kept
         if state.generation or not stays:
-            set_aside(state, task, is_dropped=not stays)
+            set_aside(state, task, is_dropped=not stays, is_replayed=is_replayed)
         if stays:
             continue
         del state.tasks[task.id]
@@ -149,7 +157,11 @@ def _keep_only(state: RunState, kept: set[str]) -> None:
             state.last_attempts[task.id] = task.attempt
         has_failed = task.status is StepStatus.FAILED and task.id != OUTPUT
         has_run = task.attempt or (task.args is not None and task.status is StepStatus.COMPLETED)
-        if state.generation and (has_run or has_failed) and not task.reused_from:
+        if (
+            state.generation
+            and (has_run or has_failed or (task.block and task.block.printed))
+            and not task.reused_from
+        ):
             state.superseded.append(task)
         if task.status is StepStatus.FAILED:
             release(state, task)

@@ -1,24 +1,24 @@
 """How each event changes the state. Replaying a journal needs nothing but this."""
 
-from foreplan.engine import events, planning, recovery, relays, stopping, turns
+from foreplan.engine import blocks, events, planning, recovery, relays, stopping, turns
 from foreplan.engine.batches import is_held
 from foreplan.engine.charges import charge
 from foreplan.engine.decisions import decide
 from foreplan.engine.events import Event
 from foreplan.engine.progress import admit, complete, finish, release, waive
-from foreplan.engine.reuse import reuse
+from foreplan.engine.reuse import resolve
 from foreplan.engine.state import RunState, Task
 from foreplan.engine.status import RunStatus, StepStatus
 from foreplan.engine.tasks import adopt, open_loop
 from foreplan.plan.ordering import is_expectation
-from foreplan.plan.spec import ASK_USER
+from foreplan.plan.spec import ASK_USER, SLEEP
 from foreplan.plan.steps import LoopStep, ReturnStep, names_used, tools_called
 
 
 def apply(state: RunState, event: Event) -> None:
     match event:
         case events.StepResolved(step, args):
-            _resolve(state, state.tasks[step], args)
+            resolve(state, state.tasks[step], args)
         case events.StepStarted(step, attempt):
             _start(state, state.tasks[step], attempt)
         case events.StepCompleted(step, attempt, result):
@@ -39,10 +39,15 @@ def apply(state: RunState, event: Event) -> None:
             finish(state, state.tasks[step], StepStatus.SKIPPED)
         case events.LoopOpened(step, items):
             _open(state, state.tasks[step], items)
+        case events.CallIssued(block):
+            blocks.issue(state, state.tasks[block], event)
+        case events.Printed(step, text):
+            blocks.record_output(state, state.tasks[step], text)
+        case events.BlockSuspended(step):
+            state.evaluating.discard(state.tasks[step])
         case events.RetryDue(step, attempt):
             if (current := _current(state, step, attempt)) and current in state.delayed:
-                release(state, current)
-                admit(state, current)
+                _end_delay(state, current)
         case events.LimitReached(reason, step, attempt):
             state.stalled = reason
             if step is None:
@@ -103,10 +108,11 @@ def _current(state: RunState, step: str, attempt: int) -> Task | None:
     return task
 
 
-def _resolve(state: RunState, task: Task, args: dict[str, object]) -> None:
-    state.evaluating.discard(task)
-    task.args = args
-    if not reuse(state, task):
+def _end_delay(state: RunState, task: Task) -> None:
+    release(state, task)
+    if task.tool == SLEEP.name:
+        complete(state, task, None)
+    else:
         admit(state, task)
 
 
@@ -136,7 +142,7 @@ def _sort_unblocked(state: RunState) -> None:
         is_open = task.status in (StepStatus.PENDING, StepStatus.RUNNING)
         if not is_open or (state.plan is None and not _may_start_in_draft(state, task)):
             continue
-        if task.rounds and (culprit := stopping.failed_member(state, task)):
+        if task.rounds and not task.block and (culprit := stopping.failed_member(state, task)):
             finish(state, task, StepStatus.FAILED, culprit.error, culprit.cause)
         elif task.node.requires and (culprit := _failed_requirement(state, task)):
             finish(state, task, StepStatus.SKIPPED, culprit.error)
@@ -150,7 +156,7 @@ def _may_start_in_draft(state: RunState, task: Task) -> bool:
     tools = tools_called(task.node.step)
     needs_person = ASK_USER.name in tools or any(map(state.needs_approval, tools))
     is_delegated = any(state.tools[tool].is_delegate for tool in tools)
-    return not (task.node.commits or needs_person or is_delegated)
+    return not (task.node.commits or task.block or needs_person or is_delegated)
 
 
 def _failed_requirement(state: RunState, task: Task) -> Task | None:

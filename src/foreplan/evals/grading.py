@@ -12,7 +12,7 @@ from foreplan.files import composed, read_text
 from foreplan.models import Model
 from foreplan.models.recording import ReplayModel
 from foreplan.plan.expressions import ExpressionError
-from foreplan.plan.expressions.values import follow
+from foreplan.plan.expressions.paths import follow
 from foreplan.plan.preview import preview, preview_budget
 from foreplan.plan.schemas import record
 from foreplan.plan.values import as_text, kind_of, to_jsonable

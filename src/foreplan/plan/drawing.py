@@ -7,7 +7,7 @@ from enum import StrEnum
 from foreplan.plan.graph import TaskGraph
 from foreplan.plan.outlines import outline_of, write_outline
 from foreplan.plan.script.writer import write_call
-from foreplan.plan.steps import CallStep, LoopStep, ReturnStep, Step, ValueStep, walk
+from foreplan.plan.steps import BlockStep, CallStep, LoopStep, ReturnStep, Step, ValueStep, walk
 
 _LABEL_WIDTH = 72
 
@@ -33,6 +33,10 @@ def summary(step: Step) -> str:
             text = str(step.value)
         case ReturnStep():
             text = f"return {step.value}"
+        case BlockStep():
+            text = step.code.headline.removesuffix(":")
+            if unseen := [tool for tool in step.tools if f"{tool}(" not in text]:
+                text += f": {', '.join(unseen)}"
         case LoopStep():
             tools = (inner.tool for inner in walk(step.steps) if isinstance(inner, CallStep))
             text = f"[{', '.join(dict.fromkeys(tools))} for {step.variable} in {step.items}]"

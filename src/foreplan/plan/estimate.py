@@ -1,11 +1,9 @@
 """What a plan will take, as far as that can be told before it runs."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from foreplan.plan.expressions import ExpressionError, evaluate
-from foreplan.plan.expressions.values import member
+from foreplan.plan.expressions import ExpressionError, Scope, evaluate
 from foreplan.plan.spec import EXPECT, THINK, Callee, ToolSpec
 from foreplan.plan.steps import CallStep, LoopStep, Step
 from foreplan.plan.values import as_text
@@ -25,26 +23,15 @@ class Estimate(NamedTuple):
     output_tokens: int = 0
 
 
-@dataclass(frozen=True)
-class _Inputs:
-    values: Mapping[str, Any]
-
-    def value(self, name: str) -> Any:
-        return member(dict(self.values), name)
-
-    def failure(self, name: str) -> str | None:
-        return None
-
-
 def estimate(
     steps: Sequence[Step], specs: Mapping[str, ToolSpec], inputs: Mapping[str, Any]
 ) -> Estimate:
-    parts = [Estimate(), *_estimates(steps, specs, _Inputs(inputs), rounds=1)]
+    parts = [Estimate(), *_estimates(steps, specs, Scope(inputs), rounds=1)]
     return Estimate(*map(sum, zip(*parts, strict=True)))
 
 
 def _estimates(
-    steps: Sequence[Step], specs: Mapping[str, ToolSpec], inputs: _Inputs, rounds: int
+    steps: Sequence[Step], specs: Mapping[str, ToolSpec], inputs: Scope, rounds: int
 ) -> Iterator[Estimate]:
     for step in (step for step in steps if not step.when):
         if isinstance(step, LoopStep):
@@ -56,7 +43,7 @@ def _estimates(
             yield Estimate(rounds, calls, calls * reads, calls * _REPLY_TOKENS)
 
 
-def _rounds(loop: LoopStep, inputs: _Inputs) -> int:
+def _rounds(loop: LoopStep, inputs: Scope) -> int:
     try:
         items = evaluate(loop.items, inputs)
     except ExpressionError:

@@ -7,7 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from foreplan.plan.ordering import Node, Sequencer, is_expectation
 from foreplan.plan.spec import ToolSpec
-from foreplan.plan.steps import CallStep, LoopStep, Step
+from foreplan.plan.steps import BlockStep, CallStep, LoopStep, Step
 
 
 class TaskGraph:
@@ -67,7 +67,7 @@ class TaskGraph:
         """The cost of the longest path from each step on. By default every call costs 1."""
         lengths: dict[str, float] = {}
         for node_id in reversed(self._in_order()):
-            is_work = isinstance(self.nodes[node_id].step, (CallStep, LoopStep))
+            is_work = isinstance(self.nodes[node_id].step, (CallStep, LoopStep, BlockStep))
             own = float(is_work) if costs is None else costs.get(node_id, 0.0)
             onward = self._dependents.get(node_id)
             lengths[node_id] = own + max(map(lengths.__getitem__, onward)) if onward else own

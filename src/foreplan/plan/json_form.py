@@ -1,5 +1,6 @@
 """The JSON form of a plan. `plan.schema.json` describes it for other programs."""
 
+import json
 import re
 from collections import defaultdict, deque
 from collections.abc import Sequence
@@ -7,11 +8,12 @@ from typing import Any
 
 from foreplan.errors import Fault, suggest
 from foreplan.json_syntax import JsonError, parse_json
+from foreplan.plan.code import Code
 from foreplan.plan.decision_form import as_json_step, listed_steps
 from foreplan.plan.expressions import Expr, ExpressionError
 from foreplan.plan.references import from_json, to_json
 from foreplan.plan.spec import EXPECT
-from foreplan.plan.steps import CallStep, LoopStep, Reading, ReturnStep, Step, ValueStep
+from foreplan.plan.steps import BlockStep, CallStep, LoopStep, Reading, ReturnStep, Step, ValueStep
 
 FORMAT_VERSION = 1
 
@@ -22,6 +24,7 @@ _STEP_KEYS = {
     "value": (),
     "return": (),
     "for": ("in", "steps", "collect", "keep"),
+    "code": ("inputs", "outputs", "tools"),
 }
 _ID = re.compile(r'"id"\s*:\s*"?([\w-]+)')
 
@@ -58,6 +61,10 @@ def _write_step(step: Step) -> dict[str, Any]:
             entry["value"] = to_json(step.value)
         case ReturnStep():
             entry["return"] = to_json(step.value)
+        case BlockStep():
+            entry["code"] = step.code.source
+            entry["inputs"] = {name: to_json(value) for name, value in step.inputs.items()}
+            entry |= {"outputs": list(step.outputs), "tools": dict(step.tools)}
         case LoopStep():
             entry |= {"for": step.variable, "in": to_json(step.items)}
             entry["steps"] = [_write_step(inner) for inner in step.steps]
@@ -146,7 +153,9 @@ class _Reader:
     def _step(self, entry: dict[str, Any], step_id: str, line: int | None) -> Step:
         kinds = [kind for kind in _STEP_KEYS if kind in entry]
         if len(kinds) != 1:
-            raise ExpressionError('a step needs exactly one of "tool", "value", "return" and "for"')
+            raise ExpressionError(
+                f"a step needs exactly one of {', '.join(map(json.dumps, _STEP_KEYS))}"
+            )
         known = (*kinds, *_STEP_KEYS[kinds[0]], *_COMMON_KEYS)
         self._faults += [Fault(message, line, step_id) for message in _unknown_keys(entry, known)]
         common: dict[str, Any] = {"id": step_id, "line": line}
@@ -164,6 +173,8 @@ class _Reader:
                     after=_names(entry, "after"),
                     **common,
                 )
+            case {"code": _}:
+                return _block(entry, common)
             case {"tool": _}:
                 raise ExpressionError('"tool" must be a name, and "args" an object')
             case {"for": str() as variable, "in": items, "steps": inner} if _is_name(variable):
@@ -178,6 +189,21 @@ class _Reader:
                     **common,
                 )
         raise ExpressionError('a loop needs a name under "for", a list under "in", and "steps"')
+
+
+def _block(entry: dict[str, Any], common: dict[str, Any]) -> BlockStep:
+    code, inputs, tools = entry["code"], entry.get("inputs", {}), entry.get("tools", {})
+    if not (isinstance(code, str) and isinstance(inputs, dict)):
+        raise ExpressionError('"code" must be a string, and "inputs" an object')
+    if not (isinstance(tools, dict) and all(isinstance(name, str) for name in tools.values())):
+        raise ExpressionError('"tools" must map each name that the code calls to a tool')
+    return BlockStep(
+        code=Code.parse(code, tools),
+        inputs={name: from_json(value) for name, value in inputs.items()},
+        outputs=_names(entry, "outputs"),
+        tools=tools,
+        **common,
+    )
 
 
 def _expectation(step: Step, expected: Any) -> CallStep:

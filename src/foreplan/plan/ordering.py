@@ -6,7 +6,7 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from foreplan.plan.spec import ASK_USER, EXPECT, Effect, ToolSpec
-from foreplan.plan.steps import CallStep, ReturnStep, Step, names_needed, tools_called
+from foreplan.plan.steps import BlockStep, CallStep, ReturnStep, Step, names_needed, tools_called
 
 
 class Node(NamedTuple):
@@ -46,6 +46,8 @@ class Sequencer:
         self._reads_since: defaultdict[str, list[str]] = defaultdict(list)
         self._gates: list[str] = []
         self._expectations: defaultdict[str, list[str]] = defaultdict(list)
+        self._barrier: list[str] = []
+        self._calls_since: list[str] = []
         self._caught_by: dict[str, str] = {}
         self._unconfirmed: defaultdict[str, list[str]] = defaultdict(list)
 
@@ -65,10 +67,27 @@ class Sequencer:
         follows += self._after_effects(node_id, touches)
         if commits or ASK_USER.name in tools:
             follows += self._gates
-        if returns or EXPECT.name in tools:
+        if isinstance(step, BlockStep):
+            follows += self._around_waits(node_id, step)
+        elif tools:
+            follows += self._barrier
+            self._calls_since.append(node_id)
+        if returns or EXPECT.name in tools or (isinstance(step, BlockStep) and step.code.raises):
             self._gates = [node_id] if commits else [*self._gates, node_id]
         requires = self._within_tries(node_id, tries, uses, commits)
         return Node(node_id, step, uses, _others(follows, uses), requires, commits)
+
+    def _around_waits(self, node_id: str, block: BlockStep) -> list[str]:
+        """Later calls must not overtake a block that waits for time to pass, or for a result."""
+        earlier = list(self._barrier) if block.tools or block.code.is_timed else []
+        if block.code.is_timed:
+            earlier += [*self._calls_since, *self._gates]
+            self._barrier, self._calls_since = [node_id], []
+        elif block.tools and block.code.polls(block.tools):
+            self._barrier = [node_id]
+        elif block.tools:
+            self._calls_since.append(node_id)
+        return earlier
 
     def _after_expectations(self, node_id: str, step: Step, uses: tuple[str, ...]) -> list[str]:
         """A result is not used until what was expected of it is known to hold."""

@@ -152,6 +152,7 @@ def _with_expressions(step: Step, change: Callable[[Expr, str], Expr]) -> Step:
                 collect=change(step.collect, ""),
                 keep=step.keep and change(step.keep, ""),
             )
+    return step
 
 
 def _literals(node: ast.expr) -> Iterator[Any]:

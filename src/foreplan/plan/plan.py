@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -14,7 +14,7 @@ from foreplan.plan.graph import TaskGraph, graph_of, in_running_order
 from foreplan.plan.json_form import read_document, read_json, write_document
 from foreplan.plan.outlines import as_reading, is_outline, read_outline
 from foreplan.plan.replies import find_plan, is_json
-from foreplan.plan.script import read_script, write_script
+from foreplan.plan.script import Vocabulary, read_script, write_script
 from foreplan.plan.sizes import JSON_FACTOR, require_readable
 from foreplan.plan.spec import ToolSpec, with_built_ins
 from foreplan.plan.steps import LoopStep, Reading, Step
@@ -32,6 +32,8 @@ class Plan:
     script: str | None = field(default=None, compare=False, repr=False)
     """The script as it was written, with its comments, if the plan came from one."""
     output_line: int | None = field(default=None, compare=False, repr=False)
+    guesses: Mapping[str, bool] = field(default_factory=dict, compare=False, repr=False)
+    """For a script that was read without its tools: whether each name was taken for one."""
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -53,7 +55,8 @@ class Plan:
             *structural_faults(reading.steps, reading.ordered, reading.unreadable),
         ]:
             raise PlanError(faults)
-        return cls(reading.steps, reading.output, reading.ordered, script, reading.output_line)
+        steps, output = reading.steps, reading.output
+        return cls(steps, output, reading.ordered, script, reading.output_line, reading.guesses)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the JSON form if the name ends in `.json`, and otherwise a script."""
@@ -79,23 +82,23 @@ class Plan:
         return self.to_script()
 
 
-def read_any(text: str) -> tuple[Reading, str | None]:
+def read_any(text: str, vocabulary: Vocabulary | None = None) -> tuple[Reading, str | None]:
     """Like `read`, but a list or a table counts too. From a model asked for code, that is prose."""
     try:
         if not is_outline(text := _plain(text)):
-            return read(text)
+            return read(text, vocabulary)
         return as_reading(read_outline(text)), None
     except PlanError as error:
         return Reading(faults=error.faults), None
 
 
-def read(text: str) -> tuple[Reading, str | None]:
+def read(text: str, vocabulary: Vocabulary | None = None) -> tuple[Reading, str | None]:
     """What can be read of a text, and the script in it, if it is not JSON."""
     try:
         text = _plain(text)
     except PlanError as error:
         return Reading(faults=error.faults), None
-    reading, script = _read_bare(text)
+    reading, script = _read_bare(text, vocabulary)
     if not reading.faults and (reading.steps or reading.output):
         return reading, script
     if reading.steps and script:  # it is Python throughout, so no part of it is prose
@@ -109,7 +112,7 @@ def read(text: str) -> tuple[Reading, str | None]:
         return replace(reading, faults=reading.faults if is_json(text) else (missing,)), None
     # Lines are numbered as in the whole text, which is what a person sees in an editor.
     padding = "\n" * text.count("\n", 0, max(text.rfind(found.rstrip()), 0))
-    reading, script = _read_bare(padding + found)
+    reading, script = _read_bare(padding + found, vocabulary)
     return reading, script and found
 
 
@@ -119,10 +122,10 @@ def _plain(text: str) -> str:
     return text
 
 
-def _read_bare(text: str) -> tuple[Reading, str | None]:
+def _read_bare(text: str, vocabulary: Vocabulary | None) -> tuple[Reading, str | None]:
     if is_json(text):
         return read_json(text), None
-    return read_script(text), text.rstrip() + "\n"
+    return read_script(text, vocabulary), text.rstrip() + "\n"
 
 
 def _as_script(steps: Iterable[Step]) -> tuple[Step, ...]:

@@ -6,8 +6,8 @@ from copy import deepcopy
 from dataclasses import replace
 
 from foreplan.plan.expressions import Expr
-from foreplan.plan.expressions.syntax import free_names
-from foreplan.plan.steps import CallStep, LoopStep, ReturnStep, Step, ValueStep, walk
+from foreplan.plan.steps import BlockStep, CallStep, LoopStep, ReturnStep, Step, ValueStep, walk
+from foreplan.plan.variables import free_names
 
 Names = Mapping[str, str]
 
@@ -34,6 +34,8 @@ def rewired(step: Step, names: Names) -> Step:
             )
         case ValueStep() | ReturnStep():
             return replace(step, value=renamed(step.value, names))
+        case BlockStep():
+            return replace(step, inputs={k: renamed(v, names) for k, v in step.inputs.items()})
         case LoopStep():
             body = (replace(inner, id=names.get(inner.id, inner.id)) for inner in step.steps)
             return replace(

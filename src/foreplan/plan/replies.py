@@ -4,7 +4,7 @@ import re
 from itertools import islice
 
 from foreplan.errors import Fault, PlanError
-from foreplan.plan.script.source import TEXT_OR_COMMENT, parse_source
+from foreplan.plan.source import TEXT_OR_COMMENT, parse_source
 
 _CODE_LINE = re.compile(
     r"""[ \t]*+(?:

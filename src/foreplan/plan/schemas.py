@@ -187,6 +187,27 @@ def parse_type(written: str | Schema) -> Schema:
         ) from None
 
 
+def type_as_text(node: ast.expr) -> ast.expr:
+    """Return a type argument such as `list[str]` as a string. A JSON Schema stays as it is."""
+    match node:
+        case ast.Constant(str()):
+            return node
+        case ast.Dict() if not any(isinstance(part, ast.Name) for part in ast.walk(node)):
+            if any(map(_is_schema_entry, node.keys, node.values)):
+                return node
+    return ast.Constant(ast.unparse(node))
+
+
+def _is_schema_entry(key: ast.expr | None, value: ast.expr) -> bool:
+    """Tell a JSON Schema from a record such as `{"type": "str"}`."""
+    match key, value:
+        case ast.Constant("type"), ast.Constant(kind):
+            return kind in _SPELLINGS
+        case ast.Constant("type" | "enum" | "anyOf" | "oneOf"), ast.List():
+            return True
+    return False
+
+
 def _type_of(node: ast.expr) -> Schema:
     match node:
         case ast.Name("Any"):

@@ -2,12 +2,13 @@
 
 import keyword
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import Any
+from typing import Any, TypeVar
 
 Schema = dict[str, Any]
+Argument = TypeVar("Argument")
 
 
 class Effect(StrEnum):
@@ -127,6 +128,10 @@ CALLBACK = ToolSpec(
     resource=None,
 )
 """A step of an agent file's plan. Scripts have `ask_user` instead."""
+SLEEP = ToolSpec(name="(sleep)", effect=Effect.READ, resource=None)
+CLOCK = ToolSpec(name="(clock)", effect=Effect.READ, resource=None)
+"""A block's `time.sleep` and `datetime.now` are journaled like calls, but are no tools."""
+TIMERS = SLEEP.name, CLOCK.name
 BUILT_INS = {spec.name: spec for spec in (THINK, EXPECT, ASK_USER)}
 TYPE_ARGUMENTS = {THINK.name: "returns", ASK_USER.name: "returns", EXPECT.name: "schema"}
 """The argument of each built-in that is a type, such as `list[int]`, and not a value."""
@@ -164,6 +169,42 @@ def with_built_ins(tools: Iterable[ToolSpec]) -> dict[str, ToolSpec]:
     """All that a plan over these tools may call. What a `subgoal` may do depends on them."""
     given = {spec.name: spec for spec in tools}
     return {SUBGOAL: reaching(_SUBGOAL, given.values())} | given | BUILT_INS
+
+
+def bind_arguments(
+    spec: ToolSpec,
+    positional: Sequence[Argument],
+    named: Mapping[str, Argument],
+    pack: Callable[[list[Argument]], Argument],
+) -> dict[str, Argument]:
+    """Give each argument of a call the real name of its parameter.
+
+    Args:
+        spec: The tool.
+        positional: The positional arguments.
+        named: The keyword arguments, as a script spells them. Unknown ones are kept.
+        pack: Makes one argument of all that go to a `*args` parameter.
+
+    Raises:
+        TypeError: If there are too many arguments, or one is given twice.
+    """
+    parameters: dict[str, Any] = spec.parameters.get("properties", {})
+    args: dict[str, Argument] = {}
+    rest = list(positional)
+    for name, schema in parameters.items():
+        if rest and isinstance(schema, dict) and schema.get("x-variadic"):
+            args[name], rest = pack(rest), []
+        elif rest:
+            args[name] = rest.pop(0)
+    if rest:
+        raise TypeError(f"{spec.name} takes at most {len(parameters)} arguments")
+    for written, value in named.items():
+        spelled = (n for n in parameters if written in (script_name(n), n.removesuffix("_")))
+        name = written if written in parameters else next(spelled, written)
+        if name in args:
+            raise TypeError(f"{spec.name} is given `{name}` twice")
+        args[name] = value
+    return args
 
 
 def script_name(name: str) -> str:

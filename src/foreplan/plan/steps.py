@@ -1,9 +1,11 @@
-"""The four kinds of step that a plan is made of."""
+"""The five kinds of step that a plan is made of."""
 
+import ast
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from foreplan.errors import Fault
+from foreplan.plan.code import Code
 from foreplan.plan.expressions import Expr
 
 
@@ -55,7 +57,32 @@ class LoopStep(_Step):
     keep: Expr | None = None
 
 
-Step = CallStep | ValueStep | ReturnStep | LoopStep
+RETURNED = "return"
+"""The key, in a block's result, of the value that its `return` statement gave."""
+PRINTED = "print"
+"""As an output of a block, the text that it has printed."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class BlockStep(_Step):
+    """Runs Python statements in the interpreter. Each call that they reach is a child task.
+
+    Its result is a dict of the `outputs` that are bound at the end, and perhaps `RETURNED`.
+    """
+
+    code: Code
+    inputs: Mapping[str, Expr] = field(default_factory=dict)
+    """The variables that it starts with, besides the inputs of the run."""
+    outputs: tuple[str, ...] = ()
+    tools: Mapping[str, str] = field(default_factory=dict)
+    """The real name of each tool, by the name that the code calls it."""
+
+    def line_of(self, node: ast.AST) -> int | None:
+        """Return the line of the plan on which a part of the code stands."""
+        return getattr(node, "lineno", self.line) if self.code.has_plan_lines else self.line
+
+
+Step = CallStep | ValueStep | ReturnStep | LoopStep | BlockStep
 
 
 def walk(steps: Iterable[Step]) -> Iterator[Step]:
@@ -67,7 +94,17 @@ def walk(steps: Iterable[Step]) -> Iterator[Step]:
 
 
 def tools_called(*steps: Step) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(step.tool for step in walk(steps) if isinstance(step, CallStep)))
+    tools: list[str] = []
+    for step in walk(steps):
+        if isinstance(step, CallStep):
+            tools.append(step.tool)
+        elif isinstance(step, BlockStep):
+            tools += step.tools.values()
+    return tuple(dict.fromkeys(tools))
+
+
+def has_blocks(steps: Iterable[Step]) -> bool:
+    return any(isinstance(step, BlockStep) for step in steps)
 
 
 def work_of(step: Step) -> object:
@@ -94,6 +131,8 @@ def _mentions(step: Step) -> list[str]:
             names = _names(step.when, *step.args.values())
         case ValueStep() | ReturnStep():
             names = _names(step.when, step.value)
+        case BlockStep():
+            names = _names(step.when, *step.inputs.values())
         case LoopStep():
             inside = _names(step.keep, step.collect)
             inside += [name for inner in step.steps for name in names_needed(inner)]
@@ -117,3 +156,5 @@ class Reading:
     faults: tuple[Fault, ...] = ()
     unreadable: frozenset[str] = frozenset()
     """Names whose steps were lost to a fault, so that their uses are not blamed as well."""
+    guesses: Mapping[str, bool] = field(default_factory=dict)
+    """For a script read without its tools: whether each name was taken for a tool."""

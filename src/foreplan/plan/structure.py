@@ -6,7 +6,7 @@ from itertools import islice
 from foreplan.errors import Fault, suggest
 from foreplan.plan.graph import graph_of
 from foreplan.plan.sizes import MAX_FAULTS
-from foreplan.plan.steps import CallStep, LoopStep, ReturnStep, Step, names_needed, walk
+from foreplan.plan.steps import BlockStep, CallStep, LoopStep, ReturnStep, Step, names_needed, walk
 
 
 def structural_faults(
@@ -51,3 +51,5 @@ def _loop_faults(loop: LoopStep, visible: frozenset[str]) -> Iterator[Fault]:
     for step in loop.steps:
         if isinstance(step, ReturnStep):
             yield step.fault("a loop cannot return. Collect the results and return after it.")
+        if isinstance(step, BlockStep):
+            yield step.fault('a loop cannot hold "code". Write the loop in that code.')

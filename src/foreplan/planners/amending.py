@@ -1,5 +1,6 @@
 """Reads a change to a running plan, and refuses one that goes further than it may."""
 
+import ast
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
@@ -9,11 +10,23 @@ from foreplan.errors import Fault, PlanError
 from foreplan.plan import Checker, Effect, Plan
 from foreplan.plan.amendment import Amendment, Standing, amend
 from foreplan.plan.checking import check_reading, continuing
+from foreplan.plan.drawing import summary
+from foreplan.plan.expressions.printer import to_source
 from foreplan.plan.ordering import is_expectation
 from foreplan.plan.plan import read
+from foreplan.plan.rewriting import revised_script
 from foreplan.plan.script.writer import write_call
-from foreplan.plan.spec import ASK_USER
-from foreplan.plan.steps import CallStep, Reading, Step, names_used, tools_called, walk
+from foreplan.plan.spec import ASK_USER, EXPECT
+from foreplan.plan.steps import (
+    BlockStep,
+    CallStep,
+    Reading,
+    Step,
+    has_blocks,
+    names_used,
+    tools_called,
+    walk,
+)
 
 _REFUSALS = {
     Remedy.ARGUMENTS: "a step's arguments may not change",
@@ -29,8 +42,13 @@ def read_amendment(
     """The plan with the change made, and checked as a whole. Raises `PlanError`."""
     known = checker.check(standing.plan).types
     earlier = {step.id: known[step.id] for step in standing.plan.steps}
-    reading, script = read(written) if isinstance(written, str) else (written, None)
-    change = check_reading(continuing(checker, earlier), reading, script).passed()
+    later = continuing(checker, earlier)
+    reading, script = (
+        read(written, later.vocabulary) if isinstance(written, str) else (written, None)
+    )
+    if script and has_blocks([*standing.plan.steps, *reading.steps]):
+        return _rewritten(script, standing, checker)
+    change = check_reading(later, reading, script).passed()
     inputs = known.keys() - earlier.keys()
     amendment = amend(standing, change, checker.known, inputs, whole=whole)
 
@@ -43,12 +61,27 @@ def read_amendment(
     return amendment
 
 
+def _rewritten(revision: str, standing: Standing, checker: Checker) -> Amendment:
+    script = revised_script(standing, revision, checker.vocabulary)
+    checked = checker.check_text(script)
+    if checked.faults and script != revision:  # the lines are not those of the revision
+        raise PlanError(Fault(fault.message) for fault in checked.faults)
+    plan, old = checked.passed(), standing.plan.steps
+    for step in old:
+        if step.id in standing.binding - standing.finished and step not in plan.steps:
+            raise PlanError([Fault(f"`{summary(step)}` is under way. Keep it exactly as it is.")])
+    is_patch = [step.id for step in old] == [step.id for step in plan.steps]
+    changed = {step.id: step for step in plan.steps if is_patch and step not in old}
+    return Amendment(plan, is_patch, changed)
+
+
 def require_allowed(amendment: Amendment, situation: Situation, checker: Checker) -> None:
     faults = [
         *_forbidden_remedies(amendment, situation.standing.plan, situation.remedies),
         *_evaded_expectations(amendment.plan, situation, checker),
+        *_evaded_guards(amendment.plan, situation, checker),
     ]
-    if faults:
+    if faults := faults or situation.replay_faults(amendment.plan):
         raise PlanError(faults)
 
 
@@ -83,7 +116,7 @@ def _evaded_expectations(plan: Plan, situation: Situation, checker: Checker) -> 
             name
             for heir in heirs
             if _can_stand_for(heir, guard, must_match=guard.id in failed)
-            for name in after.downstream(heir.id)
+            for name in (heir.id, *after.downstream(heir.id))
         }
         changes = {tool for tool in tools_called(*guarded) if is_change(tool, checker)}
         free = [step for step in standing.plan.steps if step not in guarded]
@@ -97,8 +130,45 @@ def _evaded_expectations(plan: Plan, situation: Situation, checker: Checker) -> 
                 )
 
 
+def _evaded_guards(plan: Plan, situation: Situation, checker: Checker) -> Iterator[Fault]:
+    """Nor may it lose a block's `assert`, `expect` or `raise`. One that has failed must stay."""
+    standing = situation.standing
+    unfinished = [step for step in plan.steps if step.id not in standing.finished]
+    if situation.is_guided or not any(is_change(t, checker) for t in tools_called(*unfinished)):
+        return
+    failed = {s.plan_step for s in situation.setbacks if s.cause is Cause.UNEXPECTED}
+    kept = [guard for step in unfinished for guard in _guards(step)]
+    blocks = (s for s in standing.plan.steps if isinstance(s, BlockStep))
+    for block in (block for block in blocks if block.id not in standing.finished):
+        guards = _guards(block)
+        for guard in guards:
+            if guard not in kept and (block.id in failed or len(kept) < len(guards)):
+                yield Fault(
+                    f"the plan must still stop on `{guard}`. Keep that, or leave the writes out."
+                )
+
+
+def _guards(step: Step) -> list[str]:
+    """Return the conditions on which a step stops the plan."""
+    if not isinstance(step, BlockStep):
+        calls = (call for call in walk([step]) if isinstance(call, CallStep))
+        return [str(call.args["condition"]) for call in calls if is_expectation(call)]
+    tests = []
+    for node in step.code.nodes():
+        match node:
+            case ast.Assert(test) | ast.Call(ast.Name(EXPECT.name), [test, *_]):
+                tests.append(test)
+            case ast.If(test, body, otherwise):
+                tests += [test] * any(isinstance(s, ast.Raise) for s in (*body, *otherwise))
+    return [to_source(test, {}) for test in tests]
+
+
 def _can_stand_for(step: Step, guard: CallStep, *, must_match: bool) -> bool:
     """One that has failed must stay as it is, if perhaps about a step of another name."""
+    if isinstance(step, BlockStep):
+        return str(guard.args["condition"]) in _guards(step) or bool(
+            _guards(step) and not must_match
+        )
     if not isinstance(step, CallStep) or not is_expectation(step):
         return False
     return _shape(step) == _shape(guard) or (bool(names_used(step)) and not must_match)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from foreplan.errors import Fault, PlanError
 from foreplan.plan import Checker, Effect
 from foreplan.plan.checking import find_tool
-from foreplan.plan.script.source import dotted_name, parse_source
+from foreplan.plan.source import dotted_name, parse_source
 
 
 def mistakes(script: str, checker: Checker) -> list[Fault]:

@@ -4,7 +4,7 @@ from foreplan.errors import PlanError
 from foreplan.plan import Plan
 from foreplan.plan.replies import find_plan, is_json
 from foreplan.plan.script import read_script
-from foreplan.plan.script.source import parse_source
+from foreplan.plan.source import parse_source
 from foreplan.planners.protocol import Brief
 from foreplan.planners.task_function import bare_script
 
@@ -32,7 +32,7 @@ class DraftListener:
         except PlanError:
             return None
         script = bare_script(script, self._brief.checker.known) + "\n"
-        reading = read_script(script, unfinished=True)
+        reading = read_script(script, self._brief.checker.vocabulary, unfinished=True)
         if reading.faults or len(reading.steps) <= self._steps_offered:
             return None
         checked = self._brief.checker.check(Plan(reading.steps, ordered=True))

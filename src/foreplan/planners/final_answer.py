@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from foreplan.plan import Plan
 from foreplan.plan.expressions import Expr
-from foreplan.plan.expressions.functions import FAILED
+from foreplan.plan.expressions.syntax import FAILED
 from foreplan.plan.script.builder import call
 from foreplan.plan.spec import THINK
 from foreplan.plan.steps import CallStep, LoopStep, ReturnStep, Step

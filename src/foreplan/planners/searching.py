@@ -7,7 +7,7 @@ from typing import Protocol
 
 from foreplan.errors import Fault, PlanError
 from foreplan.plan import Checker, Plan
-from foreplan.plan.script.source import parse_source
+from foreplan.plan.source import parse_source
 from foreplan.plan.steps import walk, work_of
 from foreplan.planners.graph import plan_request
 from foreplan.planners.prompting import task, text_of, tools_for

@@ -14,7 +14,7 @@ from foreplan.errors import PlanError
 from foreplan.models.protocol import Prefill
 from foreplan.plan.plan import read
 from foreplan.plan.replies import is_json, without_reasoning
-from foreplan.plan.script.source import parse_source
+from foreplan.plan.source import parse_source
 from foreplan.plan.spec import script_name, script_tool_name
 
 NAME = "task"

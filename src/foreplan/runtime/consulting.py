@@ -1,22 +1,25 @@
 """Answers the commands that need a planner: for a plan, a revision, a diagnosis or a turn."""
 
 from collections.abc import Callable, Coroutine, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum, auto
+from functools import partial
 from typing import Any, Protocol
 
-from foreplan.engine import RunState, events
+from foreplan.engine import events
 from foreplan.engine.events import Event
 from foreplan.engine.scene import Scene, Turn, scene_of
 from foreplan.engine.setbacks import Situation
 from foreplan.engine.situation import situation_of
-from foreplan.errors import ForeplanError, LimitError, PlanError
+from foreplan.errors import Fault, ForeplanError, LimitError, PlanError
 from foreplan.models import Model
 from foreplan.plan import Plan, ToolSpec
-from foreplan.plan.steps import tools_called
+from foreplan.plan.steps import has_blocks, tools_called
 from foreplan.runtime.journal import depth_of
 from foreplan.runtime.metered import MeteredModel
 from foreplan.runtime.notes import StoredNotebook
+from foreplan.runtime.revision_replay import replay_faults
+from foreplan.runtime.stored import StoredRun
 from foreplan.tools.notebook import Notebook
 
 Advice = Coroutine[Any, Any, list[Event]]
@@ -53,17 +56,24 @@ class Consultation:
     model: MeteredModel
     specs: Mapping[str, ToolSpec]
 
-    def on(self, matter: Matter, state: RunState) -> Advice:
+    def on(self, matter: Matter, stored: StoredRun) -> Advice:
         """The state is read at once, as the run moves on meanwhile."""
+        state = stored.state
         match matter:
             case Matter.PLAN:
                 return self._plan()
             case Matter.REVISION:
-                return self._revise(situation_of(state))
+                replayed = partial(self._replay_faults, stored.history, state.plan)
+                return self._revise(replace(situation_of(state), replay_faults=replayed))
             case Matter.DIAGNOSIS:
                 return self._diagnose(situation_of(state))
             case Matter.TURN:
                 return self._take_turn(scene_of(state))
+
+    def _replay_faults(self, history: list[Event], old: Plan | None, new: Plan) -> list[Fault]:
+        if not has_blocks([*(old.steps if old else ()), *new.steps]):
+            return []
+        return replay_faults(history, new, specs_for(new, self.specs), self.model.context_tokens)
 
     async def _plan(self) -> list[Event]:
         account, ledger = self.model.account, self.model.ledger

@@ -125,6 +125,8 @@ def _find(stored: StoredRun, step: str, number: int | None) -> Question:
 
 
 def _is_used(task: Task) -> bool:
+    if task.issued:
+        return task.issued.is_result_used
     if any(task.id in other.node.uses for other in task.dependents):
         return True
     if task.round and isinstance(loop := task.round.loop.node.step, LoopStep):

@@ -1,16 +1,19 @@
 """Runs the engine: feeds it events, stores them, and performs its commands."""
 
 import asyncio
+import math
 from collections import deque
 from collections.abc import Callable, Coroutine, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from foreplan.engine import Limits, RunStatus, advance, commands, events
+from foreplan.engine import Cause, Limits, RunStatus, advance, commands, events
 from foreplan.engine.commands import Command
 from foreplan.engine.events import Event
 from foreplan.engine.transitions import apply
+from foreplan.plan.interpreter import OutOfTime
 from foreplan.runtime.calls import Caller
 from foreplan.runtime.children import ChildCall, RunChild
 from foreplan.runtime.codec import Record
@@ -62,7 +65,14 @@ class Driver:
         self._caller = Caller(
             stored, self._crew, setting.run_child, self._meter, family, self._host.tracer
         )
-        self._evaluator = Evaluator(self._crew.tools, setting.tariff.context_tokens, self._post)
+        self._deadline = math.inf
+        self._evaluator = Evaluator(
+            self._crew.tools,
+            setting.tariff.context_tokens,
+            post=self._post,
+            now=self._journal.now,
+            seconds_left=lambda: self._deadline - self._clock(),
+        )
         self._workers = Workers(self._break_off)
         self._inbox: deque[Event] = deque()
         self._has_mail = asyncio.Event()
@@ -73,7 +83,7 @@ class Driver:
 
     async def drive(self, opening: Sequence[Event]) -> Run:
         """`opening` starts or resumes the run."""
-        deadline = self._deadline()
+        deadline = self._deadline = self._clock() + self._seconds_allowed()
         self._inbox += opening
         self._fetch_decisions()
         self._workers.start("clock", partial(self._keep_watch, deadline))
@@ -125,9 +135,13 @@ class Driver:
         state = self._state
         match command:
             case commands.Evaluate(step) if state.tasks[step] in state.evaluating:
-                return self._evaluator.evaluate(state, state.tasks[step])
+                with suppress(OutOfTime):  # the deadline ends the run, and a resume asks again
+                    return self._evaluator.evaluate(state, state.tasks[step])
             case commands.Foresee(step) if state.tasks[step] in state.foreseeing:
-                return self._evaluator.foresee(state, state.tasks[step])
+                with suppress(OutOfTime):
+                    return self._evaluator.foresee(state, state.tasks[step])
+            case commands.Refuse(step, attempt, reason) if state.tasks[step] in state.deferred:
+                return events.StepFailed(step, attempt, reason, Cause.REFUSED)
             case commands.Call(step, attempt) if self._host.takes_calls:
                 self._later(command, partial(self._caller.attempt, command, state.tasks[step]))
                 return events.StepStarted(step, attempt)
@@ -175,7 +189,8 @@ class Driver:
         return issued
 
     def _note(self, event: Event) -> None:
-        self._records.append(Record(self._journal.now(), event))
+        if not isinstance(event, events.BlockSuspended):
+            self._records.append(Record(self._journal.now(), event))
         if isinstance(event, events.Warned):
             self._host.warn(event.message)
 
@@ -204,9 +219,9 @@ class Driver:
         self._crash = error
         self._has_mail.set()
 
-    def _deadline(self) -> float:
-        allowed = float("inf") if self._limits.seconds is None else self._limits.seconds
-        return self._clock() + allowed - running_seconds(self._records)
+    def _seconds_allowed(self) -> float:
+        allowed = math.inf if self._limits.seconds is None else self._limits.seconds
+        return allowed - running_seconds(self._records)
 
     async def _keep_watch(self, deadline: float) -> None:
         while (left := deadline - self._clock()) > 0:
@@ -221,12 +236,13 @@ class Driver:
                 self._post(decision)
 
     async def _wait_to_retry(self, timer: commands.StartTimer) -> None:
-        jitter = min(timer.seconds, 5) * self._host.jitter() / 2
+        jitter = min(timer.seconds, 5) * self._host.jitter() / 2 if timer.has_jitter else 0
         await asyncio.sleep(timer.seconds + jitter)
         self._post(events.RetryDue(timer.step, timer.attempt))
 
     async def _wind_down(self) -> None:
         """Stop the workers, and keep whatever they finished before they stopped."""
+        self._evaluator.close()
         try:
             if stubborn := await self._workers.stop():
                 self._post(events.Warned(f"{stubborn} calls ignored their cancellation."))

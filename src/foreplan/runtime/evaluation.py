@@ -1,10 +1,14 @@
 """Answers `Evaluate` and `Foresee`: works out a step's expressions over the results so far."""
 
 import ast
+import math
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any, Self
 
 from foreplan.engine import Cause, RunState, StepStatus
 from foreplan.engine.events import (
@@ -19,25 +23,27 @@ from foreplan.engine.events import (
 )
 from foreplan.engine.situation import edits
 from foreplan.engine.state import Round, Task
-from foreplan.plan.expressions import Expr, ExpressionError, evaluate
+from foreplan.plan.expressions import Expr, ExpressionError, Scope, evaluate
 from foreplan.plan.expressions.evaluator import EvaluationError
-from foreplan.plan.expressions.values import bounded, kind_of, member
+from foreplan.plan.interpreter import BoundExceeded, export, imported
 from foreplan.plan.references import blank_missing
-from foreplan.plan.spec import ASK_USER, SUBGOAL, THINK, script_name
-from foreplan.plan.steps import CallStep, LoopStep, ReturnStep, ValueStep
+from foreplan.plan.spec import ASK_USER, CLOCK, SUBGOAL, THINK, script_name
+from foreplan.plan.steps import BlockStep, CallStep, LoopStep, ReturnStep, ValueStep
 from foreplan.plan.validation import mismatches
+from foreplan.plan.values import kind_of
 from foreplan.runtime.ancestry import given_results
-from foreplan.runtime.thinking import think_arguments
+from foreplan.runtime.block_code import Call
+from foreplan.runtime.blocks import MAX_TASKS, BlockRun
+from foreplan.runtime.thinking import prompt_pieces, think_arguments
 from foreplan.tools import Tool
 from foreplan.tools.protocol import argument_problem
 
-MAX_LOOP_STEPS = 100_000
-
 
 @dataclass(slots=True)
-class _Scope:
+class _Scope(Scope):
     state: RunState
     round: Round | None
+    time_left: Callable[[], float]
 
     def value(self, name: str) -> Any:
         round_ = self.round
@@ -49,30 +55,90 @@ class _Scope:
         task = self.state.named(name, self.round)
         if task and (task.status is StepStatus.COMPLETED or task.is_waived):
             return task.result
-        inputs = {script_name(key): value for key, value in self.state.inputs.items()}
-        inputs |= self.state.inputs
+        inputs = _run_inputs(self.state)
         if task is None or name in inputs:  # an input that only another branch assigns
-            return member(inputs, name)
+            return inputs[name]
         why = "failed" if task.status is StepStatus.FAILED else "did not run"
         raise ExpressionError(f"`{name}` has no value, as its step {why}")
 
-    def failure(self, name: str) -> str | None:
-        task = self.state.named(name, self.round)
+    def failure(self, step: str) -> str | None:
+        task = self.state.named(step, self.round)
         return task.error if task else None
+
+    def seconds_left(self) -> float:
+        return self.time_left()
 
 
 @dataclass(frozen=True)
 class Evaluator:
+    """Answers for one run. It keeps the run's suspended blocks, so close it afterwards."""
+
     tools: Mapping[str, Tool]
     context_tokens: int
     """Sets how much of each result goes into the prompt of a `think`."""
     post: Callable[[Event], None] = lambda event: None
     """Takes warnings."""
+    now: Callable[[], float] = time.time
+    seconds_left: Callable[[], float] = lambda: math.inf
+    _blocks: dict[Task, BlockRun] = field(default_factory=dict)
 
     def evaluate(self, state: RunState, task: Task) -> Event:
+        """Return the next event of a step. Raises `OutOfTime` at the run's time limit."""
+        if task.tool == CLOCK.name:
+            moment = datetime.fromtimestamp(self.now(), UTC).astimezone()
+            return StepCompleted(task.id, task.attempt, moment)
+        if task.issued:
+            return StepResolved(task.id, task.issued.args)
         event = self._outcome(state, task)
         # Nobody should be asked to approve a call that cannot be made.
         return self._vetted(task, event) if task.tool and state.needs_approval(task.tool) else event
+
+    def close(self) -> None:
+        while self._blocks:
+            self._blocks.popitem()[1].close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def start_block(self, state: RunState, task: Task) -> BlockRun:
+        """Return a new interpreter for a block. The caller closes it."""
+        step = task.node.step
+        assert isinstance(step, BlockStep)
+        mentioned = {node.id for node in step.code.nodes() if isinstance(node, ast.Name)}
+        variables = {k: v for k, v in _run_inputs(state).items() if k in mentioned}
+        scope = _Scope(state, None, self.seconds_left)
+        for name, value in step.inputs.items():
+            try:
+                # A whole result is passed as it is, since it may be too large for an expression.
+                tree = value.tree
+                variables[name] = (
+                    scope.value(tree.id) if isinstance(tree, ast.Name) else evaluate(value, scope)
+                )
+            except (ExpressionError, KeyError):  # as in Python, it is unbound on this path
+                continue
+        return BlockRun(state, task, variables, partial(self._prepared, state), self.seconds_left)
+
+    def _block_event(self, state: RunState, task: Task) -> Event:
+        if task not in self._blocks:
+            self._blocks[task] = self.start_block(state, task)
+        event = self._blocks[task].next_event()
+        if isinstance(event, StepCompleted | StepFailed):
+            self._blocks.pop(task).close()
+        return event
+
+    def _prepared(self, state: RunState, call: Call) -> tuple[dict[str, Any], str | None]:
+        name, args = call.spec.name, dict(call.args)
+        if name == THINK.name:
+            return think_arguments([args["prompt"]], args, self.context_tokens, edits(state)), None
+        if name == SUBGOAL and "given" in args:
+            args["given"] = {"given": {"of": "given", "result": args["given"]}}
+        if name == ASK_USER.name:
+            args.setdefault("returns", "str")
+        is_asked = state.needs_approval(name)
+        return args, argument_problem(self.tools.get(name), args) if is_asked else None
 
     def foresee(self, state: RunState, task: Task) -> Event:
         event = self._outcome(state, task)
@@ -84,11 +150,11 @@ class Evaluator:
         return event if isinstance(event, StepFailed) else StepCleared(task.id)
 
     def _outcome(self, state: RunState, task: Task) -> Event:
-        step, scope = task.node.step, _Scope(state, task.round)
+        step, scope = task.node.step, _Scope(state, task.round, self.seconds_left)
         try:
             if isinstance(step, LoopStep) and task.status is StepStatus.RUNNING:
-                return StepCompleted(task.id, task.attempt, _collect(state, task, step))
-            if step.when and not evaluate(step.when, scope):
+                return StepCompleted(task.id, task.attempt, _collect(task, step, scope))
+            if step.when and task.status is StepStatus.PENDING and not _holds(step.when, scope):
                 return StepBypassed(task.id)
             match step:
                 case CallStep():
@@ -97,13 +163,20 @@ class Evaluator:
                     return StepCompleted(task.id, task.attempt, evaluate(step.value, scope))
                 case LoopStep():
                     return LoopOpened(task.id, _items(state, step, scope))
+                case BlockStep():
+                    return self._block_event(state, task)
+        except BoundExceeded as error:
+            return StepFailed(task.id, task.attempt, str(error), Cause.REFUSED)
         except ExpressionError as error:
-            cause = cause_of_misfit(_parts_used(error, scope))
+            is_catchable = not isinstance(error, EvaluationError) or error.is_catchable
+            cause = cause_of_misfit(_parts_used(error, scope)) if is_catchable else Cause.REFUSED
             return StepFailed(task.id, task.attempt, str(error), cause)
 
     def _arguments(self, step: CallStep, scope: _Scope) -> dict[str, Any]:
         if step.tool == THINK.name:
-            return think_arguments(step.args, scope, self.context_tokens, edits(scope.state))
+            pieces = prompt_pieces(step.args["prompt"], scope)
+            args = {k: evaluate(value, scope) for k, value in step.args.items() if k != "prompt"}
+            return think_arguments(pieces, args, self.context_tokens, edits(scope.state))
         args = {name: self._value(step, value, scope) for name, value in step.args.items()}
         if step.tool == SUBGOAL and "given" in args:
             args["given"] = given_results(
@@ -128,7 +201,10 @@ class Evaluator:
 
 
 def cause_of_misfit(values: Iterable[Any]) -> Cause:
-    is_empty = any(value in (None, "", [], {}) for value in values)
+    sized = (
+        value for value in values if value is None or isinstance(value, str | list | tuple | dict)
+    )
+    is_empty = not all(sized)
     return Cause.EMPTY if is_empty else Cause.INVALID
 
 
@@ -142,23 +218,33 @@ def _parts_used(error: ExpressionError, scope: _Scope) -> Iterator[Any]:
 
 def _items(state: RunState, loop: LoopStep, scope: _Scope) -> list[Any]:
     items = evaluate(loop.items, scope)
-    if not isinstance(items, list | dict):  # a call for each letter of a text is never meant
+    if not isinstance(
+        items, list | tuple | set | frozenset | dict
+    ):  # a call for each letter of a text is never meant
         message = f"`{loop.items}` is of type {kind_of(items)}, and not a list"
         raise EvaluationError(message, loop.items)
     each = len(loop.steps) or _repeats(scope.round)  # rounds without steps add no tasks
-    if len(state.tasks) + len(items) * each > MAX_LOOP_STEPS:
-        raise ExpressionError(
-            f"a loop over {len(items):,} items would take the run past {MAX_LOOP_STEPS:,} steps. "
+    if len(state.tasks) + len(items) * each > MAX_TASKS:
+        raise BoundExceeded(
+            f"a loop over {len(items):,} items would take the run past {MAX_TASKS:,} steps. "
             "Give the tool a batch of items at a time."
         )
-    return list(items)
+    return list(imported(items))  # which gives a set its order
 
 
 def _repeats(round_: Round | None) -> int:
     return len(round_.loop.rounds) * _repeats(round_.loop.round) if round_ else 1
 
 
-def _collect(state: RunState, task: Task, loop: LoopStep) -> Any:
-    scopes = (_Scope(state, round_) for round_ in task.rounds)
-    kept = (scope for scope in scopes if not loop.keep or evaluate(loop.keep, scope))
-    return bounded([evaluate(loop.collect, scope) for scope in kept])
+def _collect(task: Task, loop: LoopStep, scope: _Scope) -> Any:
+    scopes = (replace(scope, round=round_) for round_ in task.rounds)
+    kept = (inner for inner in scopes if not loop.keep or _holds(loop.keep, inner))
+    return export([evaluate(loop.collect, inner) for inner in kept])
+
+
+def _holds(condition: Expr, scope: _Scope) -> bool:
+    return bool(evaluate(condition.truth, scope))
+
+
+def _run_inputs(state: RunState) -> dict[str, Any]:
+    return {script_name(key): value for key, value in state.inputs.items()} | state.inputs

@@ -50,6 +50,18 @@ def describe(error: BaseException) -> str:
     return preview(str(error) or named if isinstance(error, ForeplanError) else named, _ERROR_BYTES)
 
 
+def as_raised(error: BaseException) -> dict[str, Any]:
+    """Return what a block needs to raise the exception again, as JSON."""
+    message = preview(str(error), _ERROR_BYTES)
+    is_simple = all(arg is None or type(arg) in (str, int, bool) for arg in error.args)
+    is_short = is_simple and len(repr(error.args)) <= _ERROR_BYTES
+    return {
+        "classes": [kind.__name__ for kind in type(error).__mro__[:-2]],
+        "message": message,
+        "args": list(error.args) if is_short else [message],
+    }
+
+
 def _status(error: BaseException) -> int | None:
     holders = error, _attribute(error, "response")
     found = (_attribute(holder, name) for holder in holders for name in ("status_code", "status"))

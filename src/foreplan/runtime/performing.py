@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from foreplan.engine import Cause
@@ -100,7 +100,8 @@ def _failure(attempt: Attempt, error: BaseException) -> Event:
             cause = Cause.TIMEOUT
         case _:
             cause = faults.cause_of(error, effect)
-    return attempt.failed(faults.describe(error), cause, faults.retry_after(error))
+    failed = attempt.failed(faults.describe(error), cause, faults.retry_after(error))
+    return replace(failed, raised=faults.as_raised(error))
 
 
 def _is_being_cancelled() -> bool:

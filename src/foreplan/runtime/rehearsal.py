@@ -1,6 +1,8 @@
 """A dry run: what a plan would call, read off a run that was held before its first change."""
 
+import ast
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import asdict, dataclass
 from enum import StrEnum
 from typing import Any
@@ -9,10 +11,12 @@ from foreplan.engine import QuestionKind, RunState, StepStatus, replay
 from foreplan.engine.events import StepFailed, StepResolved
 from foreplan.engine.state import Task
 from foreplan.plan import Effect, Plan
+from foreplan.plan.expressions.printer import to_source
 from foreplan.plan.script.writer import write_call
-from foreplan.plan.spec import RESERVED_NAMES
-from foreplan.plan.steps import CallStep, LoopStep, ReturnStep, names_used, walk
-from foreplan.plan.values import to_jsonable
+from foreplan.plan.source import dotted_name
+from foreplan.plan.spec import RESERVED_NAMES, TIMERS
+from foreplan.plan.steps import BlockStep, CallStep, LoopStep, ReturnStep, names_used, walk
+from foreplan.plan.values import Unrepresentable, parts_of, to_jsonable
 from foreplan.planners.reviewing import Flaw, ReviewFinding
 from foreplan.runtime.evaluation import Evaluator
 from foreplan.runtime.questions import written_call
@@ -52,7 +56,8 @@ class DryRun:
 
 def dry_run_of(plan: Plan, run: Run, evaluator: Evaluator, overrun: str | None) -> DryRun:
     walker = _Walker(replay([record.event for record in internals(run).records]), evaluator)
-    tasks = sorted(walker.state.tasks.values(), key=lambda task: task.position)
+    # What a block has yet to call comes after what it has called.
+    tasks = sorted(walker.state.tasks.values(), key=lambda t: (t.position, t.block is not None))
     calls = [call for task in tasks for call in walker.calls(task)]
     findings = [ReviewFinding(Flaw.INFEASIBLE, None, overrun)] if overrun else []
     calls += [
@@ -74,14 +79,41 @@ class _Walker:
     def calls(self, task: Task) -> Iterator[RehearsedCall]:
         step = task.node.step
         self._may_have_ended |= isinstance(step, ReturnStep) and not task.is_settled
-        if task.status is StepStatus.FAILED and not step.tries and not task.rounds:
+        if task.status is StepStatus.FAILED and not step.tries and (task.block or not task.rounds):
             self.findings.append(ReviewFinding(Flaw.INFEASIBLE, task.id, task.error or ""))
         if isinstance(step, LoopStep) and task.status is StepStatus.PENDING:
             each = f" for each {step.variable} in {step.items}"
             inner = (call for call in walk(step.steps) if isinstance(call, CallStep))
             yield from (self._call(task, call, Prospect.MIGHT_CALL, None, each) for call in inner)
+        elif isinstance(step, BlockStep) and task.status in (
+            StepStatus.PENDING,
+            StepStatus.RUNNING,
+        ):
+            yield from self._in_block(task, step)
         elif isinstance(step, CallStep) and task.status is not StepStatus.SKIPPED:
-            yield from self._planned(task, step)
+            yield from () if step.tool in TIMERS else self._planned(task, step)
+
+    def _in_block(self, task: Task, step: BlockStep) -> Iterator[RehearsedCall]:
+        """Run the code on past the held calls, and then list what it might still call."""
+        used = (self.state.named(name, None) for name in names_used(step))
+        has_ended = False
+        if not step.when and all(other.is_settled for other in used if other):
+            with closing(self._evaluator.start_block(self.state, task)) as block:
+                calls, has_ended = block.preview()
+            for step_id, call, is_certain in calls:
+                prospect = Prospect.WOULD_CALL if is_certain else Prospect.MIGHT_CALL
+                if self._may_have_ended:
+                    prospect = Prospect.MIGHT_CALL
+                is_known = not any(isinstance(p, Unrepresentable) for p in parts_of(call.args))
+                name, args = call.spec.name, call.args if is_known else None
+                written = written_call(name, args) if is_known else _source(call.node, name)
+                is_change = call.spec.effect is not Effect.READ
+                yield RehearsedCall(step_id, prospect, name, is_change, args, written)
+        for node in () if has_ended else step.code.calls(step.tools):
+            tool = step.tools[str(dotted_name(node.func))]
+            is_change = self.state.tools[tool].effect is not Effect.READ
+            written = _source(node, tool)
+            yield RehearsedCall(task.id, Prospect.MIGHT_CALL, tool, is_change, None, written)
 
     def _planned(self, task: Task, step: CallStep) -> Iterator[RehearsedCall]:
         done = {StepStatus.COMPLETED: Prospect.CALLED, StepStatus.FAILED: Prospect.FAILED}
@@ -114,6 +146,10 @@ class _Walker:
         is_known = args is not None and step.tool not in RESERVED_NAMES
         written = written_call(step.tool, args) if is_known else write_call(step)
         return RehearsedCall(task.id, prospect, step.tool, is_change, args, written + rider)
+
+
+def _source(node: ast.Call | None, tool: str) -> str:
+    return to_source(node, {}) if node else f"{tool}(...)"
 
 
 def _repeats(calls: list[RehearsedCall]) -> Iterator[ReviewFinding]:

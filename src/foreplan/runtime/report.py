@@ -39,6 +39,8 @@ def _describe(event: Event) -> str | None:
             return "plan passed the check"
         case events.LoopOpened(step, items):
             return f"{step} fanned out over {len(items)} items"
+        case events.Printed(step, text):
+            return f"{step} printed: {' | '.join(text.splitlines())}"
         case events.StepStarted(step, attempt):
             return f"{step} started" + (f" (attempt {attempt})" if attempt > 1 else "")
         case events.StepBypassed(step):

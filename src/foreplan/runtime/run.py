@@ -94,6 +94,8 @@ class Run:
     warnings: list[str]
     steps: dict[str, StepRun] = field(repr=False)
     inputs: dict[str, Any] = field(repr=False)
+    log: str = field(repr=False)
+    """What the plan has printed, in the order of its lines."""
     plan: Plan | None = field(repr=False)
     """As last revised. Nothing if no plan has passed the check, and any review."""
     revisions: list[Revision] = field(repr=False)
@@ -152,6 +154,7 @@ class Run:
             "reviews": self.reviews,
             "trees": [tree._asdict() for tree in self.trees],
             "warnings": self.warnings,
+            "log": self.log,
             "usage": asdict(self.usage),
             "message": self.message,
             "response": self.response,

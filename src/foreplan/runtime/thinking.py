@@ -2,16 +2,17 @@
 
 import ast
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from foreplan.errors import UnexpectedError
 from foreplan.models import Message, Model, Request
 from foreplan.models.answers import answer_text
 from foreplan.models.typed import typed_answer
-from foreplan.plan.expressions import Expr, Scope, as_text, evaluate
+from foreplan.plan.expressions import Expr, Scope, evaluate
 from foreplan.plan.preview import preview, preview_budget
 from foreplan.plan.schemas import parse_type
 from foreplan.plan.spec import Schema
+from foreplan.plan.values import as_text
 from foreplan.prompts import prompt
 from foreplan.reasoning.asking import SENTENCE, ask
 from foreplan.reasoning.verification import verified
@@ -19,31 +20,51 @@ from foreplan.reasoning.verification import verified
 _TEXT: Schema = {"type": "string"}
 
 
+class _Hole(NamedTuple):
+    """A value that an f-string puts into a prompt."""
+
+    text: str
+
+
+def prompt_pieces(written: Expr, scope: Scope) -> list[Any]:
+    """Evaluate a prompt in pieces, so that a long value in it can be shortened by itself."""
+    if not isinstance(written.tree, ast.JoinedStr):
+        return [evaluate(written, scope)]
+    return [
+        part.value
+        if isinstance(part, ast.Constant)
+        else _Hole(evaluate(Expr(ast.JoinedStr([part])), scope))
+        for part in written.tree.values
+    ]
+
+
 def think_arguments(
-    args: Mapping[str, Expr], scope: Scope, context_tokens: int, remarks: Iterable[str] = ()
+    pieces: list[Any], args: Mapping[str, Any], context_tokens: int, remarks: Iterable[str] = ()
 ) -> dict[str, Any]:
-    """The step's prompt, in which each result has a fair share of the room."""
-    holes = sum(isinstance(node, ast.FormattedValue) for node in ast.walk(args["prompt"].tree))
-    data = evaluate(args["data"], scope) if "data" in args else []
+    """Return the arguments of a `think`, with a prompt in which each result has a fair share."""
+    holes = sum(isinstance(piece, _Hole) for piece in pieces)
+    data = args.get("data", [])
     if isinstance(data, dict):
         parts = [(f"{name}: ", value) for name, value in data.items()]
     else:
-        parts = [("", value) for value in (data if isinstance(data, list) else [data])]
+        parts = [("", value) for value in (data if isinstance(data, list | tuple) else [data])]
     if "data" in args and not 0 < len(parts) <= 20:
         parts = [("", data)]
     budget = preview_budget(context_tokens)
     share = budget // max(holes + len(parts), 1)
 
-    question = evaluate(args["prompt"], scope, show=lambda value: preview(value, share))
+    question = "".join(
+        preview(piece.text, share) if isinstance(piece, _Hole) else as_text(piece)
+        for piece in pieces
+    )
     text = preview(question, budget + budget // 4 - share * len(parts))
     if parts:
         shown = "\n".join(label + preview(value, share) for label, value in parts)
         text = prompt("think_data", data=shown, question=text)
     if stated := "\n".join(remarks):
         text = f"{preview(stated, budget // 4)}\n\n{text}"
-    returns = evaluate(args["returns"], scope) if "returns" in args else "str"
-    is_verified = "verify" in args and evaluate(args["verify"], scope)
-    return {"prompt": text, "returns": returns} | ({"verify": True} if is_verified else {})
+    verify = {"verify": True} if args.get("verify") else {}
+    return {"prompt": text, "returns": args.get("returns", "str")} | verify
 
 
 async def think(model: Model, args: Mapping[str, Any]) -> Any:

@@ -37,6 +37,7 @@ def run_of(run_id: str, records: Sequence[Record], state: RunState | None = None
         ],
         steps=_steps(state, records),
         inputs=state.inputs,
+        log=_log(state, tasks),
         plan=state.plan,
         revisions=[
             Revision(_why(new.setbacks), old.plan, new.plan)
@@ -50,6 +51,13 @@ def run_of(run_id: str, records: Sequence[Record], state: RunState | None = None
         plan_state=PlanState.of(state) if state.turns and state.turns.plans else None,
         _internals=Internals(list(records), state.stalled, has_acted),
     )
+
+
+def _log(state: RunState, tasks: list[Task]) -> str:
+    """A block may have run ahead of an early `return`, which Python would not have passed."""
+    end = state.returned.position if state.returned else len(tasks)
+    blocks = sorted((task for task in tasks if task.block), key=lambda task: task.position)
+    return "".join(task.block.printed for task in blocks if task.block and task.position <= end)
 
 
 def _usage(history: Sequence[events.Event]) -> Usage:
@@ -97,6 +105,8 @@ def _steps(state: RunState, records: Sequence[Record]) -> dict[str, StepRun]:
                 started[step, attempt] = record.at
             case events.LoopOpened(step):
                 started[step, 0] = record.at
+            case events.CallIssued(block) | events.Printed(block) if (block, 0) not in started:
+                started[block, 0] = record.at
             case events.StepCompleted(step, attempt) | events.StepFailed(step, attempt):
                 ended[step, attempt] = record.at
 

@@ -15,7 +15,7 @@ from foreplan.plan.drawing import summary
 from foreplan.plan.graph import graph_of
 from foreplan.plan.review import with_changes_marked
 from foreplan.plan.schemas import describe
-from foreplan.plan.steps import LoopStep, tools_called
+from foreplan.plan.steps import BlockStep, LoopStep, tools_called
 from foreplan.runtime import Journal, Question, Run, RunSummary, StepRun, StoredRun
 from foreplan.runtime.journal import child_id, depth_of
 from foreplan.runtime.keys import call_key
@@ -144,7 +144,7 @@ class RunDocument:
             "id": task.id,
             "effect": next((e for e in (Effect.WRITE, Effect.IDEMPOTENT) if e in effects), None),
             "written": summary(task.node.step),
-            "is_loop": isinstance(task.node.step, LoopStep),
+            "is_loop": isinstance(task.node.step, LoopStep | BlockStep),
             "waits_for": task.node.waits_for,
             "uses": task.node.uses,
         }

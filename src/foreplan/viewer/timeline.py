@@ -101,6 +101,8 @@ class Timeline:
 
 def _awaited(state: RunState, task: Task) -> Iterator[Task]:
     yield from state.members(task)
+    if task.issued and not task.issued.is_ahead and task.round and task.round.loop.block:
+        yield from task.round.loop.block.calls[max(task.round.index - 1, 0) : task.round.index]
     while True:
         yield from (state.tasks[name] for name in task.node.waits_for if name in state.tasks)
         if not task.round:

@@ -7,7 +7,7 @@ from typing import Any
 
 from foreplan.errors import suggest
 from foreplan.plan.checking.inference import TEXT, Inference, Types, extraction_hint
-from foreplan.plan.expressions import Expr, ExpressionError, evaluate
+from foreplan.plan.expressions import Expr, ExpressionError, Scope, evaluate
 from foreplan.plan.schemas import (
     as_schema,
     describe,
@@ -23,17 +23,9 @@ from foreplan.plan.steps import CallStep
 from foreplan.plan.validation import mismatches
 
 
-class _NoNames:
-    def value(self, name: str) -> Any:
-        raise ExpressionError(f"`{name}` is not known before the run")
-
-    def failure(self, name: str) -> str | None:
-        return None
-
-
 def constant(expr: Expr) -> Any:
     """The value of an expression that uses no name. Raises `ExpressionError` for any other."""
-    return evaluate(expr, _NoNames())
+    return evaluate(expr, Scope())
 
 
 def check_call(

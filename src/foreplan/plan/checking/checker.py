@@ -4,7 +4,7 @@ from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from foreplan.errors import Fault, PlanError, suggest
@@ -15,6 +15,7 @@ from foreplan.plan.checking.lint import lint
 from foreplan.plan.graph import in_running_order
 from foreplan.plan.plan import Plan, read
 from foreplan.plan.schemas import FITS_TEXT, inlined, schema_of, tracked
+from foreplan.plan.script import Vocabulary
 from foreplan.plan.sizes import MAX_FAULTS
 from foreplan.plan.spec import (
     BUILT_INS,
@@ -25,7 +26,7 @@ from foreplan.plan.spec import (
     script_tool_name,
     with_built_ins,
 )
-from foreplan.plan.steps import CallStep, LoopStep, Reading, ReturnStep, Step, ValueStep
+from foreplan.plan.steps import BlockStep, CallStep, LoopStep, Reading, ReturnStep, Step, ValueStep
 from foreplan.plan.structure import structural_faults
 
 
@@ -78,11 +79,21 @@ class Checker:
         self._earlier: frozenset[str] = frozenset()
 
     def check(self, plan: Plan) -> Checked:
+        """Check a plan. A script whose names were misjudged without the tools is read again."""
+        if plan.script and any(
+            (find_tool(self, name) is not None) is not is_tool
+            for name, is_tool in plan.guesses.items()
+        ):
+            return self.check_text(plan.script)
         return self._check(plan, Reading())
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary(partial(find_tool, self), self._inputs.keys())
 
     def check_text(self, text: str) -> Checked:
         """Read and check together, so that one report has the faults of both."""
-        return check_reading(self, *read(text))
+        return check_reading(self, *read(text, self.vocabulary))
 
     def _check(self, plan: Plan, reading: Reading) -> Checked:
         walk = _Walk(self, plan.ordered)
@@ -181,6 +192,10 @@ class _Walk:
         match step:
             case ValueStep() | ReturnStep():
                 return step, tracked(found.type_of(step.value.tree, types))
+            case BlockStep():
+                specs = {name: find_tool(self._checker, tool) for name, tool in step.tools.items()}
+                found.faults += [f"there is no tool `{k}`." for k, v in specs.items() if not v]
+                return replace(step, tools={k: v.name if v else k for k, v in specs.items()}), {}
             case LoopStep():
                 inside = types.new_child({step.variable: found.item_of(step.items.tree, types)})
                 body = self.steps(step.steps, inside)

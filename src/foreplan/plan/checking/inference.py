@@ -6,8 +6,8 @@ from collections.abc import Mapping
 
 from foreplan.errors import suggest
 from foreplan.plan.expressions import Expr
-from foreplan.plan.expressions.functions import FAILED, FAILURE, LIST_ITEM_SET
-from foreplan.plan.expressions.syntax import target_names
+from foreplan.plan.expressions.syntax import FAILED, FAILURE
+from foreplan.plan.interpreter import AMBIENT
 from foreplan.plan.schemas import (
     as_schema,
     describe,
@@ -21,6 +21,7 @@ from foreplan.plan.schemas import (
 )
 from foreplan.plan.sizes import MAX_FAULTS
 from foreplan.plan.spec import Schema
+from foreplan.plan.variables import target_names
 
 Types = Mapping[str, Schema]
 
@@ -92,6 +93,8 @@ class Inference:
                 return {"type": "object", "additionalProperties": self.type_of(item, inside)}
             case ast.Call():
                 return self._call(node, types)
+        if not isinstance(node, ast.UnaryOp | ast.JoinedStr | ast.FormattedValue):
+            return {}
         self._visit_children(node, types)
         if isinstance(node, ast.UnaryOp):
             return _BOOLEAN if isinstance(node.op, ast.Not) else _NUMBER
@@ -113,7 +116,7 @@ class Inference:
                 self.type_of(child, types)
 
     def _name(self, name: str, types: Types) -> Schema:
-        if name not in types and len(self._dead_ends) < MAX_FAULTS:
+        if name not in types and name not in AMBIENT and len(self._dead_ends) < MAX_FAULTS:
             remedy = suggest(name, types, "Define it first, pass it as an input, or quote it.")
             self._dead_ends.append(f"`{name}` is not an earlier step or an input.{remedy}")
         return types.get(name, {})
@@ -136,6 +139,8 @@ class Inference:
         return {}
 
     def _object(self, node: ast.Dict, types: Types) -> Schema:
+        if not all(node.keys):
+            return {}
         parts = {}
         for key, value in zip(filter(None, node.keys), node.values, strict=True):
             self.type_of(key, types)
@@ -207,12 +212,10 @@ class Inference:
             case "sum":
                 return self._sum(call, arguments[0], [*arguments[1:], *others])
             case name:
-                return _RESULTS[name]
+                return _RESULTS.get(name, {})
 
     def _sum(self, call: ast.Call, items: Schema, start: list[Schema]) -> Schema:
         if start:
-            if (kinds(start[0]), kinds(_item_type(items))) == ({"array"}, {"object"}):
-                self.faults.append(LIST_ITEM_SET)
             found = {"number" if kind in _NUMERIC else kind for kind in kinds(start[0])}
             return {"type": sorted(found)}
         if not kinds(_item_type(items)) & _NUMERIC:

@@ -1,7 +1,6 @@
-"""The pure part of the plan language: its syntax, its values and its evaluator."""
+"""Expressions: the parts of a graph step that the interpreter evaluates without calling a tool."""
 
 from foreplan.plan.expressions.evaluator import Scope, evaluate
-from foreplan.plan.expressions.syntax import Expr
-from foreplan.plan.expressions.values import ExpressionError, as_text
+from foreplan.plan.expressions.syntax import Expr, ExpressionError
 
-__all__ = ["Expr", "ExpressionError", "Scope", "as_text", "evaluate"]
+__all__ = ["Expr", "ExpressionError", "Scope", "evaluate"]

@@ -5,6 +5,9 @@ import gc
 import warnings
 from typing import Any, Literal
 
+DASH = "\N{MODIFIER LETTER LOW MACRON}"
+"""A letter to Python, so that `get-weather` can pass through its parser as one name."""
+
 _FILE = "<plan>"
 
 

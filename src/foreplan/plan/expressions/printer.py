@@ -6,8 +6,12 @@ from collections.abc import Mapping
 from functools import reduce
 from typing import Any
 
+from foreplan.plan.expressions.parsing import DASH
 
-def to_source(tree: ast.expr, renamed: Mapping[ast.Name, str]) -> str:
+_CONVERSIONS = {ord("s"): "str", ord("r"): "repr", ord("a"): "ascii"}
+
+
+def to_source(tree: ast.AST, renamed: Mapping[ast.Name, str]) -> str:
     return ast.unparse(_spell(tree, renamed, quote='"'))
 
 
@@ -26,7 +30,9 @@ def _spell(node: Any, renamed: Mapping[ast.Name, str], quote: str) -> Any:
         case list():
             return [_spell(item, renamed, quote) for item in node]
         case ast.Name(name):
-            return ast.Name(renamed.get(node, name))
+            return ast.Name(renamed.get(node, name).replace(DASH, "-"))
+        case ast.Attribute(owner, name):
+            return ast.Attribute(_spell(owner, renamed, quote), name.replace(DASH, "-"))
         case ast.Constant(str() as text):
             return ast.Name(quoted(text, quote))
         case ast.Constant(int() | float() as number) if number < 0:
@@ -51,22 +57,29 @@ def _spell_fstring(node: ast.JoinedStr, renamed: Mapping[ast.Name, str], quote: 
 
 
 def _fstring_piece(part: ast.expr, renamed: Mapping[ast.Name, str]) -> str | None:
-    match part:
-        case ast.Constant(str() as text):
-            return quoted(text)[1:-1].replace("{", "{{").replace("}", "}}")
-        case ast.FormattedValue(value, format_spec=None):
-            hole = ast.unparse(_spell(value, renamed, "'"))
-        case ast.FormattedValue(value, format_spec=ast.JoinedStr([ast.Constant(str() as spec)])):
-            hole = ast.unparse(_spell(value, renamed, "'")) + ":" + spec
-        case _:
+    if isinstance(part, ast.Constant):
+        return quoted(str(part.value))[1:-1].replace("{", "{{").replace("}", "}}")
+    if not isinstance(part, ast.FormattedValue):
+        return None
+    hole = ast.unparse(_spell(part.value, renamed, "'"))
+    if isinstance(part.value, ast.Lambda):
+        hole = f"({hole})"
+    if not hole.isprintable() or any(letter in hole for letter in '"\\#{}'):
+        return None
+    if part.conversion in _CONVERSIONS:
+        hole += f"!{chr(part.conversion)}"
+    if isinstance(part.format_spec, ast.JoinedStr):
+        spec = [_fstring_piece(inner, renamed) for inner in part.format_spec.values]
+        if any(piece is None or "\\" in piece or "{{" in piece for piece in spec):
             return None
-    is_plain = hole.isprintable() and not any(letter in hole for letter in '"\\#{}')
-    return f"{{{hole}}}" if is_plain else None
+        hole += ":" + "".join(filter(None, spec))
+    return f"{{{hole}}}"
 
 
 def _as_call(part: ast.expr) -> ast.expr:
     if not isinstance(part, ast.FormattedValue):
         return part
-    if part.format_spec:
-        return ast.Call(ast.Name("format"), [part.value, part.format_spec], [])
-    return ast.Call(ast.Name("str"), [part.value], [])
+    value = part.value
+    if part.conversion in _CONVERSIONS:
+        value = ast.Call(ast.Name(_CONVERSIONS[part.conversion]), [value], [])
+    return ast.Call(ast.Name("format"), [value, *filter(None, [part.format_spec])], [])

@@ -1,19 +1,19 @@
-"""Collects a script's steps, and tracks what each name means at the current line.
+"""Collects a script's steps in static single assignment form.
 
 A name can be assigned many times, but a step has one id. So each assignment makes a new step
-(`rate`, `rate_2`), and after a branch the name means a choice: `rate_2 if failed(rate) else rate`.
+(`rate`, `rate_2`), and after a branch the name means a choice (a phi node):
+`rate_2 if failed(rate) else rate`.
 """
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
 
-from foreplan.plan.expressions import Expr, ExpressionError
-from foreplan.plan.expressions.functions import FAILED
-from foreplan.plan.expressions.values import TooLargeError
+from foreplan.plan.expressions import Expr
+from foreplan.plan.expressions.syntax import FAILED, TooLargeError
 from foreplan.plan.steps import Step
 
 JSON_CONSTANTS = {"true": True, "false": False, "null": None}
@@ -23,11 +23,12 @@ MAX_NAMES_KEPT = 10_000_000
 """Each branch, loop and step in a `try` keeps its own copy of the names before it."""
 
 
-@dataclass(frozen=True)
-class Unusable:
-    """The meaning of a name whose value a parallel run cannot give."""
+class NeedsBlock(Exception):  # noqa: N818
+    """A statement cannot be lowered faithfully, so the interpreter must run it."""
 
-    reason: str
+
+class Unusable:
+    """The meaning of a variable whose value no step gives, such as one that a loop assigns."""
 
 
 Meaning = ast.expr | Unusable
@@ -49,10 +50,37 @@ class Builder:
         self.line = 0
         self.tries: list[TryBlock] = []
         self.in_loop = False
+        self.local_variables: frozenset[str] = frozenset()
+        """Those of the comprehensions and lambdas around the current expression."""
         self._guards: list[ast.expr] = []
         self._ids = set(JSON_CONSTANTS)
+        self._reserved: set[str] = set()
+        self._issued: list[tuple[str, str, int]] = []
+        """Each id, with its stem and that stem's last number before it."""
         self._last_number: dict[str, int] = {}
         self._nodes = self._names_kept = 0
+
+    @contextmanager
+    def transaction(self, assigned: Iterable[str]) -> Iterator[None]:
+        """Take back a top-level statement, which assigns these variables, if it raises."""
+        names, steps, issued = self.names, len(self.steps), len(self._issued)
+        meanings = {name: names.get(name) for name in assigned}
+        try:
+            yield
+        except Exception:
+            self.names, self.tries = names, []
+            del self.steps[steps:]
+            for name, meaning in meanings.items():
+                names.pop(name, None)
+                names.update({name: meaning} if meaning else {})
+            while len(self._issued) > issued:
+                step_id, stem, self._last_number[stem] = self._issued.pop()
+                self._ids.discard(step_id)
+            raise
+
+    def reserve(self, variables: Iterable[str]) -> None:
+        """Keep later ids apart from a block's variables, so that both can be written out."""
+        self._reserved.update(variables)
 
     def copy_of(self, names: Names) -> Names:
         self._names_kept += len(names) + len(self.inputs)
@@ -67,15 +95,19 @@ class Builder:
         """What the name means here. One that was never assigned is an input of the run."""
         meaning = self.names.get(name)
         if isinstance(meaning, Unusable):
-            raise ExpressionError(meaning.reason)
+            raise NeedsBlock
         if meaning is not None:
             return meaning
         if name in JSON_CONSTANTS:
             return ast.Constant(JSON_CONSTANTS[name])
-        if name in self._ids:
-            raise ExpressionError(f"`{name}` has no value here. Assign it before this line.")
+        if name in self._ids:  # it would be taken for that step
+            raise NeedsBlock
         self.inputs.setdefault(name, ast.Name(name))
         return ast.Name(name)
+
+    def is_free(self, name: str) -> bool:
+        """Whether the name is no variable and no step's id, and so would be an input."""
+        return name not in self.names and name not in self._ids
 
     def with_inputs(self, names: Names) -> Names:
         """The names, and the inputs used so far, which keep their values where not assigned."""
@@ -84,9 +116,10 @@ class Builder:
     def new_id(self, wish: str) -> str:
         """An id that depends only on earlier lines, so that it holds while a script streams."""
         chosen, number = wish, self._last_number.get(wish, 1)
-        while chosen in self._ids or chosen in self.inputs:
+        while chosen in self._ids or chosen in self.inputs or chosen in self._reserved:
             number += 1
             chosen = f"{wish}_{number}"
+        self._issued.append((chosen, wish, self._last_number.get(wish, 1)))
         self._last_number[wish] = number
         self._ids.add(chosen)
         return chosen
@@ -96,7 +129,7 @@ class Builder:
         when = Expr(all_of(self._guards)) if self._guards else None
         tries = tuple(block.label for block in self.tries)
         self.steps.append(kind(id=step_id, when=when, tries=tries, line=self.line, **parts))
-        held = when, *parts.values(), *parts.get("args", {}).values()
+        held = when, *parts.values(), *parts.get("args", parts.get("inputs", {})).values()
         self._nodes += sum(part.size for part in held if isinstance(part, Expr))
         if self._nodes > MAX_NODES:
             raise TooLargeError(
@@ -127,10 +160,11 @@ class Builder:
                 spelled[name] += "_"
             self._ids.add(spelled[name])
         self.names = outer | {name: ast.Name(new) for name, new in spelled.items()}
+        variables, self.local_variables = self.local_variables, self.local_variables.union(names)
         try:
             yield spelled
         finally:
-            self.names = outer
+            self.names, self.local_variables = outer, variables
             self._ids -= set(spelled.values())
 
     @contextmanager

@@ -1,24 +1,20 @@
-"""Reads a script's statements into steps."""
+"""Reads a script's statements into graph steps and block steps."""
 
 import ast
+from copy import deepcopy
 
 from foreplan.errors import Fault, PlanError
+from foreplan.plan.code import Code
 from foreplan.plan.expressions import Expr, ExpressionError
-from foreplan.plan.expressions.functions import FAILED, FAILURE
-from foreplan.plan.expressions.syntax import target_names
-from foreplan.plan.expressions.values import TooLargeError
-from foreplan.plan.script.accumulation import (
-    Addition,
-    add_parts,
-    as_addition,
-    assigned_names,
-    changes_items,
-    parts_key,
-    without_continue,
-)
+from foreplan.plan.expressions.parsing import parse_expression
+from foreplan.plan.expressions.syntax import FAILED, FAILURE, TooLargeError
+from foreplan.plan.interpreter import AMBIENT, MODULES, refusals
+from foreplan.plan.script.aliasing import Form
+from foreplan.plan.script.blocks import Partition, Span, with_functions_sunk
 from foreplan.plan.script.builder import (
     Builder,
     Names,
+    NeedsBlock,
     TryBlock,
     Unusable,
     call,
@@ -26,92 +22,255 @@ from foreplan.plan.script.builder import (
     names_at_first_failure,
     negated,
 )
-from foreplan.plan.script.idioms import EARLY_RETURN, GatheringLoop, NamedReturn, with_idioms_folded
-from foreplan.plan.script.lowering import assign, calls_tools, lower
-from foreplan.plan.script.source import parse_source
-from foreplan.plan.spec import EXPECT
-from foreplan.plan.steps import CallStep, LoopStep, Reading, ReturnStep, ValueStep
+from foreplan.plan.script.callees import Callees, Vocabulary
+from foreplan.plan.script.idioms import (
+    EARLY_RETURN,
+    Folded,
+    GatheringLoop,
+    NamedReturn,
+    fold,
+    without_continue,
+)
+from foreplan.plan.script.lowering import Lowering
+from foreplan.plan.script.wrapper import unwrapped
+from foreplan.plan.source import dotted_name, parse_source
+from foreplan.plan.spec import EXPECT, script_name
+from foreplan.plan.steps import (
+    PRINTED,
+    RETURNED,
+    BlockStep,
+    CallStep,
+    LoopStep,
+    Reading,
+    ReturnStep,
+    ValueStep,
+)
+from foreplan.plan.variables import (
+    MUTATORS,
+    Function,
+    assigned_names,
+    free_names,
+    imported_names,
+    own_nodes,
+    target_names,
+    usage,
+)
 
 _LONG_TEST_NODES = 60
-_REFUSALS: dict[type[ast.stmt], str] = {
-    ast.Import: "a plan has no imports. Call the tools directly.",
-    ast.ImportFrom: "a plan has no imports. Call the tools directly.",
-    ast.FunctionDef: "a plan defines no functions. Write the steps at the top level.",
-    ast.While: "a plan has no `while`. Loop with `for` over a list.",
-    ast.Break: "a loop's rounds run side by side, so none can `break`. Filter the list instead.",
-    ast.Continue: "`continue` can only end an `if` or `except` directly in the loop",
-    ast.Raise: 'a plan cannot `raise`. Use expect(condition, "reason").',
-}
 
 
-def read_script(text: str, *, unfinished: bool = False) -> Reading:
-    """Read a script. With `unfinished`, leave out a last block, since more of it may follow."""
+def read_script(
+    text: str, vocabulary: Vocabulary | None = None, *, unfinished: bool = False
+) -> Reading:
+    """Read a script into steps.
+
+    Args:
+        text: The script.
+        vocabulary: The tools and inputs, if they are known.
+        unfinished: Leave out a last compound statement, since more of it may follow.
+
+    Returns:
+        The steps that could be read, and a fault for each thing that could not.
+    """
     try:
-        statements = parse_source(text)
+        statements = unwrapped(parse_source(text), vocabulary.inputs if vocabulary else ())
+        if unfinished and statements and hasattr(statements[-1], "body"):
+            statements.pop()
+        return _Reader(statements, vocabulary).read()
     except PlanError as error:
         return Reading(ordered=True, faults=error.faults)
-    if unfinished and statements and hasattr(statements[-1], "body"):
-        statements.pop()
-    return _Reader().read(statements)
+    except RecursionError:
+        fault = Fault("the script is nested too deeply. Split its longest line into steps.")
+        return Reading(ordered=True, faults=(fault,))
 
 
 class _Reader:
-    def __init__(self) -> None:
-        self._builder = Builder()
-        self._faults: list[Fault] = []
+    def __init__(self, statements: list[ast.stmt], vocabulary: Vocabulary | None) -> None:
+        self._callees = callees = Callees(statements, vocabulary)
+        self._faults = [*refusals(statements, callees.tools_in(*statements))]
+        self._faults += [
+            Fault(f"`{f.name}` is a tool, so do not define it. Just call it.", f.lineno)
+            for f in callees.hidden_tools(statements)
+        ]
+        self._imports = [s for s in statements if self._is_fixed_import(s)]
+        work = [s for s in statements if not self._is_fixed_import(s) and not _is_no_op(s)]
+        self._units = fold(with_functions_sunk(self._with_final_return(work)))
+        self._partition = Partition([unit.statement for unit in self._units], callees)
+        self._has_return = any(isinstance(node, ast.Return) for node in own_nodes(*work))
+        self._builder = builder = Builder()
+        self._lowering = Lowering(builder, callees, self._partition.aliasing)
+        for name, dotted in callees.imports.items():
+            module = dotted.partition(".")[0]
+            builder.inputs[module] = ast.Name(module)  # so that no step takes this id
+            builder.names[name] = parse_expression(dotted)
         self._unreadable: set[str] = set()
         self._output: Expr | None = None
         self._output_line: int | None = None
-        self._last: ast.stmt | None = None
         self._try_count = 0
 
-    def read(self, statements: list[ast.stmt]) -> Reading:
-        self._last = statements[-1] if statements else None
+    def _is_fixed_import(self, statement: ast.stmt) -> bool:
+        is_import = isinstance(statement, ast.Import | ast.ImportFrom)
+        return is_import and assigned_names(statement) <= self._callees.imports.keys()
+
+    def _with_final_return(self, statements: list[ast.stmt]) -> list[ast.stmt]:
+        """As in a notebook, a last line that only computes a value is the output."""
+        match statements:
+            case [*earlier, ast.Expr(value) as last] if not self._callees.tools_in(value):
+                name = dotted_name(value.func) if isinstance(value, ast.Call) else None
+                function = (name or "").rpartition(".")[2]
+                is_own = any(isinstance(s, Function) and s.name == name for s in earlier)
+                if not is_own and function not in {"print", "sleep", *MUTATORS}:
+                    statements[-1] = ast.copy_location(ast.Return(value), last)
+        return statements
+
+    def read(self) -> Reading:
+        builder, refused = self._builder, {fault.line for fault in self._faults}
+        returns = False
         try:
-            self._block(statements)
+            for span in self._partition.spans():
+                units = self._units[span.first : span.last + 1]
+                builder.line = units[0].statement.lineno
+                if returns:
+                    message = "this line follows a `return` and would never run"
+                    self._faults.append(Fault(message, builder.line))
+                    break
+                if refused and _covers_any(units, refused):
+                    self._skip(span)
+                else:
+                    returns = self._span(span, units)
         except TooLargeError as error:  # each further line might cost as much
-            return Reading(ordered=True, faults=(Fault(str(error), self._builder.line),))
+            return Reading(ordered=True, faults=(Fault(str(error), builder.line),))
         return Reading(
-            steps=tuple(self._builder.steps),
+            steps=tuple(builder.steps),
             output=self._output,
             output_line=self._output_line,
             ordered=True,
             faults=tuple(self._faults),
             unreadable=frozenset(self._unreadable),
+            guesses=self._callees.guesses,
         )
 
-    def _block(self, statements: list[ast.stmt]) -> bool:
-        """Read the statements, and tell whether every path through them returns."""
-        returns = False
-        for statement in with_idioms_folded(statements):
-            if returns:
-                self._faults.append(
-                    Fault("this line follows a `return` and would never run", statement.lineno)
-                )
-                break
-            self._builder.line = statement.lineno
-            try:
-                returns = self._statement(statement)
-            except TooLargeError:
-                raise
-            except ExpressionError as error:
-                self._give_up_on(statement, str(error))
-            except RecursionError:
-                self._give_up_on(statement, "the line is nested too deeply. Split it into steps.")
-        return returns
+    def _span(self, span: Span, units: list[Folded]) -> bool:
+        """Add the steps of some top-level statements, and tell whether they surely return."""
+        try:
+            if not span.needs_block:
+                try:
+                    return self._graph_steps(span, units[0].statement)
+                except NeedsBlock:
+                    pass
+            self._block_step(span, units)
+        except TooLargeError:
+            raise
+        except ExpressionError as error:
+            self._faults.append(Fault(str(error), self._builder.line))
+            self._skip(span)
+        return False
 
-    def _give_up_on(self, statement: ast.stmt, message: str) -> None:
-        self._faults.append(Fault(message, statement.lineno))
-        for name in assigned_names([statement])[1]:
+    def _skip(self, span: Span) -> None:
+        for name in sorted(self._partition.assigned(span)):
             placeholder = self._builder.new_id(name)
             self._builder.names[name] = ast.Name(placeholder)
             self._unreadable.add(placeholder)
 
+    # Block steps
+
+    def _block_step(self, span: Span, units: list[Folded]) -> None:
+        builder, partition = self._builder, self._partition
+        written = [statement for unit in units for statement in unit.written]
+        builder.line = min(statement.lineno for statement in written)
+        for node in (node for statement in written for node in ast.walk(statement)):
+            if isinstance(node, ast.Call) and dotted_name(node.func) in (FAILED, FAILURE):
+                builder.line = node.lineno
+                raise ExpressionError(
+                    "failed() and failure() work only on plain steps. Use `except ... as error`."
+                )
+        reads, kills = usage(written)
+        assigned = assigned_names(*written)
+        changed = assigned | (reads & partition.aliasing.changed_by(span.first, span.last))
+        outputs = sorted(name for name in changed if self._is_wanted(name, span))
+        tools = self._callees.tools_in(*written)
+        wanted = sorted((reads | (set(outputs) - kills)) - self._callees.imports.keys())
+        inputs = {
+            name: Expr(builder.look_up(name))
+            for name in wanted
+            if self._has_value(name)
+            or (name not in assigned and builder.is_free(name) and _is_input(name, written, tools))
+        }
+        code = Code([*self._imports_of(reads), *written])
+        builder.reserve(assigned)
+        block = builder.add(
+            BlockStep,
+            builder.new_id(self._block_name(written, outputs, tools)),
+            code=code,
+            inputs=inputs,
+            outputs=(*outputs, *[PRINTED] * (PRINTED in reads and not self._has_return)),
+            tools={tool: tool for tool in tools},
+        )
+        builder.names |= dict.fromkeys(changed, Unusable())
+        builder.names |= {name: ast.Subscript(block, ast.Constant(name)) for name in outputs}
+        if not code.returns:
+            return
+        if span.last == len(self._units) - 1:
+            returned = ast.Call(ast.Attribute(block, "get"), [ast.Constant(RETURNED)], [])
+            self._output, self._output_line = Expr(returned), written[-1].lineno
+            return
+        with builder.guarded(ast.Compare(ast.Constant(RETURNED), [ast.In()], [block])):
+            value = Expr(ast.Subscript(block, ast.Constant(RETURNED)))
+            builder.add(ReturnStep, builder.new_id(EARLY_RETURN), value=value)
+
+    def _is_wanted(self, name: str, span: Span) -> bool:
+        """A plan with no `return` is answered from its variables, so it keeps them all."""
+        is_kept = not self._has_return and self._partition.aliasing.is_data(name)
+        return is_kept or self._partition.is_live_after(name, span.last)
+
+    def _has_value(self, name: str) -> bool:
+        return isinstance(self._builder.names.get(name), ast.expr)
+
+    def _imports_of(self, names: set[str]) -> list[ast.stmt]:
+        needed: list[ast.stmt] = []
+        for statement in deepcopy(self._imports):
+            if isinstance(statement, ast.Import | ast.ImportFrom):
+                bound = names & imported_names(statement).keys()
+                statement.names = [a for a in statement.names if (a.asname or a.name) in bound]
+                needed += [statement] if bound else []
+        return needed
+
+    def _block_name(self, written: list[ast.stmt], outputs: list[str], tools: list[str]) -> str:
+        loops = [s for s in written if isinstance(s, ast.For | ast.While)]
+        match [loop for loop in loops if self._lowering.calls_tools(loop)] or loops:
+            case [ast.For(target), *_]:
+                return _loop_name(target)
+            case [ast.While(), *_]:
+                return "while_loop"
+        about = [*outputs, *map(script_name, tools)]
+        return f"{about[0]}_block" if about else "block"
+
+    # Graph steps
+
+    def _graph_steps(self, span: Span, statement: ast.stmt) -> bool:
+        assigned = self._partition.assigned(span)
+        try_count = self._try_count
+        try:
+            with self._builder.transaction(assigned):
+                returns = self._statement(statement)
+                for name in assigned:
+                    is_lost = isinstance(self._builder.names.get(name), Unusable)
+                    if is_lost and self._partition.is_live_after(name, span.last):
+                        raise NeedsBlock
+                return returns
+        except NeedsBlock:
+            self._try_count = try_count
+            raise
+
+    def _statements(self, statements: list[ast.stmt]) -> bool:
+        """Lower nested statements, and tell whether every path through them returns."""
+        for statement in statements:
+            self._builder.line = statement.lineno
+            if self._statement(statement):
+                return True
+        return False
+
     def _statement(self, statement: ast.stmt) -> bool:
-        builder = self._builder
-        if (addition := as_addition(statement)) and self._is_accumulation(statement, addition):
-            self._add(addition)
-            return False
         match statement:
             case ast.Assign(targets, value):
                 self._assign(targets, value)
@@ -119,19 +278,12 @@ class _Reader:
                 self._assign([target], value)
             case ast.AugAssign(ast.Name(name) as target, operator, value):
                 self._assign([target], ast.BinOp(ast.Name(name), operator, value))
-            case ast.AugAssign(ast.Subscript() as part) | ast.Expr(
-                ast.Call(ast.Attribute(ast.Subscript() as part, "append" | "extend"))
-            ):
-                raise ExpressionError(
-                    f"`{ast.unparse(part)}` cannot be changed in place. "
-                    "Give it a name of its own, and put the parts together afterwards."
-                )
-            case ast.Pass() | ast.Expr(ast.Constant(str())):
+            case _ if _is_no_op(statement):
                 pass
-            case ast.Expr(value) if calls_tools(value):
-                lower(builder, value)
-            case ast.Expr(value) if statement is self._last:
-                self._return(statement, value)
+            case ast.Expr(ast.Call() | ast.Await() | ast.ListComp() as value) if (
+                self._callees.tool_of(getattr(value, "value", getattr(value, "elt", value)))
+            ):
+                self._lowering.lower(value)
             case ast.Assert(test, message):
                 self._assert(test, message)
             case ast.Return(value):
@@ -139,62 +291,45 @@ class _Reader:
                 return True
             case ast.If():
                 return self._if(statement)
-            case ast.Try():
-                return self._try(statement)
-            case ast.For(orelse=[]):
+            case ast.Try(handlers=[handler], finalbody=[]) if _catches_all(handler):
+                return self._try(statement, handler)
+            case ast.For(orelse=[]) if self._lowering.calls_tools(statement):
                 self._for(statement)
             case _:
-                written = ast.unparse(statement).partition("\n")[0][:60]
-                general = f"`{written}` is not a step. Write `name = tool(argument=value)`."
-                raise ExpressionError(_REFUSALS.get(type(statement), general))
+                raise NeedsBlock
         return False
 
     def _assign(self, targets: list[ast.expr], value: ast.expr) -> None:
+        builder = self._builder
         names = [name for target in targets for name in target_names(target)]
-        wish = names[0] if isinstance(targets[0], ast.Name) else "_".join(names) or "values"
-        result = assign(self._builder, value, wish)
-        for target in targets:
-            self._builder.unpack(target, result)
+        if all(isinstance(target, ast.Name) for target in targets):
+            builder.names |= dict.fromkeys(names, self._lowering.assign(value, names[0]))
+            return
+        if len(targets) > 1 or self._partition.aliasing.form_of(value) is Form.OBJECT:
+            raise NeedsBlock
+        wish = "_".join(names) or "values"
+        rows = self._lowering.unpacked(targets[0], ast.List([self._lowering.lower(value, wish)]))
+        row = Expr(ast.Subscript(rows, ast.Constant(0)))
+        builder.unpack(targets[0], builder.add(ValueStep, builder.new_id(wish), value=row))
 
     def _assert(self, test: ast.expr, message: ast.expr | None) -> None:
         builder = self._builder
-        args = [lower(builder, test)]
+        args = [self._lowering.truth(test)]
         if isinstance(message, ast.Constant) and isinstance(message.value, str):
             args.append(message)
         elif message:  # it may have a value only when the test fails
             with builder.guarded(negated(args[0])):
-                text = call("str", lower(builder, message))
+                text = call("str", self._lowering.lower(message))
             args.append(ast.IfExp(args[0], ast.Constant(""), text))
         written = {str(index): Expr(value) for index, value in enumerate(args)}
         builder.add(CallStep, builder.new_id(EXPECT.name), tool=EXPECT.name, args=written)
 
-    def _is_accumulation(self, statement: ast.stmt, addition: Addition) -> bool:
-        """Outside a loop, `x += 1` is an ordinary assignment."""
-        if parts_key(addition.name) in self._builder.names:
-            return True
-        match statement:
-            case ast.Expr():
-                return addition.name in self._builder.with_inputs(self._builder.names)
-            case ast.Assign([ast.Subscript()]):
-                return True
-        return False
-
-    def _add(self, addition: Addition) -> None:
-        builder = self._builder
-        if parts_key(addition.name) in builder.names:
-            amount = assign(builder, addition.amount, f"{addition.name}_part")
-        else:
-            amount = lower(builder, addition.amount)
-        add_parts(builder, addition.name, ast.List([amount]))
-
     def _return(self, statement: ast.stmt, value: ast.expr) -> None:
         builder = self._builder
         if builder.in_loop:
-            raise ExpressionError(
-                "a loop cannot `return`. Collect the results and return after it."
-            )
-        result = Expr(lower(builder, value))
-        if statement is self._last:
+            raise NeedsBlock
+        result = Expr(self._lowering.lower(value))
+        if statement is self._units[-1].statement:
             self._output, self._output_line = result, statement.lineno
         elif isinstance(statement, NamedReturn):
             builder.names[statement.name] = ast.Name(step_id := builder.new_id(statement.name))
@@ -204,13 +339,13 @@ class _Reader:
 
     def _if(self, statement: ast.If) -> bool:
         builder = self._builder
-        if builder.tries and any(isinstance(part, ast.Try) for part in ast.walk(statement)):
-            # The test gets a step of its own, or the inner `try` would catch its failure.
-            test = assign(builder, statement.test, "condition")
-        else:
-            test = lower(builder, statement.test)
-        if sum(1 for _ in ast.walk(test)) > _LONG_TEST_NODES:
-            # Each name that the branches assign repeats the test, and so does the next test.
+        test = self._lowering.truth(statement.test)
+        # Each name that the branches assign repeats the test, and so does the next test.
+        is_long = sum(1 for _ in ast.walk(test)) > _LONG_TEST_NODES
+        # An inner `try` must not catch the test's failure, and an outer one must see it.
+        has_try = any(isinstance(part, ast.Try) for part in ast.walk(statement))
+        is_empty = all(map(_is_no_op, [*statement.body, *statement.orelse]))
+        if is_long or (builder.tries and (has_try or is_empty)):
             test = builder.add(ValueStep, builder.new_id("condition"), value=Expr(test))
         before = builder.names
         return self._branches(test, (statement.body, before), (statement.orelse, before))
@@ -226,115 +361,105 @@ class _Reader:
         for condition, (statements, names) in (test, if_true), (negated(test), if_false):
             builder.names = builder.copy_of(names)
             with builder.guarded(condition):
-                if not self._block(statements):
+                if not self._statements(statements):
                     going_on.append(builder.names)
         going_on = [builder.with_inputs(names) for names in going_on]
         if going_on:
             builder.names = merged(test, *going_on) if len(going_on) == 2 else going_on[0]
         return not going_on
 
-    def _try(self, statement: ast.Try) -> bool:
+    def _try(self, statement: ast.Try, handler: ast.ExceptHandler) -> bool:
         builder = self._builder
-        match statement:
-            case ast.Try(
-                handlers=[ast.ExceptHandler(None | ast.Name("Exception")) as handler], finalbody=[]
-            ):
-                pass
-            case _:
-                raise ExpressionError("a `try` takes one `except Exception:` and no `finally`")
         self._try_count += 1
         block = TryBlock(f"try_{self._try_count}")
         builder.tries.append(block)
-        body_returns = self._block(statement.body)
+        body_returns = self._statements(statement.body)
         builder.tries.pop()
         if not block.points:
-            return self._block(statement.orelse)
+            return self._statements(statement.orelse)
 
-        caught = [ast.Name(step_id) for step_id, _ in block.points]
         on_failure = names_at_first_failure(builder, block)
-        if handler.name:
-            on_failure[handler.name] = call(FAILURE, *caught)
-        failed = call(FAILED, *caught)
+        failed = call(FAILED, *(ast.Name(step_id) for step_id, _ in block.points))
         if not body_returns:
             on_success = statement.orelse, builder.names
             return self._branches(failed, (handler.body, on_failure), on_success)
         builder.names = on_failure
         with builder.guarded(failed):
-            return self._block(handler.body)
+            return self._statements(handler.body)
 
     def _for(self, statement: ast.For) -> None:
-        builder = self._builder
-        items = lower(builder, statement.iter)
-        added, replaced = assigned_names([statement])
+        builder, lowering = self._builder, self._lowering
         gathering = statement.gathering if isinstance(statement, GatheringLoop) else None
-        wish = gathering.name if gathering else "for_" + "_".join(target_names(statement.target))
-        step_id = builder.new_id(wish)
-        assigned = replaced - set(target_names(statement.target))
-        builder.names = builder.with_inputs(builder.names)
-        carried = assigned & builder.names.keys()
+        assigned = assigned_names(statement)
+        if assigned & (usage(statement.body).reads - set(target_names(statement.target))):
+            raise NeedsBlock  # a value passes from one iteration to the next
+        items = lowering.loop_items(statement.target, statement.iter)
+        is_named = gathering and gathering.is_step_id
+        step_id = builder.new_id(
+            gathering.name if gathering and is_named else _loop_name(statement.target)
+        )
 
+        collect: ast.expr = ast.Constant(None)
         with builder.loop_body(statement.target) as (variable, steps):
-            for name in carried:
-                builder.names.pop(parts_key(name), None)
-                if isinstance(builder.names[name], Unusable):
-                    del builder.names[name]
-                else:
-                    builder.names[name] = _carried_over(name)
-            for name in added:
-                builder.names[name] = _carried_over(name)
-                builder.names[parts_key(name)] = ast.List([])
-            self._block(without_continue(statement.body))
-            parts = ast.List([builder.look_up(parts_key(name)) for name in added])
-            collect: ast.expr = parts if added else ast.Constant(None)
-            keep = [lower(builder, gathering.keep)] if gathering and gathering.keep else []
+            builder.names |= dict.fromkeys(
+                assigned - set(target_names(statement.target)), Unusable()
+            )
+            self._statements(gathering.body if gathering else without_continue(statement.body))
+            keep = [lowering.lower(gathering.keep)] if gathering and gathering.keep else []
             if gathering:
                 with builder.guarded(*keep):
-                    collect = lower(builder, gathering.collect)
+                    collect = lowering.lower(gathering.collect)
 
         builder.line = statement.lineno
-        if read_first := (assigned - carried) & builder.inputs.keys():
-            raise ExpressionError(_carried_over(min(read_first)).reason)
-        for name in replaced:
-            builder.names[name] = _set_in_loop(name)
-        if changes_items(statement):
-            for part in ast.walk(statement.iter):
-                if isinstance(part, ast.Name) and part.id in builder.with_inputs(builder.names):
-                    builder.names[part.id] = _items_changed(part.id)
-        finished = dict(builder.names)
-        for name in added:
-            key = parts_key(name) if parts_key(name) in finished else name
-            builder.names[key] = _half_filled(name)
-        rounds = builder.add(
+        builder.names |= dict.fromkeys(assigned, Unusable())
+        results = builder.add(
             LoopStep,
             step_id,
             variable=variable,
-            items=Expr(items),
+            items=items,
             steps=tuple(steps),
             collect=Expr(collect),
             keep=Expr(keep[0]) if keep else None,
         )
-        builder.names = finished
         if gathering:
-            builder.names |= {gathering.name: rounds, gathering.scratch: rounds}
-        for index, name in enumerate(added):
-            gathered = f"[part_ for round_ in {rounds.id} for part_ in round_[{index}]]"
-            add_parts(builder, name, Expr.parse(gathered).tree)
+            builder.names[gathering.name] = results
 
 
-def _carried_over(name: str) -> Unusable:
-    return Unusable(
-        f"`{name}` would pass from one round of the loop to the next, but rounds run side by "
-        "side. Collect the results in a list, then use sum, min, max or sorted."
+def _loop_name(target: ast.expr) -> str:
+    return "for_" + "_".join(target_names(target))
+
+
+def _is_no_op(statement: ast.stmt) -> bool:
+    match statement:
+        case ast.Pass() | ast.Expr(ast.Constant(str())) | ast.AnnAssign(value=None):
+            return True
+    return False
+
+
+def _catches_all(handler: ast.ExceptHandler) -> bool:
+    return not handler.name and (not handler.type or dotted_name(handler.type) == "Exception")
+
+
+def _covers_any(units: list[Folded], lines: set[int | None]) -> bool:
+    spans = (range(s.lineno, (s.end_lineno or s.lineno) + 1) for u in units for s in u.written)
+    return any(line in span for span in spans for line in lines)
+
+
+def _is_input(name: str, statements: list[ast.stmt], tools: list[str]) -> bool:
+    """Whether a name that the script never assigns is used as data, and so may be an input."""
+    if name in tools or any(tool.startswith(f"{name}.") for tool in tools):
+        return False
+    not_data: set[ast.AST] = set()
+    for node in (node for statement in statements for node in ast.walk(statement)):
+        match node:
+            case ast.ExceptHandler(ast.expr() as kinds):
+                not_data.update(ast.walk(kinds))
+            case ast.Attribute(ast.Name(module) as owner, member) if member in MODULES.get(
+                module, ()
+            ):
+                not_data.add(owner)
+    uses = (use for statement in statements for use in free_names(statement) if use.id == name)
+    is_constant = name in ("true", "false", "null", "__name__") or (
+        name in AMBIENT and not name.islower()
     )
-
-
-def _set_in_loop(name: str) -> Unusable:
-    return Unusable(f"`{name}` is set inside a loop. To use it afterwards, append it to a list.")
-
-
-def _items_changed(name: str) -> Unusable:
-    return Unusable(f"a loop cannot change the items of `{name}`. Append them to a new list.")
-
-
-def _half_filled(name: str) -> Unusable:
-    return Unusable(f"`{name}` is half filled if the loop fails. Put the `try` inside the loop.")
+    return not is_constant and any(use not in not_data for use in uses)

@@ -1,15 +1,20 @@
 """Writes steps as a script that reads back with the same meaning."""
 
 import ast
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
+from typing import Any
 
 from foreplan.plan.expressions import Expr
 from foreplan.plan.expressions.parsing import parse_expression
 from foreplan.plan.expressions.printer import quoted
+from foreplan.plan.renaming import renamed
 from foreplan.plan.script.builder import JSON_CONSTANTS
 from foreplan.plan.spec import TYPE_ARGUMENTS, script_name, script_tool_name
 from foreplan.plan.steps import (
+    PRINTED,
+    RETURNED,
+    BlockStep,
     CallStep,
     LoopStep,
     ReturnStep,
@@ -18,13 +23,14 @@ from foreplan.plan.steps import (
     names_needed,
     walk,
 )
+from foreplan.plan.variables import assigned_names
 
 
 def write_script(steps: Sequence[Step], output: Expr | None) -> str:
     """`steps` must come in an order in which they could run."""
     writer = _Writer(steps, output)
-    lines = list(writer.block(steps, depth=0))
-    if output is not None:
+    lines = list(writer.block([step for step in steps if not writer.is_implied(step)], depth=0))
+    if output is not None and not writer.passes_on_return(output):
         lines.append(f"return {writer.source(output)}")
     return "".join(f"{line}\n" for line in lines)
 
@@ -42,14 +48,34 @@ class _Writer:
         self._taken = {*own, *JSON_CONSTANTS, *(output.names if output else ())}
         self._taken.update(name for step in steps for name in names_needed(step))
         inputs = self._taken - {*own, *JSON_CONSTANTS}
+        self._blocks = {step.id: step for step in every if isinstance(step, BlockStep)}
+        self._taken.update(*(assigned_names(*b.code.statements) for b in self._blocks.values()))
+        overwritten = _overwritten(steps, output)
+        self._copies = {
+            (block, name): self._unused(name) for block, name in overwritten if block is not None
+        }
+        """A new name for each variable of a block that is read after a later one assigns it."""
         self._renamed = {name: script_name(name) for name in inputs} | {
             name: self._unused(script_name(name))
             for name in own
-            if script_name(name) != name or name in JSON_CONSTANTS
+            if script_name(name) != name or name in JSON_CONSTANTS or (None, name) in overwritten
         }
 
     def source(self, expr: Expr) -> str:
-        return expr.source(self._renamed)
+        if self._blocks.keys().isdisjoint(expr.names):
+            return expr.source(self._renamed)
+        spelled = {name: f"\0{name}" for name in expr.names}  # apart from a block's variables
+        tree = _Variables(self._blocks, self._copies).visit(renamed(expr, spelled).tree)
+        return Expr(tree).source({new: self._name(name) for name, new in spelled.items()})
+
+    def passes_on_return(self, value: Expr) -> bool:
+        """Whether the expression is what a block has returned, which its own code says."""
+        forms = '{}["{}"]', '{}.get("{}")'
+        blocks = self._blocks.keys() & set(value.names)
+        return any(str(value) == form.format(b, RETURNED) for b in blocks for form in forms)
+
+    def is_implied(self, step: Step) -> bool:
+        return isinstance(step, ReturnStep) and self.passes_on_return(step.value)
 
     def block(self, steps: Sequence[Step], depth: int) -> Iterator[str]:
         """`depth` counts the `try` blocks that are already open."""
@@ -90,6 +116,22 @@ class _Writer:
                 yield f"return {self.source(step.value)}"
             case LoopStep():
                 yield from self._loop(step)
+            case BlockStep():
+                yield from self._block_step(step)
+
+    def _block_step(self, block: BlockStep) -> Iterator[str]:
+        given = {name: self.source(value) for name, value in block.inputs.items()}
+        given = {name: source for name, source in given.items() if name != source}
+        if any(
+            name in block.inputs[other].names for name in given for other in given.keys() - {name}
+        ):
+            yield f"{', '.join(given)} = {', '.join(f'({source})' for source in given.values())}"
+        else:
+            yield from (f"{name} = {source}" for name, source in given.items())
+        yield from block.code.source.split("\n")
+        for (owner, name), copy in self._copies.items():
+            if owner == block.id:
+                yield f"{copy} = {name}"
 
     def _loop(self, loop: LoopStep) -> Iterator[str]:
         name = self._name(loop.id)
@@ -126,6 +168,48 @@ class _Writer:
             name += "_"
         self._taken.add(name)
         return name
+
+
+class _Variables(ast.NodeTransformer):
+    """Writes `block["total"]` as the variable that the block's code has left behind."""
+
+    def __init__(self, blocks: Mapping[str, BlockStep], copies: Mapping[tuple[str, str], str]):
+        self._blocks, self._copies = blocks, copies
+
+    def visit(self, node: ast.AST) -> Any:
+        match node:
+            case ast.Subscript(ast.Name(owner), ast.Constant(str() as name)) | ast.Attribute(
+                ast.Name(owner), name
+            ) if (block := self._blocks.get(owner[1:])) and name in block.outputs:
+                return ast.Name(self._copies.get((block.id, name), name))
+            case ast.Name(owner) if owner.startswith("\0") and owner[1:] in self._blocks:
+                names = [name for name in self._blocks[owner[1:]].outputs if name != PRINTED]
+                values = [self.visit(ast.Attribute(node, name)) for name in names]
+                return ast.Dict(list(map(ast.Constant, names)), values)
+        return self.generic_visit(node)
+
+
+def _overwritten(steps: Sequence[Step], output: Expr | None) -> list[tuple[str | None, str]]:
+    """Return what a block would overwrite before a later step reads it.
+
+    That is a variable of an earlier block, or with `None` for the block, a step's id.
+    """
+    found: dict[tuple[str | None, str], None] = {}
+    for index, block in enumerate(steps):
+        if not isinstance(block, BlockStep):
+            continue
+        later = [*steps[index + 1 :], ValueStep(id="", value=output or Expr.of(None))]
+        used, text = {name for step in later for name in names_needed(step)}, repr(later)
+        assigned = assigned_names(*block.code.statements)
+        assigned |= {name for name, value in block.inputs.items() if str(value) != name}
+        for earlier in (step for step in steps[:index] if step.id in used):
+            if earlier.id in assigned:
+                found[None, earlier.id] = None
+            for name in earlier.outputs if isinstance(earlier, BlockStep) else ():
+                is_read = f'{earlier.id}["{name}"]' in text or f"{earlier.id}.{name}" in text
+                if is_read and name in assigned_names(*block.code.statements):
+                    found[earlier.id, name] = None
+    return list(found)
 
 
 def _tool_name(tool: str) -> str:

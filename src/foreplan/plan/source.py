@@ -4,14 +4,12 @@ import ast
 import keyword
 import re
 import textwrap
+from functools import partial
 
 from foreplan.errors import Fault, PlanError
-from foreplan.plan.expressions.functions import FUNCTIONS
-from foreplan.plan.expressions.parsing import parse_statements
+from foreplan.plan.expressions.parsing import DASH, parse_statements
+from foreplan.plan.interpreter import AMBIENT, METHOD_NAMES
 from foreplan.plan.sizes import require_readable
-
-# A letter to Python, so that `get-weather` can pass through its parser as one name.
-DASH = "\N{MODIFIER LETTER LOW MACRON}"
 
 # No text starts at an escaped quote, or one that is left open would be read again from each.
 TEXT_OR_COMMENT = re.compile(
@@ -19,6 +17,7 @@ TEXT_OR_COMMENT = re.compile(
     r"""|"(?:[^"\\\n]++|\\.)*"|'(?:[^'\\\n]++|\\.)*')|#[^\n]*""",
     re.DOTALL,
 )
+_ARITHMETIC = {"len", "min", "max", "sum", "round", "abs", "int", "float", "Decimal", "timedelta"}
 _DASHED_TOOL = r"(?<![\w.-])(?P<dashed>[A-Za-z_][\w.]*(?:-[\w.]+)+)(?=\()"
 _KEYWORD_ARGUMENT = rf"(?<![\w.])(?P<keyword>{'|'.join(keyword.kwlist)})(?= *=[^=])"
 _TOKENS = re.compile(
@@ -28,8 +27,11 @@ _TOKENS = re.compile(
 
 def parse_source(text: str) -> list[ast.stmt]:
     require_readable(text)
+    if re.match(r"\s*^[ \t]+\S", text, re.MULTILINE):  # dedent also edits multi-line strings
+        text = textwrap.dedent(text)
+    functions = frozenset(re.findall(r"\bdef (\w+)", text))
     try:
-        return parse_statements(_TOKENS.sub(_mend, textwrap.dedent(text)))
+        return parse_statements(_TOKENS.sub(partial(_as_python, functions), text))
     except SyntaxError as error:
         written = (error.text or "").strip().replace(DASH, "-")[:100]
         message = f"{error.msg} in `{written}`" if written else error.msg
@@ -38,16 +40,24 @@ def parse_source(text: str) -> list[ast.stmt]:
         raise PlanError([Fault("the script is not text, or is nested too deeply")]) from None
 
 
-def _mend(token: re.Match[str]) -> str:
-    if token["dashed"] and token["dashed"].rpartition("-")[2] not in FUNCTIONS:
+def _as_python(functions: frozenset[str], token: re.Match[str]) -> str:
+    if token["dashed"] and not _is_subtraction(token["dashed"], functions):
         return token["dashed"].replace("-", DASH)
     if token["keyword"] and token["keyword"] not in ("True", "False", "None"):
         return token["keyword"] + "_"
     return " " if token[0] == "\xa0" else token[0]  # web pages keep code in line with these
 
 
+def _is_subtraction(dashed: str, functions: frozenset[str]) -> bool:
+    """Tell `n-len(xs)` and `n-row.get("m")` from the tool `get-weather(...)`."""
+    first, *attributes = dashed.rpartition("-")[2].split(".")
+    if attributes:
+        return first in AMBIENT or attributes[-1] in METHOD_NAMES
+    return first in functions or first in _ARITHMETIC
+
+
 def dotted_name(node: ast.expr) -> str | None:
-    """`a.b.c` as text, or nothing if the node is more than a name."""
+    """Return `a.b.c` as a string, or `None` if the node is any other expression."""
     match node:
         case ast.Name(name):
             return name.replace(DASH, "-")

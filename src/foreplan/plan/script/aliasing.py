@@ -1,0 +1,462 @@
+"""Finds the top-level statements of a script that must run in one interpreter.
+
+Steps exchange copies of plain data. That differs from Python in two cases:
+
+- A value is changed in place while another variable shares it. Variables that may share a value
+  form an alias class. From the first statement that creates sharing in a class to the last that
+  changes it, statements stay together.
+- A variable holds something that cannot be stored: a function, an iterator, a match, a Counter.
+  From its assignment to its last use, statements stay together.
+
+The analysis is a flow-insensitive abstract interpretation, repeated until nothing changes. When
+in doubt it assumes the worse, which only makes a block larger.
+"""
+
+import ast
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from enum import IntEnum
+from typing import NamedTuple
+
+from foreplan.plan.expressions.syntax import FAILED, FAILURE
+from foreplan.plan.interpreter import AMBIENT, METHOD_NAMES, MODULES
+from foreplan.plan.script.callees import Callees
+from foreplan.plan.source import dotted_name
+from foreplan.plan.variables import (
+    MUTATORS,
+    Comprehension,
+    assigned_names,
+    parameters,
+    target_names,
+)
+
+_MAX_PASSES = 12
+
+
+class Form(IntEnum):
+    DATA = 0
+    """Survives being stored and loaded."""
+    VIEW = 1
+    """Does not, but its items do: a range, a zip, a Counter, a set with its order."""
+    OBJECT = 2
+
+
+class Value(NamedTuple):
+    """What is known of the value of an expression."""
+
+    form: Form = Form.DATA
+    shares: frozenset[str] = frozenset()
+    """The variables whose mutable parts it may contain."""
+    is_mutable: bool = True
+
+    @property
+    def item(self) -> "Value":
+        return Value(Form.OBJECT if self.form is Form.OBJECT else Form.DATA, self.shares)
+
+
+_SCALAR, _FRESH, _OBJECT = Value(is_mutable=False), Value(), Value(Form.OBJECT)
+
+# Functions and methods by what they return. Only the last part of a dotted name counts.
+_RETURN_SCALAR = {
+    *(FAILED, FAILURE, "len", "str", "repr", "ascii", "format", "int", "float", "bool", "round"),
+    *("abs", "any", "all", "isinstance", "chr", "ord", "pow", "bin", "hex", "oct", "bytes"),
+    *("print", "sleep", "dumps", "escape", "sub", "group", "start", "end", "total", "UUID"),
+    *("Decimal", "date", "time", "datetime", "timedelta", "today", "now", "utcnow", "combine"),
+    *("strptime", "strftime", "fromisoformat", "isoformat", "fromtimestamp", "quantize"),
+    *("mean", "fmean", "median", "stdev", "pstdev", "variance", "pvariance", "isleap"),
+    *MODULES["math"],
+    *(name for name in dir(str) if name != "maketrans"),
+}
+_RETURN_FRESH = {
+    *("split", "rsplit", "splitlines", "partition", "rpartition", "divmod", "loads", "findall"),
+    *("groups", "groupdict", "span", "monthrange"),
+}
+_RETURN_COLLECTION = {"list", "tuple", "sorted", "dict", "gather", "most_common"}
+_RETURN_ITEM = {"min", "max", "next", "sum", "get", "pop", "popitem", "popleft", "setdefault"}
+_RETURN_VIEW = {
+    *("range", "zip", "enumerate", "reversed", "iter", "keys", "values", "items"),
+    *("set", "frozenset", "Counter", "OrderedDict", "deque", "chain", "islice", "pairwise"),
+    *("combinations", "permutations", "isocalendar", "timetuple", "utctimetuple", "as_tuple"),
+}
+_MAY_MUTATE = {"getattr", "operator", "heapq", "bisect"}
+_CONSTANT_MODULES = {"math", "string"}
+
+Locals = dict[str, Value]
+
+
+class Aliasing:
+    """The alias classes and the forms of a script's variables."""
+
+    def __init__(
+        self, statements: Sequence[ast.stmt], callees: Callees, inputs: Iterable[str]
+    ) -> None:
+        """`inputs` are the variables that the script may read before it assigns them."""
+        self._callees = callees
+        self._variables = {name for s in statements for name in _all_variables(s)}
+        self._forms: defaultdict[str, Form] = defaultdict(lambda: Form.DATA)
+        self._results: dict[str, Form] = {}
+        """The form of what each function of the script returns."""
+        self._mutable = set(inputs)
+        self._parents: dict[str, str] = {}
+        self._links: set[tuple[int, str]] = set()
+        self._mutations: set[tuple[int, str]] = set()
+        self._stored: set[tuple[str, Form]] = set()
+        self._functions: list[str] = []
+        self._seen: dict[ast.expr, Form] = {}
+        self.has_converged = self._analyze(statements)
+
+    def _analyze(self, statements: Sequence[ast.stmt]) -> bool:
+        for _ in range(_MAX_PASSES):
+            self._has_changed = False
+            for self._index, statement in enumerate(statements):
+                self._statement(statement)
+            stored: defaultdict[str, Form] = defaultdict(lambda: Form.DATA)
+            for name, form in self._stored:
+                stored[self._root(name)] = max(stored[self._root(name)], form)
+            for name in [*self._parents, *stored]:
+                self._learn(name, Value(stored[self._root(name)], is_mutable=False))
+            if not self._has_changed:
+                return True
+        return False
+
+    def mutation_spans(self) -> list[tuple[int, int]]:
+        """Return the first and the last statement of each stretch that changes an alias class."""
+        last: dict[str, int] = {}
+        for index, name in sorted(self._mutations):
+            last[self._root(name)] = index
+        first = dict(last)
+        for index, name in (*self._links, *self._mutations):
+            if (root := self._root(name)) in first:
+                first[root] = min(first[root], index)
+        return [(first[root], last[root]) for root in last]
+
+    def changed_by(self, first: int, last: int) -> set[str]:
+        """Return the variables whose values these statements may change in place."""
+        roots = {self._root(name) for index, name in self._mutations if first <= index <= last}
+        return roots | {name for name in self._parents if self._root(name) in roots}
+
+    def is_data(self, name: str) -> bool:
+        return self._forms[name] is Form.DATA
+
+    def form_of(self, node: ast.expr) -> Form:
+        """Return the form of an expression of the script."""
+        return self._seen.get(node, Form.OBJECT)
+
+    # Statements
+
+    def _statement(self, node: ast.AST) -> None:
+        match node:
+            case ast.Assign(targets, value):
+                found = self._value(value)
+                if len(targets) > 1 and found.is_mutable:
+                    found = found._replace(shares=found.shares | _own_identity(node))
+                for target in targets:
+                    self._assign(target, found)
+            case ast.AnnAssign(target, _, ast.expr() as value):
+                self._assign(target, self._value(value))
+            case ast.AugAssign(target, _, value):
+                self._augment(node, self._value(target), self._value(value))
+            case ast.Delete(targets):
+                for target in targets:
+                    self._assign(target, _SCALAR)
+            case ast.For(target, items):
+                self._assign(target, self._value(items).item)
+                self._statements(*node.body, *node.orelse)
+            case ast.Match(subject, cases):
+                found = self._value(subject)
+                for case in cases:
+                    for name in assigned_names(case.pattern):
+                        self._bind(name, found._replace(is_mutable=True))
+                    self._statements(case.guard, *case.body)
+            case ast.FunctionDef() | ast.AsyncFunctionDef():
+                self._function(node)
+            case ast.Return(ast.expr() as value) if self._functions:
+                name, found = self._functions[-1], self._value(value)
+                self._link({name, *found.shares})
+                self._has_changed |= found.form > self._results[name]
+                self._results[name] = max(self._results[name], found.form)
+            case ast.ExceptHandler(_, name, body):
+                if name:
+                    self._bind(name, _OBJECT)
+                self._statements(*body)
+            case ast.Import() | ast.ImportFrom():
+                for name in assigned_names(node) - self._callees.imports.keys():
+                    self._bind(name, _OBJECT)
+            case ast.expr():
+                self._value(node)
+            case ast.AnnAssign():
+                pass
+            case _:
+                self._statements(*ast.iter_child_nodes(node))
+
+    def _statements(self, *nodes: ast.AST | None) -> None:
+        for node in filter(None, nodes):
+            self._statement(node)
+
+    def _function(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> None:
+        header = [*node.decorator_list, *node.args.defaults, *filter(None, node.args.kw_defaults)]
+        captured = _merged([self._value(part) for part in header])
+        self._results.setdefault(node.name, Form.OBJECT if node.decorator_list else captured.form)
+        self._bind(node.name, Value(Form.OBJECT, captured.shares))
+        for name in parameters(node.args):
+            self._bind(name, Value(shares=frozenset({node.name})))
+        self._functions.append(node.name)
+        self._statements(*node.body)
+        self._functions.pop()
+
+    def _augment(self, node: ast.AugAssign, old: Value, amount: Value) -> None:
+        is_number = isinstance(node.value, ast.Constant) and isinstance(
+            node.value.value, int | float
+        )
+        is_repeat = isinstance(node.op, ast.Mult)
+        if old.is_mutable and (is_repeat or not is_number):  # `+=` extends a list in place
+            self._mutate(old, amount.item)
+        self._assign(node.target, _operation(node.op, node, old, amount))
+
+    def _assign(self, target: ast.expr, value: Value) -> None:
+        match target:
+            case ast.Name(name):
+                self._bind(name, value)
+            case ast.Tuple(parts) | ast.List(parts):
+                for part in parts:
+                    self._assign(part, value.item)
+            case ast.Starred(inner):
+                self._assign(inner, value)
+            case ast.Subscript(owner, key):
+                self._mutate(self._value(owner), _merged([value, self._value(key)]))
+            case ast.Attribute(owner):
+                self._mutate(self._value(owner), value)
+
+    def _bind(self, name: str, value: Value) -> None:
+        self._learn(name, value)
+        if value.shares:
+            self._link({name, *value.shares})
+
+    def _learn(self, name: str, value: Value) -> None:
+        if value.form > self._forms[name] or (value.is_mutable and name not in self._mutable):
+            self._has_changed = True
+            self._forms[name] = max(self._forms[name], value.form)
+            if value.is_mutable:
+                self._mutable.add(name)
+
+    def _mutate(self, owner: Value, stored: Value = _SCALAR) -> None:
+        self._mutations.update((self._index, name) for name in owner.shares)
+        if stored.shares:
+            self._link(owner.shares | stored.shares)
+        if stored.form is not Form.DATA:
+            self._stored.update((name, Form.OBJECT) for name in owner.shares)
+
+    def _link(self, names: Iterable[str]) -> None:
+        roots = sorted({self._root(name) for name in names})
+        for root in roots:
+            self._parents[root] = roots[0]
+        self._links.update((self._index, root) for root in roots[:1])
+
+    def _root(self, name: str) -> str:
+        while (parent := self._parents.get(name, name)) != name:
+            self._parents[name] = self._parents[parent]
+            name = parent
+        return name
+
+    # Expressions
+
+    def _value(self, node: ast.expr, local: Locals | None = None) -> Value:
+        found = self._infer(node, local or {})
+        self._seen[node] = found.form
+        return found
+
+    def _infer(self, node: ast.expr, local: Locals) -> Value:
+        match node:
+            case ast.Constant():
+                return _SCALAR
+            case ast.Name(name):
+                return local[name] if name in local else self._name(name)
+            case ast.Call():
+                return self._call(node, local)
+            case ast.Attribute():
+                return self._attribute(node, local)
+            case ast.NamedExpr(target, value):
+                found = self._value(value, local)
+                found = (
+                    found._replace(shares=found.shares | {target.id}) if found.is_mutable else found
+                )
+                self._assign(target, found)
+                return found
+            case ast.Lambda(arguments, body):
+                own = Value(shares=_own_identity(node))
+                inside = self._value(body, local | dict.fromkeys(parameters(arguments), own))
+                defaults = (self._value(d, local) for d in arguments.defaults)
+                return _merged([Value(Form.OBJECT, own.shares), inside, *defaults])
+            case _ if isinstance(node, Comprehension):
+                return self._comprehension(node, local)
+        children = (child for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr))
+        return self._combined(node, [self._value(child, local) for child in children])
+
+    def _combined(self, node: ast.expr, parts: list[Value]) -> Value:
+        match node:
+            case ast.Subscript(_, ast.Slice()):
+                return parts[0]
+            case ast.Subscript() | ast.Starred():
+                return parts[0].item
+            case ast.BinOp(_, operator):
+                return _operation(operator, node, *parts)
+            case ast.Compare(left, operators, others):
+                is_identity = any(isinstance(op, ast.Is | ast.IsNot) for op in operators)
+                if is_identity and not any(isinstance(p, ast.Constant) for p in (left, *others)):
+                    self._mutate(_merged(parts))  # a copy would not be the same object
+                return _SCALAR
+            case ast.JoinedStr() | ast.FormattedValue() | ast.Slice() | ast.UnaryOp(ast.Not()):
+                return _SCALAR
+            case ast.IfExp():
+                return _merged(parts[1:])
+            case ast.List() | ast.Tuple() | ast.Dict():
+                return _holding(_merged(parts))
+            case ast.Set():
+                return _view(_holding(_merged(parts)))
+        return _merged(parts)
+
+    def _name(self, name: str) -> Value:
+        if name in self._callees.imports or self._callees.is_tool_value(name):
+            return _OBJECT
+        if name in AMBIENT and name not in self._variables:  # or an input of the same name
+            is_json = name in ("true", "false", "null")
+            return _SCALAR if is_json else Value(Form.OBJECT, frozenset({name}))
+        if name in self._variables and name not in self._mutable:
+            return Value(self._forms[name], is_mutable=False)
+        return Value(self._forms[name], frozenset({name}))
+
+    def _qualified(self, node: ast.expr) -> list[str]:
+        """Return the parts of a dotted name that starts at a module or a built-in, else none."""
+        root, *rest = (dotted_name(node) or "").split(".")
+        if root in self._callees.imports:
+            return [*self._callees.imports[root].split("."), *rest]
+        is_member = not rest or rest[0] in MODULES.get(root, ()) or rest[0] in METHOD_NAMES
+        return (
+            [root, *rest] if root in AMBIENT and root not in self._variables and is_member else []
+        )
+
+    def _attribute(self, node: ast.Attribute, local: Locals) -> Value:
+        if qualified := self._qualified(node):
+            is_constant = qualified[0] in _CONSTANT_MODULES and not _is_function(qualified)
+            return _SCALAR if is_constant else _OBJECT
+        owner = self._value(node.value, local)
+        if node.attr in MUTATORS:  # it may be a bound method, to be called later
+            self._mutate(owner)
+        is_object = node.attr in MUTATORS or node.attr == "tzinfo"
+        return Value(Form.OBJECT, owner.shares) if is_object else owner.item
+
+    def _comprehension(self, node: Comprehension, local: Locals) -> Value:
+        for loop in node.generators:
+            item = self._value(loop.iter, local).item
+            # `[[row, row] for row in rows()]` shares a value that has no variable.
+            item = item._replace(shares=item.shares or _own_identity(loop))
+            local = local | dict.fromkeys(target_names(loop.target), item)
+            for condition in loop.ifs:
+                self._value(condition, local)
+        parts = [node.key, node.value] if isinstance(node, ast.DictComp) else [node.elt]
+        made = _holding(_merged([self._value(part, local) for part in parts]))
+        return _view(made) if isinstance(node, ast.SetComp | ast.GeneratorExp) else made
+
+    def _call(self, node: ast.Call, local: Locals) -> Value:
+        positional = [self._value(argument, local) for argument in node.args]
+        named = {k.arg or "**": self._value(k.value, local) for k in node.keywords}
+        if self._callees.tool_of(node):
+            return _FRESH
+        is_local = (dotted_name(node.func) or "").partition(".")[0] in local
+        qualified = [] if is_local else self._qualified(node.func)
+        owner = []
+        if qualified:
+            name = qualified[-1]
+        elif isinstance(node.func, ast.Attribute):
+            name, owner = node.func.attr, [self._value(node.func.value, local)]
+        else:
+            return self._own_call(node, [*positional, *named.values()], local)
+        everything = _merged([*owner, *positional, *named.values()])
+        if any(
+            value.form is Form.OBJECT and value.shares for value in (*positional, *named.values())
+        ):
+            self._link(everything.shares)  # a callback gets the items of the other arguments
+        if name in MUTATORS and owner:
+            self._mutate(owner[0], _merged([*positional, *_without_key(named)]))
+        elif name in MUTATORS or not _MAY_MUTATE.isdisjoint(qualified):
+            self._mutate(everything, everything)
+        elif name not in METHOD_NAMES and owner:  # a function that is kept in a dict
+            return self._own_call(node, [*positional, *named.values()], local)
+        if qualified == ["itertools", "count"]:  # not the method of that name
+            return _OBJECT
+        return _result(
+            name, node, [*owner, *positional], _without_key(named), is_method=bool(owner)
+        )
+
+    def _own_call(self, node: ast.Call, arguments: list[Value], local: Locals) -> Value:
+        """The function's body is analyzed where it stands, with its parameters in its class."""
+        function, given = self._value(node.func, local), _merged(arguments)
+        if given.shares:
+            self._link(function.shares | given.shares)
+        form = self._results.get(dotted_name(node.func) or "", Form.OBJECT)
+        return Value(max(form, _holding(given).form), function.shares | given.shares)
+
+
+def _result(
+    name: str, call: ast.Call, operands: list[Value], options: list[Value], *, is_method: bool
+) -> Value:
+    if name in _RETURN_FRESH:
+        return _FRESH
+    if name in _RETURN_SCALAR or (name == "sum" and len(operands) + len(options) == 1):
+        return _SCALAR
+    items = _merged([*(operand.item for operand in operands[:1]), *operands[1:], *options])
+    if name in _RETURN_COLLECTION or name in _RETURN_ITEM:
+        return items._replace(is_mutable=True) if name in _RETURN_ITEM else _holding(items)
+    if name in _RETURN_VIEW:
+        return _view(_merged([operand.item for operand in (*operands, *options)]))
+    everything = _merged([*operands, *options])
+    if is_method and name != "fromkeys":
+        return everything._replace(is_mutable=True)
+    return Value(Form.OBJECT, everything.shares | _own_identity(call))
+
+
+def _operation(operator: ast.operator, node: ast.AST, left: Value, right: Value) -> Value:
+    both = _merged([left, right])
+    if isinstance(operator, ast.Mult):  # `[[]] * 3` holds one list three times
+        return both._replace(shares=both.shares | _own_identity(node)) if both.is_mutable else both
+    is_on_collections = isinstance(
+        operator, ast.Add | ast.Sub | ast.BitOr | ast.BitAnd | ast.BitXor
+    )
+    return both if is_on_collections and left.is_mutable and right.is_mutable else _SCALAR
+
+
+def _merged(values: Sequence[Value]) -> Value:
+    return Value(
+        max((value.form for value in values), default=Form.DATA),
+        frozenset().union(*(value.shares for value in values)),
+        any(value.is_mutable for value in values),
+    )
+
+
+def _holding(item: Value) -> Value:
+    return Value(Form.DATA if item.form is Form.DATA else Form.OBJECT, item.shares)
+
+
+def _view(items: Value) -> Value:
+    return Value(max(items.form, Form.VIEW), items.shares)
+
+
+def _without_key(named: dict[str, Value]) -> list[Value]:
+    return [value for name, value in named.items() if name != "key"]
+
+
+def _own_identity(node: ast.AST) -> frozenset[str]:
+    """A name for a value that no variable holds."""
+    return frozenset({f"<{id(node)}>"})
+
+
+def _is_function(qualified: list[str]) -> bool:
+    return qualified[0] == "math" and qualified[-1] not in ("pi", "e", "tau", "inf", "nan")
+
+
+def _all_variables(statement: ast.stmt) -> set[str]:
+    names = assigned_names(statement)
+    for node in ast.walk(statement):
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+            names |= {*parameters(node.args), *assigned_names(*node.body)}
+    return names

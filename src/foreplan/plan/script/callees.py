@@ -1,0 +1,139 @@
+"""Decides which names in a script are tools, and which are Python's own."""
+
+import ast
+import builtins
+from collections import Counter
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+from foreplan.plan.interpreter import AMBIENT, METHOD_NAMES, MODULES
+from foreplan.plan.source import dotted_name
+from foreplan.plan.spec import RESERVED_NAMES, ToolSpec
+from foreplan.plan.variables import Function, assigned_names, imported_names, parameters
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """The tools and the inputs that a script is read for."""
+
+    find_tool: Callable[[str], ToolSpec | None]
+    inputs: Collection[str] = ()
+
+
+class Callees:
+    """Classifies the names of one script.
+
+    Without a vocabulary, it goes by their shape and records its `guesses`, so that the checker
+    can read the script again if one was wrong.
+    """
+
+    def __init__(self, statements: list[ast.stmt], vocabulary: Vocabulary | None) -> None:
+        self._vocabulary = vocabulary
+        self.guesses: dict[str, bool] = {}
+        self._variables: set[str] = set()
+        self._defined: set[str] = set()
+        """Names that are surely callable: functions and imports."""
+        self._named_after_callee: set[str] = set()
+        """Variables such as `orders` in `orders = orders()`."""
+        imports: list[ast.Import | ast.ImportFrom] = []
+        for node in (node for statement in statements for node in ast.walk(statement)):
+            match node:
+                case ast.Name(name, ast.Store()):
+                    self._variables.add(name)
+                case ast.arguments():
+                    self._variables.update(parameters(node))
+                case ast.FunctionDef(name) | ast.AsyncFunctionDef(name):
+                    self._defined.add(name)
+                case ast.Import() | ast.ImportFrom():
+                    imports.append(node)
+                case ast.ExceptHandler() | ast.pattern():
+                    self._variables.update(assigned_names(node))
+                case ast.Assign([ast.Name(name)], value) if _calls(value, name):
+                    self._named_after_callee.add(name)
+        self.imports = self._fixed_imports(statements, imports)
+        """The dotted name of each import that holds throughout the script."""
+        self._defined.update(name for node in imports for name in imported_names(node))
+
+    def _fixed_imports(
+        self, statements: list[ast.stmt], imports: list[ast.Import | ast.ImportFrom]
+    ) -> dict[str, str]:
+        meanings = {pair for node in imports for pair in imported_names(node).items()}
+        counts = Counter(name for name, _ in meanings)
+        rebound = self._variables | self._defined | {"*"}
+        top = (s for s in statements if isinstance(s, ast.Import | ast.ImportFrom))
+        pairs = (pair for statement in top for pair in imported_names(statement).items())
+        return {name: full for name, full in pairs if counts[name] == 1 and name not in rebound}
+
+    def tool_of(self, node: ast.AST) -> str | None:
+        """Return the tool, as written, that a call goes to."""
+        name = dotted_name(node.func) if isinstance(node, ast.Call) else None
+        if not isinstance(node, ast.Call) or name is None or name in self._defined:
+            return None
+        if self._vocabulary is None:
+            is_tool = self.guesses[name] = self._looks_like_tool(name, node)
+        elif spec := self._vocabulary.find_tool(name):
+            # With a tool `sum(a, b)`, `sum(prices)` can only be the built-in.
+            given = len(node.args) + len(node.keywords)
+            is_tool = name not in AMBIENT or given >= len(spec.parameters.get("required", ()))
+        else:  # the checker reports an unknown tool, and the interpreter a refused built-in
+            root = name.partition(".")[0]
+            is_python = root in AMBIENT or hasattr(builtins, root)
+            is_tool = not is_python and self._looks_like_tool(name, node)
+        return name if is_tool else None
+
+    def is_tool_value(self, name: str) -> bool:
+        """Whether a name that is not called, as in `map(get_order, ids)`, is a tool."""
+        if name in self._variables or name in self._defined or name in AMBIENT:
+            return False
+        if self._vocabulary is None:
+            self.guesses.setdefault(name, False)
+            return False
+        return name not in self._vocabulary.inputs and bool(self._vocabulary.find_tool(name))
+
+    def tools_in(self, *nodes: ast.AST) -> list[str]:
+        """Return each tool that the code may call, as written."""
+        found: dict[str, None] = {}
+        callees: set[ast.AST] = set()
+        for node in (part for root in nodes for part in ast.walk(root)):
+            if isinstance(node, ast.Call):
+                callees.add(node.func)
+                if tool := self.tool_of(node):
+                    found[tool] = None
+                    callees.update(ast.walk(node.func))
+            elif isinstance(node, ast.Name) and node not in callees and self.is_tool_value(node.id):
+                found[node.id] = None
+        return list(found)
+
+    def hidden_tools(self, statements: list[ast.stmt]) -> list[Function]:
+        """Return the functions that would stand in for a tool of the same name."""
+        find = self._vocabulary.find_tool if self._vocabulary else None
+        functions = [s for s in statements if isinstance(s, Function)]
+        if find is None:
+            self.guesses.update((function.name, False) for function in functions)
+        return [f for f in functions if find and find(f.name) and f.name not in RESERVED_NAMES]
+
+    def _looks_like_tool(self, name: str, call: ast.Call) -> bool:
+        root, *attributes = name.split(".")
+        if root in self._defined:
+            return False
+        has_only_keywords = bool(call.keywords) and not call.args
+        if not attributes:
+            is_variable = root in self._variables and root not in self._named_after_callee
+            return not is_variable and root not in AMBIENT
+        if root in self._variables:
+            return False
+        if root in AMBIENT:
+            return root in MODULES and {attributes[0], attributes[-1]}.isdisjoint(
+                {*MODULES[root], *METHOD_NAMES}
+            )
+        return attributes[-1] not in METHOD_NAMES or (
+            has_only_keywords and attributes[-1] not in _TAKE_KEYWORDS
+        )
+
+
+_TAKE_KEYWORDS = {"sort", "split", "rsplit", "format", "replace", "isoformat", "encode", "decode"}
+
+
+def _calls(value: ast.expr, name: str) -> bool:
+    calls = (node for node in ast.walk(value) if isinstance(node, ast.Call))
+    return any(dotted_name(call.func) == name for call in calls)

@@ -1,0 +1,102 @@
+"""Prepares a block's code for the interpreter, and turns the calls that it makes into requests."""
+
+import ast
+import hashlib
+import math
+from collections.abc import Mapping
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from foreplan.plan import Effect, ToolSpec
+from foreplan.plan.expressions.parsing import DASH
+from foreplan.plan.interpreter import export
+from foreplan.plan.schemas import fields, type_as_text
+from foreplan.plan.source import dotted_name
+from foreplan.plan.spec import EXPECT, SLEEP, TYPE_ARGUMENTS, bind_arguments, script_name
+from foreplan.plan.steps import BlockStep
+from foreplan.plan.values import canonical
+
+
+@dataclass(frozen=True)
+class Call:
+    """A call that a block's code wants to make."""
+
+    spec: ToolSpec
+    args: dict[str, Any]
+    node: ast.Call | None = None
+
+    @cached_property
+    def digest(self) -> str:
+        """Identifies the call when the block is replayed."""
+        text = f"{self.spec.name} {canonical(self.args)}"
+        return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:16]
+
+    @property
+    def written_resources(self) -> tuple[str, ...]:
+        return () if self.spec.effect is Effect.READ else self.spec.resources
+
+
+def sleep_call(seconds: float) -> Call:
+    """Raises `ValueError` for a length that `time.sleep` would refuse."""
+    if not 0 <= seconds < math.inf:
+        raise ValueError("sleep length must be non-negative")
+    return Call(SLEEP, {"seconds": float(seconds)})
+
+
+class BlockCode:
+    """The statements of a block as they run, and the tools that they may call."""
+
+    def __init__(self, step: BlockStep, specs: Mapping[str, ToolSpec]) -> None:
+        self.specs = {name.replace("-", DASH): specs[real] for name, real in step.tools.items()}
+        """By the name that the syntax tree has."""
+        self.statements = deepcopy(step.code.statements)
+        self._sites: dict[ast.AST | None, str] = {}
+        self._discarded: set[ast.AST | None] = set()
+        for node in (node for statement in self.statements for node in ast.walk(statement)):
+            match node:
+                case ast.Assign([ast.Name(name)], ast.Call() as call) if self.spec_of(call):
+                    self._sites[call] = name
+                case ast.Expr(call):
+                    self._discarded.add(call)
+                case ast.Call() if spec := self.spec_of(node):
+                    self._sites.setdefault(node, script_name(spec.name))
+                    node.keywords = _keywords(node, spec)
+
+    def spec_of(self, node: ast.AST) -> ToolSpec | None:
+        """Return the tool that a call goes to, or that a name stands for."""
+        callee = node.func if isinstance(node, ast.Call) else node
+        name = dotted_name(callee) if isinstance(callee, ast.expr) else None
+        return self.specs.get(name.replace("-", DASH)) if name else None
+
+    def call(
+        self, tool: str, args: tuple[Any, ...], kwargs: dict[str, Any], node: ast.Call | None
+    ) -> Call:
+        """Bind and copy the arguments. Raises `TypeError` as a Python function would."""
+        spec = self.specs[tool]
+        bound = bind_arguments(spec, args, kwargs, list)
+        if spec.name == EXPECT.name and bound.keys().isdisjoint({"schema", "that"}):
+            bound["condition"] = bool(bound.get("condition"))
+        if missing := [name for name in spec.parameters.get("required", ()) if name not in bound]:
+            raise TypeError(f"{spec.name} needs the argument `{script_name(missing[0])}`")
+        return Call(spec, {name: export(value) for name, value in bound.items()}, node)
+
+    def site_name(self, call: Call) -> str:
+        """Return the suffix of the call's id, which is empty if the block has no other call."""
+        if call.node in self._sites:
+            return f".{self._sites[call.node]}" if len(self._sites) > 1 else ""
+        return f".{script_name(call.spec.name.strip('()'))}"
+
+    def uses_result(self, call: Call) -> bool:
+        return call.node not in self._discarded
+
+
+def _keywords(call: ast.Call, spec: ToolSpec) -> list[ast.keyword]:
+    """A type is passed as its text. A block runs in order, so `after=` has nothing to add."""
+    takes_after = "after" in fields(spec.parameters)
+    kept = [keyword for keyword in call.keywords if keyword.arg != "after" or takes_after]
+    for keyword in kept:
+        if keyword.arg and keyword.arg == TYPE_ARGUMENTS.get(spec.name):
+            keyword.value = ast.copy_location(type_as_text(keyword.value), keyword.value)
+    return kept

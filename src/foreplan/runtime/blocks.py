@@ -1,0 +1,371 @@
+"""Runs a block step: drives the interpreter, and reports each call that it reaches.
+
+Theory of operation
+-------------------
+The interpreter runs until its code calls a tool, and stays suspended in memory while the engine
+makes that call as an ordinary task. The outcome then resumes it, as a result or as an exception.
+
+Nothing of the interpreter is stored. After a restart the code runs again from the top, and each
+call is answered by the task that the journal has for it. That works because the interpreter is
+deterministic, and because sleeps and the clock are journaled as calls too. If the code asks for
+any other call than the journal has, the replay has diverged, and the block fails.
+
+Reads that `lookahead` issues early wait in a pool until the code asks for an equal one. A write
+empties the pool of the reads that it may have made stale.
+"""
+
+import ast
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from foreplan.engine import Cause, RunState, StepStatus
+from foreplan.engine.events import (
+    BlockSuspended,
+    CallIssued,
+    Event,
+    Printed,
+    StepCompleted,
+    StepFailed,
+)
+from foreplan.engine.state import Task
+from foreplan.plan.expressions.evaluator import describe_error
+from foreplan.plan.interpreter import (
+    BoundExceeded,
+    Host,
+    OutOfTime,
+    Program,
+    export,
+    imported,
+    line_of,
+    tool_error,
+)
+from foreplan.plan.spec import CLOCK, SLEEP
+from foreplan.plan.steps import PRINTED, RETURNED, BlockStep
+from foreplan.plan.values import Unrepresentable
+from foreplan.runtime.block_code import BlockCode, Call, sleep_call
+from foreplan.runtime.interpreter_thread import Coroutine, Finished
+from foreplan.runtime.lookahead import Lookahead
+
+MAX_TASKS = 100_000
+MAX_CALLS_WITH_WHILE = 10_000
+"""Calls made one after another by a block that has a `while` loop, which may never end."""
+MAX_PRINTED = 1_000_000
+_MAX_PREVIEWED = 1000
+
+Prepare = Callable[[Call], tuple[dict[str, Any], str | None]]
+"""Gives the arguments that a call's task gets, and why they would be refused, if they would."""
+
+
+class _LoopEntered(NamedTuple):
+    node: ast.AST
+    items: list[Any]
+    lookup: Callable[[str], Any]
+
+
+@dataclass
+class _Entry:
+    """A call that has been issued."""
+
+    id: str
+    digest: str
+    resources: tuple[str, ...]
+    is_ahead: bool
+    closed_at: int | None = None
+    """The number of calls that the code had made when it used this one, or made it stale."""
+
+
+class _Suspending(Host):
+    """The host on the interpreter's thread. It passes each request to the `BlockRun`."""
+
+    def __init__(
+        self, code: BlockCode, suspend: Callable[[Any], Any], seconds_left: Callable[[], float]
+    ) -> None:
+        self._code, self._suspend, self._seconds_left = code, suspend, seconds_left
+        self.printed: list[str] = []
+        self._room = MAX_PRINTED
+
+    def call(
+        self, tool: str, args: tuple[Any, ...], kwargs: dict[str, Any], node: ast.Call | None
+    ) -> Any:
+        return imported(self._suspend(self._code.call(tool, args, kwargs, node)))
+
+    def sleep(self, seconds: float) -> None:
+        self._suspend(sleep_call(seconds))
+
+    def now(self) -> datetime:
+        moment: datetime = self._suspend(Call(CLOCK, {}))
+        return moment
+
+    def print(self, text: str) -> None:
+        if self._room >= 0:
+            is_cut = len(text) > self._room
+            mark = f"\n[... output past {MAX_PRINTED:,} characters is omitted]\n" * is_cut
+            self.printed.append(text[: self._room] + mark)
+            self._room -= len(text)
+
+    def seconds_left(self) -> float:
+        return self._seconds_left()
+
+    def loop(self, node: ast.AST, items: list[Any], lookup: Callable[[str], Any]) -> None:
+        self._suspend(_LoopEntered(node, items, lookup))
+
+
+class BlockRun:
+    """One block's interpreter, from its first line to its end, or until it is closed."""
+
+    def __init__(
+        self,
+        state: RunState,
+        task: Task,
+        variables: dict[str, Any],
+        prepare: Prepare,
+        seconds_left: Callable[[], float],
+    ) -> None:
+        assert isinstance(task.node.step, BlockStep) and task.block
+        self._state, self._task, self._step = state, task, task.node.step
+        self._progress, self._prepare = task.block, prepare
+        self._code = BlockCode(self._step, state.tools)
+        self._lookahead = Lookahead(self._code, self, seconds_left)
+        self._coroutine = Coroutine[Call | _LoopEntered](lambda: self._interpret(variables))
+        self._host = _Suspending(self._code, self._coroutine.suspend, seconds_left)
+        self._outbox: deque[Event] = deque()
+        self._journaled = deque(self._progress.calls)
+        """The calls of an earlier process that the replay has yet to reach."""
+        self._to_skip = len(self._progress.printed)
+        self._equal: defaultdict[str, list[_Entry]] = defaultdict(list)
+        self._pool: dict[str, deque[_Entry]] = {}
+        self._numbers = Counter[str]()
+        self._made = self._made_in_turn = self._settled_seen = 0
+        self._awaited: str | None = None
+        self._raised: dict[int, tuple[Exception, Task]] = {}
+        """The failed call behind each exception that was raised in the code, by its `id`."""
+        self._lookahead.enter_block(variables)
+
+    def next_event(self) -> Event:
+        """Run the code as far as it can go, and return the next thing that it has to report.
+
+        Raises:
+            OutOfTime: If the run's time limit is reached meanwhile.
+        """
+        while not self._outbox:
+            self._explore()
+            if self._outbox:
+                break
+            awaited = self.task(self._awaited) if self._awaited else None
+            if awaited and not awaited.is_settled:
+                return BlockSuspended(self._task.id)
+            self._handle(self._resume(awaited))
+        return self._outbox.popleft()
+
+    def close(self) -> None:
+        self._coroutine.close()
+
+    def preview(self) -> tuple[list[tuple[str, Call, bool]], bool]:
+        """Run the code on without making its calls, for as long as it needs none of their results.
+
+        This uses the block up.
+
+        Returns:
+            The id of each call that has no task yet, the call, and whether it is certain.
+            Then whether the code has reached its end.
+        """
+        calls: list[tuple[str, Call, bool]] = []
+        is_certain, answer = True, Finished()
+        while len(calls) < _MAX_PREVIEWED:
+            request = self._coroutine.resume(*answer)
+            answer = Finished()
+            if isinstance(request, Finished):
+                return calls, is_certain and request.error is None
+            if isinstance(request, _LoopEntered):
+                continue
+            entry = self._match(request)
+            if (task := entry and self.task(entry.id)) and task.is_settled:
+                answer = self._answer(task)
+                continue
+            if request.spec in (SLEEP, CLOCK):
+                break
+            if not task:
+                calls.append((self._issue(request, is_ahead=False).id, request, is_certain))
+            is_certain &= not self._code.uses_result(request)
+            answer = Finished(Unrepresentable(f"result of {request.spec.name}"))
+        return calls, False
+
+    def _interpret(self, variables: dict[str, Any]) -> dict[str, Any]:
+        variables = {name: imported(value) for name, value in variables.items()}
+        program = Program(self._code.statements, self._code.specs, self._lookahead.loops)
+        if returned := program.run(variables, self._host):
+            return {RETURNED: export(returned.value)}
+        return {name: export(variables[name]) for name in self._step.outputs if name in variables}
+
+    def _resume(self, awaited: Task | None) -> Call | _LoopEntered | Finished:
+        self._awaited = None
+        request = self._coroutine.resume(*self._answer(awaited) if awaited else ())
+        text = "".join(self._host.printed)
+        self._host.printed.clear()
+        if text[self._to_skip :]:
+            self._outbox.append(Printed(self._task.id, text[self._to_skip :]))
+        self._to_skip = max(self._to_skip - len(text), 0)
+        return request
+
+    def _answer(self, task: Task) -> Finished:
+        if task.status is not StepStatus.FAILED:
+            return Finished(task.result)
+        kind = _CLASSES.get(task.cause, "Exception")
+        raised = task.raised or {"classes": [kind], "message": task.error, "args": [task.error]}
+        classes = [*raised["classes"], kind]
+        error = tool_error(classes, raised["message"], tuple(raised["args"]))
+        self._raised[id(error)] = error, task
+        return Finished(error=error)
+
+    def _handle(self, request: Call | _LoopEntered | Finished) -> None:
+        if isinstance(request, _LoopEntered):
+            self._lookahead.enter_loop(*request, since=self._made)
+        elif isinstance(request, Finished):
+            self._outbox.append(self._ending(request))
+        elif entry := self._match(request):
+            self._awaited = entry.id
+        elif self._journaled:
+            self._fail(self._divergence(f"calls {request.spec.name}"), Cause.REFUSED)
+        elif bound := self._bound_reached():
+            self._fail(bound, Cause.REFUSED)
+        else:
+            self._awaited = self._use(self._issue(request, is_ahead=False), request).id
+
+    # Matching calls with tasks
+
+    def _match(self, call: Call) -> _Entry | None:
+        """Return the task that has already been issued for the call that the code is making."""
+        self._load_reads_ahead()
+        if waiting := self._pool.get(call.digest):
+            entry = waiting.popleft()
+            if not waiting:
+                del self._pool[call.digest]
+            return self._use(entry, call)
+        issued = self._journaled[0].issued if self._journaled else None
+        if issued and issued.digest == call.digest:
+            self._journaled.popleft()
+            return self._use(self._enter(issued), call)
+        return None
+
+    def _load_reads_ahead(self) -> None:
+        while self._journaled and (issued := self._journaled[0].issued) and issued.is_ahead:
+            self._journaled.popleft()
+            self._enter(issued)
+
+    def _use(self, entry: _Entry, call: Call) -> _Entry:
+        entry.closed_at = self._made
+        self._made += 1
+        self._made_in_turn += not entry.is_ahead
+        if call.spec is SLEEP or call.written_resources:
+            written = None if call.spec is SLEEP else set(call.written_resources)
+            self._lookahead.invalidate(written)
+            for digest, waiting in list(self._pool.items()):
+                if written is None or written.intersection(waiting[0].resources):
+                    for stale in self._pool.pop(digest):
+                        stale.closed_at = entry.closed_at
+        return entry
+
+    def _enter(self, issued: CallIssued) -> _Entry:
+        resources = self._state.tools[issued.tool].resources
+        entry = _Entry(issued.step, issued.digest, resources, issued.is_ahead)
+        self._numbers[issued.step.rpartition("]")[2]] += 1
+        self._equal[entry.digest].append(entry)
+        if entry.is_ahead:
+            self._pool.setdefault(entry.digest, deque()).append(entry)
+        return entry
+
+    def _issue(self, call: Call, *, is_ahead: bool) -> _Entry:
+        site = self._code.site_name(call)
+        args, error = self._prepare(call)
+        issued = CallIssued(
+            block=self._task.id,
+            step=f"{self._task.id}[{self._numbers[site]}]{site}",
+            tool=call.spec.name,
+            args=args,
+            digest=call.digest,
+            is_ahead=is_ahead,
+            is_result_used=self._code.uses_result(call),
+            error=error,
+        )
+        self._outbox.append(issued)
+        return self._enter(issued)
+
+    def _bound_reached(self) -> str | None:
+        if self._step.code.has_while and self._made_in_turn >= MAX_CALLS_WITH_WHILE:
+            return (
+                f"a `while` loop has made {MAX_CALLS_WITH_WHILE:,} calls, which is the limit. "
+                "Check that its condition can end it."
+            )
+        if len(self._state.tasks) + len(self._outbox) >= MAX_TASKS:
+            return f"the run has reached {MAX_TASKS:,} steps. Give the tool a batch at a time."
+        return None
+
+    # What the lookahead needs
+
+    def _explore(self) -> None:
+        self._load_reads_ahead()
+        if not self._journaled:
+            settled = self._progress.settled[self._settled_seen :]
+            self._settled_seen += len(settled)
+            self._lookahead.explore(settled)
+
+    def claim(self, call: Call, since: int, skip: int) -> tuple[str, int]:
+        equal = self._equal[call.digest]
+        while (
+            skip < len(equal) and (closed := equal[skip].closed_at) is not None and closed < since
+        ):
+            skip += 1
+        if skip == len(equal):
+            if bound := self._bound_reached():
+                raise BoundExceeded(bound)
+            self._issue(call, is_ahead=True)
+        return equal[skip].id, skip + 1
+
+    def task(self, task_id: str) -> Task | None:
+        return self._state.tasks.get(task_id)
+
+    # Ending
+
+    def _fail(self, message: str, cause: Cause) -> None:
+        self._outbox.append(StepFailed(self._task.id, 0, message, cause))
+
+    def _divergence(self, what: str) -> str:
+        return (
+            f"its replay diverged: the code now {what} where it made `{self._journaled[0].id}`. "
+            "Resume with the versions of Foreplan and Python, and the tools, that started the run."
+        )
+
+    def _ending(self, finished: Finished) -> Event:
+        step, error = self._task.id, finished.error
+        if isinstance(error, OutOfTime):
+            raise error
+        self._load_reads_ahead()
+        if self._journaled:
+            return StepFailed(step, 0, self._divergence("ends"), Cause.REFUSED)
+        if error is None:
+            if PRINTED in self._step.outputs:
+                unreported = (event.text for event in self._outbox if isinstance(event, Printed))
+                finished.value[PRINTED] = self._progress.printed + "".join(unreported)
+            return StepCompleted(step, 0, finished.value)
+        if raised := self._raised.get(id(error)):
+            call = raised[1]
+            return StepFailed(step, 0, call.error or "", call.cause or Cause.ERROR, culprit=call.id)
+        statement = self._step.code.statement_at(line_of(error))
+        is_guard = statement.startswith(("raise", "assert"))
+        cause = Cause.UNEXPECTED if is_guard else Cause.INVALID
+        message = f"in `{statement[:120]}`: {describe_error(error)}"
+        return StepFailed(
+            step, 0, message, cause if isinstance(error, Exception) else Cause.REFUSED
+        )
+
+
+_CLASSES: dict[Cause | None, str] = {
+    Cause.TIMEOUT: "TimeoutError",
+    Cause.UNEXPECTED: "AssertionError",
+    Cause.INVALID: "ValueError",
+    Cause.EMPTY: "ValueError",
+}
+"""What an `except` can catch a failure as, whatever the tool itself raised."""
