@@ -37,11 +37,16 @@ def mismatches(value: Any, schema: Schema) -> list[str]:
     from jsonschema.exceptions import best_match
     from referencing import Registry  # the default one opens any file or URL that a schema names
 
+    from foreplan.plan.schema_patterns import within_bounds
+
+    def validate(safe: Schema) -> Any:
+        return _validator_class()(safe, registry=Registry()).iter_errors(value)
+
     if not is_plain_json(value):
         value = coerce_to_json(value, schema)
     found = []
     try:
-        for error in _validator_class()(schema, registry=Registry()).iter_errors(value):
+        for error in within_bounds(validate, schema):
             cause = best_match([error]) or error
             where = ".".join(map(str, cause.absolute_path))
             found.append(f"{where}: {cause.message[:200]}" if where else cause.message[:200])
@@ -73,6 +78,8 @@ def _validator_class() -> Any:
     from jsonschema import Draft202012Validator, ValidationError, validators
     from referencing.exceptions import Unresolvable
 
+    from foreplan.plan.schema_patterns import KEYWORDS
+
     def has_format(_: Any, name: str, value: Any, __: Schema) -> Iterator[ValidationError]:
         if isinstance(value, str) and not re.match(_FORMATS.get(name, ""), value):
             example = f" such as {_EXAMPLES[name]}" if name in _EXAMPLES else ""
@@ -92,12 +99,12 @@ def _validator_class() -> Any:
             # A pattern in another dialect, such as \p{L}, is left for the tool to apply.
             # So is a reference to another document.
             with suppress(re.error, Unresolvable):
-                yield from Draft202012Validator.VALIDATORS[keyword](*arguments)
+                yield from validators_of[keyword](*arguments)
 
         return check
 
-    with_patterns = "pattern", "patternProperties", "additionalProperties"
-    keywords = {name: where_python_can(name) for name in (*with_patterns, "$ref", "$dynamicRef")}
+    validators_of: dict[str, Any] = {**Draft202012Validator.VALIDATORS, **KEYWORDS}
+    keywords = {name: where_python_can(name) for name in (*KEYWORDS, "$ref", "$dynamicRef")}
     own = {"format": has_format, "type": has_type, "propertyNames": has_names}
     extend: Any = validators.extend
     return extend(Draft202012Validator, keywords | own)

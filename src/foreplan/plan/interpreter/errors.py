@@ -4,6 +4,7 @@ import builtins
 import decimal
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 
 
@@ -48,6 +49,9 @@ class FailedCall(Exception):  # noqa: N818
     class_names: tuple[str, ...] = ()
     message = ""
 
+    def __init__(self, *args: object) -> None:
+        self.args = args  # the constructors of some bases need particular arguments
+
     def __str__(self) -> str:
         return self.message
 
@@ -62,8 +66,7 @@ def tool_error(
         message: What `str(error)` returns.
         args: The original's `args`. The default is the message alone.
     """
-    kind = _error_class(tuple(class_names))
-    error = kind.__new__(kind)  # some bases, such as UnicodeError's subclasses, need arguments
+    error = _error_class(tuple(class_names))()
     error.args, error.message = args or (message,), message
     return error
 
@@ -75,7 +78,11 @@ def _error_class(names: tuple[str, ...]) -> type[FailedCall]:
     bases = [a for a in known if not any(b is not a and issubclass(b, a) for b in known)]
     namespace = {"class_names": names, "__module__": "builtins"}
     name = names[0] if names else "Exception"
-    return type(name, (FailedCall, *dict.fromkeys(bases)), namespace)
+    # Of unrelated bases, CPython can combine only some. `except` also matches the rest by name.
+    for count in range(len(bases), 0, -1):
+        with suppress(TypeError):
+            return type(name, (FailedCall, *bases[:count]), namespace)
+    return type(name, (FailedCall,), namespace)
 
 
 def line_of(error: BaseException) -> int | None:

@@ -475,7 +475,7 @@ def groupby(iterable: Any, key: Any = None) -> Any:
 def tee(iterable: Any, n: Any = 2, /) -> Any:
     """Do what `itertools.tee` does."""
     current().spend(10 * max(operator.index(n), 0))
-    return tuple(map(metered, itertools.tee(guards.lazy_items(iterable), n)))
+    return tuple(map(metered, itertools.tee(itertools.chain(iterate(iterable)), n)))
 
 
 def reduce(function: Any, items: Any, /, *initial: Any) -> Any:

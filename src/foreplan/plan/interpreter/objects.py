@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, Self, TypeVar
 
+from foreplan.plan.interpreter.errors import PlanRuntimeError
 from foreplan.plan.interpreter.run import current
 
 C = TypeVar("C", bound=type)
@@ -176,7 +177,7 @@ class Iterator(Opaque):
         return next(self._native)
 
     def __copy__(self, memo: Any = None) -> Self:
-        raise TypeError(f"cannot pickle '{type(self).__name__}' object")
+        raise PlanRuntimeError("an iterator cannot be copied. Make a list of it first.")
 
     __deepcopy__ = __copy__
 

@@ -7,9 +7,10 @@ tree is written out for `regex` in a form that has only one reading.
 
 import re
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cache, lru_cache
 from importlib import import_module
 from itertools import islice
+from string import ascii_letters
 from typing import Any
 
 from foreplan.plan.interpreter import bounds
@@ -46,9 +47,9 @@ class _Writer:
 
         match kind:
             case "LITERAL":
-                return self._cased(self._character(value), flags)
+                return f"[{self._cased(self._character(value), flags)}]"
             case "NOT_LITERAL":
-                return self._cased(f"[^{self._character(value)}]", flags)
+                return f"[^{self._cased(self._character(value), flags)}]"
             case "IN":
                 return self._class(value, flags, copies)
             case "ANY":
@@ -74,7 +75,7 @@ class _Writer:
             case "ATOMIC_GROUP":
                 return f"(?>{inner(value)})"
             case "GROUPREF":
-                return self._cased(rf"\g<{value}>", flags)
+                return rf"(?{'i' if flags & re.IGNORECASE else ''}:\g<{value}>)"
             case "GROUPREF_EXISTS":
                 return f"(?({value[0]}){inner(value[1])}|{inner(value[2] or ())})"
             case "FAILURE":
@@ -92,10 +93,13 @@ class _Writer:
     def _is_ascii(self, flags: int) -> bool:
         return self._is_bytes or bool(flags & re.ASCII)
 
-    def _cased(self, text: str, flags: int) -> str:
+    def _cased(self, members: str, flags: int) -> str:
+        """Add to the members of a class the letters that `re` takes for their other cases."""
         if not flags & re.IGNORECASE:
-            return text
-        return f"(?ai:{text})" if self._is_ascii(flags) else f"(?i:{text})"
+            return members
+        letters = _letters_like(members, self._is_ascii(flags))
+        self._grow(len(letters))
+        return members + "".join(self._character(ord(letter)) for letter in letters)
 
     def _class(self, members: Any, flags: int, copies: int) -> str:
         plain, options, is_negated = "", [], False
@@ -112,9 +116,9 @@ class _Writer:
                 ranges = _CATEGORIES[str(value).split("_")[-1]][self._is_ascii(flags)]
                 options.append(f"[{'^' if '_NOT_' in str(value) else ''}{ranges}]")
         if not options:
-            return self._cased(f"[{'^' if is_negated else ''}{plain}]", flags)
+            return f"[{'^' if is_negated else ''}{self._cased(plain, flags)}]"
         if plain:
-            options.append(self._cased(f"[{plain}]", flags))
+            options.append(f"[{self._cased(plain, flags)}]")
         if len(options) == 1 and not is_negated:
             return options[0]
         return f"(?:(?{'!' if is_negated else '='}{'|'.join(options)})(?s:.))"
@@ -133,6 +137,18 @@ class _Writer:
 
 
 _NOT_EMPTY = "" if re.search(r"\B", "") else r"(?!\A\Z)"  # this changed in Python 3.14
+
+
+@lru_cache(maxsize=1024)
+def _letters_like(members: str, is_ascii: bool) -> list[str]:
+    if is_ascii:
+        return re.findall(f"(?ai)[{members}]", ascii_letters)
+    return re.findall(f"(?i)[{members}]", _cased_letters())
+
+
+@cache
+def _cased_letters() -> str:
+    return "".join(c for c in map(chr, range(0x1F000)) if c.lower() != c or c.upper() != c)
 
 
 def _too_large() -> BoundExceeded:
@@ -251,7 +267,8 @@ class Pattern(Opaque):
         pieces, position, size = [], 0, 0
         matches = self._all(string, count)
         for found in matches:
-            pieces.append(string[position : found.start()])
+            if found.start() > position:
+                pieces.append(string[position : found.start()])
             if (piece := replace(Match(self, found))) is not None:
                 pieces.append(piece)
                 bounds.require_size(characters=(size := size + bounds.length(piece)))
