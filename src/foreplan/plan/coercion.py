@@ -30,6 +30,9 @@ from foreplan.plan.values import (
 PYTHON_TYPE = "x-python-type"
 """The schema keyword that names a type which JSON lacks, such as Decimal."""
 
+COLLIDING_KEYS = Unrepresentable("dict whose keys would become equal")
+"""What a dict with keys such as 9 and "9" becomes where every key must be a string."""
+
 _PARSED = {kind.__name__: kind for kind in (Decimal, date, datetime, time, timedelta, UUID)}
 _CONTAINERS = (dict, list, tuple, set, frozenset)
 
@@ -188,7 +191,7 @@ def _mapping(value: dict[Any, Any], wanted: Schema, as_json: bool) -> Any:
         name = as_text(key) if as_json else _key(key, keys)
         made[name] = _coerce(part, known.get(key, rest), as_json=as_json)
     if len(made) < len(value):
-        return Unrepresentable("dict whose keys would become equal")
+        return COLLIDING_KEYS
     return Row(made) if isinstance(value, Row) and not wanted and not as_json else made
 
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
-from foreplan.plan.coercion import PYTHON_TYPE, coerce, coerce_to_json
+from foreplan.plan.coercion import COLLIDING_KEYS, PYTHON_TYPE, coerce, coerce_to_json
 from foreplan.plan.schemas import as_schema, kinds
 from foreplan.plan.spec import Schema
 from foreplan.plan.values import JsonFloat, UnrepresentableError, is_plain_json, parse_text
@@ -86,7 +86,8 @@ def _validator_class() -> Any:
             yield ValidationError(f"{value!r} is not a {name}{example}")
 
     def has_type(validator: Any, types: Any, value: Any, schema: Schema) -> Iterator[Any]:
-        if not (isinstance(value, bytes) and schema.get(PYTHON_TYPE) == "bytes"):
+        is_bytes = isinstance(value, bytes) and schema.get(PYTHON_TYPE) == "bytes"
+        if not is_bytes and not (value is COLLIDING_KEYS and "object" in types):
             yield from Draft202012Validator.VALIDATORS["type"](validator, types, value, schema)
 
     def has_names(validator: Any, names: Any, value: Any, schema: Schema) -> Iterator[Any]:

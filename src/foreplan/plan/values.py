@@ -12,6 +12,7 @@ import base64
 import json
 import math
 import operator
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta, timezone
@@ -25,6 +26,7 @@ TAG = "$python"
 """The key that marks a tagged value: `{"$python": ["Decimal", "19.99"]}`."""
 
 _INT_LIMIT = 10**4300  # Python refuses to convert longer integers to or from decimal digits
+_PADDING = re.compile(r"(?P<align>.?[<>^])?([1-9][0-9]*)?s?")
 _ATOMS = frozenset({type(None), bool, int, float, str, bytes, Decimal, date, timedelta, UUID})
 
 
@@ -156,8 +158,14 @@ class JsonNumber:
     def __str__(self) -> str:
         return self.text
 
+    __repr__ = __str__
+
     def __format__(self, spec: str) -> str:
-        return format(self.number, spec) if spec else self.text
+        padding = _PADDING.fullmatch(spec)
+        if padding is None:
+            return format(self.number, spec)
+        is_aligned = padding["align"] or spec.endswith("s")
+        return format(self.text, spec if is_aligned else f">{spec}")
 
     def __hash__(self) -> int:
         return hash(self.number)
@@ -223,8 +231,9 @@ def original_text(value: Any) -> str | None:
         return value.text
     if not isinstance(value, _Parsed) or value.text is None:
         return None
-    with suppress(ValueError, RecursionError):
-        if json.loads(value.text) == value:
+    with suppress(TypeError, ValueError, RecursionError):
+        parsed = json.loads(value.text)
+        if parsed == value and json.dumps(parsed) == json.dumps(value):  # True == 1, too
             return value.text
     parts = value if isinstance(value, list) and len(value) > 1 else []
     lines = [part if isinstance(part, str) else original_text(part) for part in parts]

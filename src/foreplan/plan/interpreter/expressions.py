@@ -15,6 +15,7 @@ from foreplan.plan.interpreter import bounds, guards, library, methods, operator
 from foreplan.plan.interpreter.errors import PlanRuntimeError, note_line
 from foreplan.plan.interpreter.functions import Code, Frame, Function, Signature
 from foreplan.plan.interpreter.objects import Builtin, Class, Tool, metered
+from foreplan.plan.interpreter.parsed import retry_with_text
 from foreplan.plan.interpreter.refusals import unsupported
 from foreplan.plan.interpreter.scopes import Scope, dotted_name
 from foreplan.plan.interpreter.sets import BaseSet, Set, has_fixed_hash
@@ -322,7 +323,11 @@ class ExpressionCompiler:
                 function = function.call
             elif kind is Builtin or kind is Class:
                 frame.run.fuel -= 2
-                function = function.guarded
+                args, kwargs = positional(frame), keywords(frame) if keywords else {}
+                try:
+                    return function.guarded(*args, **kwargs)
+                except TypeError as error:
+                    return retry_with_text(error, function.guarded, args, kwargs)
             if keywords:
                 return function(*positional(frame), **keywords(frame))
             return function(*positional(frame))
@@ -340,11 +345,14 @@ class ExpressionCompiler:
             value = owner(frame)
             if (function := by_type.get(type(value))) is None:
                 frame.run.fuel -= 4
-                function = methods.get_method(value, name)
-                return function(*positional(frame), **(keywords(frame) if keywords else {}))
-            if keywords:
-                return function(value, *positional(frame), **keywords(frame))
-            return function(value, *positional(frame))
+                function, args = methods.get_method(value, name), positional(frame)
+            else:
+                args = (value, *positional(frame))
+            kwargs = keywords(frame) if keywords else {}
+            try:
+                return function(*args, **kwargs)
+            except TypeError as error:
+                return retry_with_text(error, function, args, kwargs)
 
         return call
 

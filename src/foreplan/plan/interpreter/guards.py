@@ -10,6 +10,7 @@ from typing import Any
 
 from foreplan.plan.interpreter import bounds
 from foreplan.plan.interpreter.objects import Iterator, Native, metered
+from foreplan.plan.interpreter.parsed import key_in
 from foreplan.plan.interpreter.run import Run, current
 from foreplan.plan.interpreter.sets import BaseSet, adopt
 
@@ -116,6 +117,8 @@ def keyed(native: Native) -> Native:
             current().read(args[0])
         elif "key" in kwargs:
             current().read(kwargs["key"])
+        if args and isinstance(container, dict):
+            return native(container, key_in(container, args[0]), *args[1:], **kwargs)
         return native(container, *args, **kwargs)
 
     return guarded

@@ -11,6 +11,7 @@ from foreplan.plan.interpreter.functions import Frame
 from foreplan.plan.interpreter.objects import Class
 from foreplan.plan.interpreter.sets import BaseSet
 from foreplan.plan.interpreter.variables import UNBOUND, Store
+from foreplan.plan.values import Row
 
 Captures = list[tuple[Store, Any]]
 Matcher = Callable[[Frame, Any, Captures], bool]
@@ -79,7 +80,7 @@ def _sequence(compiler: ExpressionCompiler, node: ast.MatchSequence) -> Matcher:
     star = next((i for i, p in enumerate(node.patterns) if isinstance(p, ast.MatchStar)), None)
 
     def sequence(frame: Frame, value: Any, captures: Captures) -> bool:
-        if not isinstance(value, list | tuple | range | deque):
+        if not isinstance(value, list | tuple | range | deque | Row):
             return False
         if star is None:
             return len(value) == len(parts) and _all_match(parts, frame, value, captures)

@@ -32,6 +32,7 @@ from foreplan.plan.interpreter.guards import (
     whole_items,
 )
 from foreplan.plan.interpreter.objects import Builtin, Class, Module, Native, Opaque
+from foreplan.plan.interpreter.parsed import as_string
 from foreplan.plan.interpreter.patterns import Match, Pattern
 from foreplan.plan.interpreter.run import current
 from foreplan.plan.interpreter.sets import FrozenSet, Set, adopt
@@ -181,7 +182,7 @@ _TYPES: dict[type, _Allowed] = {
         },
     ),
     Decimal: _Allowed(
-        reads,
+        natives.makes_decimal,
         {
             reads: "adjusted as_integer_ratio as_tuple compare copy_abs copy_negate copy_sign "
             "is_finite is_infinite is_nan is_signed is_zero max min normalize quantize "
@@ -408,6 +409,8 @@ def get_method(value: Any, name: str) -> Any:
         return members.of_class[name]
     if isinstance(value, dict) and name in value.keys():  # noqa: SIM118
         return value[name]
+    if name in _members(str).methods and isinstance(string := as_string(value), str):
+        return get_method(string, name)
     raise _missing(value, name)
 
 

@@ -17,8 +17,7 @@ from foreplan.plan.interpreter.errors import BoundExceeded, PlanRuntimeError
 from foreplan.plan.interpreter.objects import Builtin, Iterator, Native, Opaque, metered, named
 from foreplan.plan.interpreter.run import current
 from foreplan.plan.interpreter.sets import has_fixed_hash
-from foreplan.plan.interpreter.transfer import current_text
-from foreplan.plan.values import JsonDict, JsonList, JsonNumber
+from foreplan.plan.values import JsonDict, JsonList, JsonNumber, original_text
 
 _add, _multiply = operators.BINARY[ast.Add], operators.BINARY[ast.Mult]
 _less = operators.COMPARISONS[ast.Lt]
@@ -36,6 +35,16 @@ def makes_str(native: Native) -> Native:
         if len(args) + len(kwargs) > 1:
             return decode(*args, **kwargs)
         return text.to_str(*args, **kwargs)
+
+    return guarded
+
+
+def makes_decimal(native: Native) -> Native:
+    """Guard `Decimal`, which takes a typed number by its digits."""
+    make = guards.reads(native)
+
+    def guarded(value: Any = "0", *args: Any, **kwargs: Any) -> Any:
+        return make(value.text if isinstance(value, JsonNumber) else value, *args, **kwargs)
 
     return guarded
 
@@ -532,7 +541,7 @@ def json_loads(s: Any, **options: Any) -> Any:
     if isinstance(s, JsonNumber):
         s = s.text
     elif isinstance(s, JsonList | JsonDict):
-        s = current_text(current().read(s)) or json_dumps(s)
+        s = original_text(current().read(s)) or json_dumps(s)
     current().spend(15 + bounds.length(s) // 10)
     if isinstance(s, str):  # each of these starts a value, which takes far more room than text
         current().spend(2 * (s.count("[") + s.count("{")))

@@ -4,15 +4,17 @@ import ast
 import json
 import math
 import operator
-from collections import Counter, deque
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from decimal import Decimal, getcontext
 from typing import Any
 
 from foreplan.plan.interpreter import bounds, guards, text
 from foreplan.plan.interpreter.objects import Iterator
+from foreplan.plan.interpreter.parsed import NUMBERS, PARSED, as_string, key_in
 from foreplan.plan.interpreter.run import Run, current
 from foreplan.plan.interpreter.sets import BaseSet, Set, has_fixed_hash
+from foreplan.plan.values import JsonDict, Row
 
 Binary = Callable[[Any, Any], Any]
 
@@ -50,7 +52,11 @@ def _arithmetic(kind: type[ast.AST], apply: Binary) -> Binary:
             left, right = _decimal_operand(run, left), _decimal_operand(run, right)
             charge_precision(run, is_slow=kind is ast.Pow)
         elif kind is ast.Mod and isinstance(left, str | bytes):
-            return text.percent(left, right)
+            return text.percent(
+                left, tuple(right) if type(right) is Row and "%(" not in str(left) else right
+            )
+        elif kind is ast.Add and type(left) in PARSED and isinstance(right, str):
+            left = as_string(left)
         elif kind is ast.Mult:
             _check_repetition(left, right)
         elif is_in_place and kind is ast.Add and isinstance(left, list | deque):
@@ -170,7 +176,8 @@ def contains(item: Any, container: Any) -> bool:
     if kind is dict or kind is Set:
         if type(item) is not str:
             current().read(item)
-    elif kind is str or kind is bytes:
+    elif kind is str or kind is bytes or kind in NUMBERS:
+        item, container = as_string(item), as_string(container)
         current().spend(len(container) // 100)
     elif isinstance(container, _HASHED):
         current().read(item)
@@ -178,9 +185,10 @@ def contains(item: Any, container: Any) -> bool:
         return any(item is other or equal(other, item) for other in container)
     else:
         guards.charge_search(current(), item, container)
-    return item in container
+    return item in container or (kind in _KEYED and key_in(container, item) in container)
 
 
+_KEYED = {dict, JsonDict, Counter, OrderedDict, defaultdict, set, frozenset, type({}.keys())}
 _HASHED: Any = (dict, BaseSet, set, frozenset, type({}.keys()), type({}.items()))
 
 
@@ -225,8 +233,11 @@ def record_behind(value: Any) -> dict[Any, Any] | None:
 
 def get_item(container: Any, key: Any) -> Any:
     """Return `container[key]`."""
+    if type(container) in NUMBERS:
+        container = container.text
     kind = type(key)
     if kind is str:
+        key = _key(container, key)
         if isinstance(container, str) or (isinstance(container, dict) and key not in container):
             record = record_behind(container)
             if record is not None and (key in record or isinstance(container, str)):
@@ -236,7 +247,7 @@ def get_item(container: Any, key: Any) -> Any:
             container[current().read(key) if isinstance(container, dict) else key]
         )
     elif isinstance(container, dict):
-        current().read(key)
+        key = _key(container, current().read(key))
     elif isinstance(container, deque):
         current().spend(len(container) // 5000)
     return container[key]
@@ -251,11 +262,15 @@ def set_item(container: Any, key: Any, value: Any) -> None:
         container[key] = guards.all_items(run, value)
         run.grown(container, max(len(container) - before, 0))
     else:
-        container[run.read(key)] = value
+        container[_key(container, run.read(key))] = value
 
 
 def delete_item(container: Any, key: Any) -> None:
     """Do `del container[key]`."""
     if isinstance(container, list | deque):
         current().spend(len(container) // 500)
-    del container[current().read(key)]
+    del container[_key(container, current().read(key))]
+
+
+def _key(container: Any, key: Any) -> Any:
+    return key_in(container, key) if type(container) in _KEYED else key

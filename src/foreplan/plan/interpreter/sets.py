@@ -13,6 +13,7 @@ from typing import Any, Self
 from uuid import UUID
 
 from foreplan.plan.interpreter.errors import PlanRuntimeError
+from foreplan.plan.interpreter.parsed import key_in
 
 _FIXED_HASH = frozenset({int, bool, timedelta, UUID})
 
@@ -69,9 +70,18 @@ def _operand(other: Any) -> tuple[Any, bool]:
     return listed, all(map(has_fixed_hash, listed))
 
 
+def _operand_for(own: "BaseSet", other: Any) -> tuple[Any, bool]:
+    """Like `_operand`, with each typed number in the form that `own` holds it in."""
+    native, is_fixed = _operand(other)
+    keys = [key_in(own.native, item) for item in native]
+    if all(map(operator.is_, keys, native)):
+        return native, is_fixed
+    return frozenset(keys) if isinstance(native, frozenset) else set(keys), False
+
+
 def _combining(name: str) -> Callable[..., Any]:
     def method(self: "BaseSet", /, *others: Any) -> Any:
-        operands = [_operand(other) for other in others]
+        operands = [_operand_for(self, other) for other in others]
         is_fixed = self.has_native_order and all(is_fixed for _, is_fixed in operands)
         if name.endswith("update"):
             self.has_native_order = is_fixed
@@ -83,7 +93,9 @@ def _combining(name: str) -> Callable[..., Any]:
 
 def _testing(name: str) -> Callable[..., Any]:
     def method(self: "BaseSet", other: Any, /) -> Any:
-        return getattr(self.native, name)(other.native if isinstance(other, BaseSet) else other)
+        return getattr(self.native, name)(
+            other if isinstance(other, Iterator) else _operand_for(self, other)[0]
+        )
 
     return method
 
@@ -92,7 +104,7 @@ def _operator(apply: Callable[[Any, Any], Any], *, reflected: bool = False) -> C
     def method(self: "BaseSet", other: Any) -> Any:
         if not isinstance(other, BaseSet | set | frozenset | _SET_VIEWS):
             return NotImplemented
-        native, is_fixed = _operand(other)
+        native, is_fixed = _operand_for(self, other)
         is_fixed &= self.has_native_order
         result = apply(native, self.native) if reflected else apply(self.native, native)
         if result is self.native:
@@ -147,7 +159,7 @@ class BaseSet:
         return 300 + 50 * len(self.native)  # the native table's size can depend on the hash seed
 
     def __contains__(self, item: Any) -> bool:
-        return (item.native if isinstance(item, Set) else item) in self.native
+        return (item.native if isinstance(item, Set) else key_in(self.native, item)) in self.native
 
     def __repr__(self) -> str:
         if not self.native:
@@ -191,7 +203,7 @@ class Set(BaseSet):
     native_type = set
 
     def add(self, item: Any, /) -> None:
-        self.native.add(item)
+        self.native.add(item := key_in(self.native, item))
         if self.has_native_order and type(item) is not int:
             self.has_native_order = has_fixed_hash(item)
 
@@ -201,7 +213,7 @@ class Set(BaseSet):
         self.discard(item)
 
     def discard(self, item: Any, /) -> None:
-        self.native.discard(item.native if isinstance(item, Set) else item)
+        self.native.discard(item.native if isinstance(item, Set) else key_in(self.native, item))
 
     def clear(self) -> None:
         self.native.clear()

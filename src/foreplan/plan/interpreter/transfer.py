@@ -1,6 +1,5 @@
 """Copies of the values that enter and leave the interpreter."""
 
-import json
 from collections.abc import Callable
 from datetime import date, time, timedelta
 from decimal import Decimal
@@ -10,7 +9,7 @@ from uuid import UUID
 from foreplan.plan.interpreter import bounds
 from foreplan.plan.interpreter.objects import Iterator
 from foreplan.plan.interpreter.sets import BaseSet, adopt
-from foreplan.plan.values import JsonDict, JsonList, Row, Unrepresentable
+from foreplan.plan.values import JsonDict, JsonList, Row, Unrepresentable, original_text
 
 _PLAIN = frozenset({type(None), bool, int, float, str})
 _LISTED: tuple[type[Any], ...] = (range, *bounds.COLLECTIONS)
@@ -51,16 +50,6 @@ def export(value: Any) -> Any:
     return _Exporter().export(value)
 
 
-def current_text(value: Any) -> str | None:
-    """Return the JSON text that a list or dict was parsed from, unless it has changed since."""
-    if not isinstance(value, JsonList | JsonDict) or value.text is None:
-        return None
-    try:
-        return value.text if json.dumps(json.loads(value.text)) == json.dumps(value) else None
-    except (TypeError, ValueError):
-        return None
-
-
 class _Exporter:
     def __init__(self) -> None:
         self._items = self._characters = self._depth = 0
@@ -88,7 +77,7 @@ class _Exporter:
     def _container(self, value: Any, copy: Callable[[Any], Any]) -> Any:
         if isinstance(value, dict):
             record = dict(zip(map(copy, value.keys()), map(copy, value.values()), strict=True))
-            if text := current_text(value):
+            if text := original_text(value):
                 return JsonDict(record, text)
             return Row(record) if isinstance(value, Row) else record
         if isinstance(value, tuple):
@@ -101,7 +90,7 @@ class _Exporter:
             return self.export(value.run.enter(list, value))
         if isinstance(value, _LISTED):
             items = list(map(copy, value))
-            return JsonList(items, text) if (text := current_text(value)) else items
+            return JsonList(items, text) if (text := original_text(value)) else items
         raise TypeError(
             f"a '{type(value).__name__}' object cannot be returned or passed to a tool. "
             "Use data, such as a string, a number, a list or a dict."
