@@ -106,6 +106,14 @@ def test_an_input_is_a_number_among_numbers_and_its_text_among_strings():
     assert execute("return x in ['01234', '90210']", "--input", "x=90210").stdout == "true\n"
 
 
+def test_exact_values_are_printed_with_all_their_digits():
+    plan = "return {1: (Decimal(x), date(2030, 1, 2))}"
+    assert "0.10," in execute(plan, "--input", "x=0.10").stdout
+    document = json.loads(execute(plan, "--input", "x=0.10", "--json").stdout)
+    assert document["output"] == {"1": ["0.10", "2030-01-02"]}
+    assert "2030-01-02" in foreplan("show", "last").stdout
+
+
 def test_what_a_tool_returns_cannot_steer_the_terminal():
     result = execute(r'return echo("\x1b[2J[bold]hi")')
     assert result.stdout == "\\x1b[2J[bold]hi\n"

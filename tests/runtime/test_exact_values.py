@@ -7,6 +7,7 @@ from datetime import date
 from decimal import Decimal
 
 import pytest
+from support.troupe import UNBROKEN, Troupe, final, step, submit, write_agent
 from support.values import EXACT, exactly
 
 from foreplan import Agent, tool
@@ -26,7 +27,7 @@ class Desk:
     def __init__(self):
         self.received = []
 
-    def agent(self):
+    def agent(self, **options):
         @tool(effect="read")
         def fetch():
             return EXACT
@@ -45,7 +46,7 @@ class Desk:
         def quote() -> dict[date, Decimal]:
             raise TimeoutError
 
-        return Agent([fetch, keep, pay, quote], store="runs.db")
+        return Agent([fetch, keep, pay, quote], store="runs.db", **options)
 
 
 @pytest.mark.parametrize("source", ["fetch()", "given"])
@@ -58,6 +59,27 @@ async def test_results_and_inputs_pass_an_approval_and_a_restart_unchanged(sourc
     assert exactly(desk.received) == exactly([EXACT])
     assert exactly(run.output) == exactly(desk.agent().load(run.id).output) == exactly(EXACT)
     json.dumps([event.data async for event in desk.agent().events(run.id)])
+
+
+async def test_values_reach_a_sub_agent_and_its_approval_exactly():
+    parameters = {"value": {"type": "object"}, "amount": {"type": "number"}}
+    write_agent("keeper", tools=["keep"], parameters=parameters, planning=UNBROKEN)
+    plan = submit(step("kept", "keep", value=["{{value}}", "{{amount}}"]))
+    desk, options = Desk(), {"model": Troupe(keeper=[plan, final()]), "subagents": ["keeper.md"]}
+    run = await desk.agent(**options).execute("sub = keeper(value=fetch(), amount=Decimal('1.10'))")
+    expected = [EXACT, Decimal("1.10")]
+    assert exactly(desk.agent().load(run.id).questions[0].args) == exactly({"value": expected})
+    run = await desk.agent(**options).approve(run.id, "sub/kept")
+    assert (run.status, exactly(desk.received)) == ("completed", exactly([expected]))
+
+
+async def test_a_block_replays_with_the_exact_values():
+    script = "seen = []\nwhile len(seen) < 2:\n    seen.append(keep(fetch()))\nreturn seen"
+    desk = Desk()
+    run = await desk.agent().execute(script)
+    while run.questions:
+        run = await desk.agent().approve(run.id, run.questions[0].step)
+    assert exactly(run.output) == exactly(desk.received) == exactly([EXACT, EXACT])
 
 
 PAYMENT = {"amount": Decimal("19.90"), "on": date(2030, 1, 2), "memo": {1: Decimal("0.10"), 2: 5}}

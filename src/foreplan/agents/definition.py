@@ -15,7 +15,7 @@ from foreplan.plan.preview import preview, preview_budget
 from foreplan.plan.schemas import describe
 from foreplan.plan.spec import Schema
 from foreplan.plan.validation import mismatches, typed_value
-from foreplan.plan.values import as_text
+from foreplan.plan.values import Unrepresentable, as_text, original_text
 
 GOAL = "goal"
 """The name by which a template, or a parent agent, gives the goal."""
@@ -147,10 +147,11 @@ class Definition:
     def _fitted(self, name: str, value: Any) -> Any:
         """On a command line, `order=1042` may mean the text, and `urgent=yes` the truth value."""
         schema = self.parameters[name].schema if name in self.parameters else {}
-        if schema.get("type") == "string":
+        if schema.get("type") == "string" and not isinstance(value, bytes | Unrepresentable):
             return as_text(value)
         value = typed_value(value, schema) if "type" in schema and isinstance(value, str) else value
-        value = coerce(value, schema) if "type" in schema else value
+        if "type" in schema and (isinstance(value, bytes) or original_text(value) is not None):
+            value = coerce(value, schema)
         if problems := mismatches(value, schema):
             wanted = f"the input `{name}` of `{self.id}` must be {describe(schema)}"
             raise InputError(f"{wanted}: {'; '.join(problems)}")
