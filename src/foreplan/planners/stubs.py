@@ -7,22 +7,13 @@ from typing import Any
 
 from foreplan.plan import ToolSpec
 from foreplan.plan.preview import preview
-from foreplan.plan.schemas import as_schema, choices, fields, options
+from foreplan.plan.schemas import as_schema, choices, describe, fields, options
 from foreplan.plan.spec import Schema, script_name, script_tool_name
 from foreplan.plan.values import json_text
 
 _DESCRIPTION_BYTES = 1000
 _RECORD_DEPTH = 4
 _BRIEF_FIELDS = 12
-_PYTHON_TYPES = {
-    "string": "str",
-    "integer": "int",
-    "number": "float",
-    "boolean": "bool",
-    "array": "list",
-    "object": "dict",
-    "null": "None",
-}
 
 
 def stubs(specs: Sequence[ToolSpec], shortened: Collection[str] = ()) -> str:
@@ -89,7 +80,7 @@ class _Classes:
         def inner(part: Any) -> str:
             return self.annotation(as_schema(part), hint, depth)
 
-        name = schema.get("x-python-type") or _PYTHON_TYPES.get(schema.get("type", ""), "Any")
+        name = schema.get("x-python-type") or describe({"type": schema.get("type", "")})
         if positions := schema.get("prefixItems"):
             return f"tuple[{', '.join(map(inner, positions))}]"
         if items := as_schema(schema.get("items")):
