@@ -4,6 +4,8 @@ import pytest
 from support.shop import REFUND_SCRIPT, Shop
 
 from foreplan import Limits
+from foreplan.plan import Checker, ToolSpec
+from foreplan.plan.estimate import estimate
 
 
 def check(text, **inputs):
@@ -55,7 +57,7 @@ def test_a_sentence_where_a_number_is_needed_suggests_a_typed_think_step():
 
 
 def test_faults_of_reading_and_of_checking_come_together_and_once():
-    faults = check("import os\nx = (lambda: 1)()\nin_stock(x)\nnope()\nreturn y").faults
+    faults = check("import os\nx = eval('1')\nin_stock(x)\nnope()\nreturn y").faults
     assert [fault.line for fault in faults] == [1, 2, 4, 5]
 
 
@@ -89,3 +91,49 @@ def test_a_note_names_a_dependency_that_is_never_used():
     steps = [{"id": "a", **search}, {"id": "b", "depends_on": ["a"], **search}]
     [note] = check(json.dumps({"steps": steps})).notes
     assert "never uses its result" in note.message
+
+
+def counted(text, steps):
+    return Shop().agent(limits=Limits(steps=steps)).check(text).faults
+
+
+def test_only_calls_that_every_run_makes_count_against_the_limit():
+    block = "seen = [search('a')]\nseen.append(search('b'))\nseen.append(search('c'))\n"
+    [fault] = counted(block, steps=2)
+    assert (fault.line, "makes 3 calls" in fault.message) == (3, True)
+    assert not counted("while in_stock('a'):\n  search('a'); search('b')", steps=1)
+    assert not counted("if in_stock('a'):\n  return 1\n" + block, steps=1)
+    assert not counted("try:\n" + "  refund('a', 1)\n" * 3 + "except:\n  pass", steps=2)
+
+
+def test_the_estimate_counts_a_blocks_calls_outside_branches():
+    script = """\
+total = 0
+for item in find_order("1").items:
+    total += think("Fee?", data=item, returns=int, verify=True)
+    if total > 9:
+        refund("1", total)
+        break
+    search("more")
+"""
+    checker = Checker(Shop().agent().specs)
+    wanted = estimate(checker.check_text(script).passed().steps, checker.known, {})
+    assert (wanted.steps, wanted.model_calls) == (2, 4)
+
+
+def test_a_note_names_an_undeclared_write_in_a_block():
+    [note] = check("n = 0\nwhile n < 2:\n  n += len(send_mail('a', 'x'))\nb = search('y')").notes
+    assert "because send_mail may change" in note.message
+
+
+def test_a_blocks_write_makes_the_facts_that_it_may_change_unknown():
+    door = {"type": "object", "properties": {"door": {"type": "string"}}}
+    specs = [
+        ToolSpec("unlock", parameters=door, adds=("(open ?door)",)),
+        ToolSpec("knock", parameters=door, adds=("(heard ?door)",)),
+        ToolSpec("enter", parameters=door, requires=("(open ?door)",)),
+    ]
+    checker = Checker(specs, facts=frozenset)
+    assert not checker.check_text("while not unlock('a'):\n  pass\nenter('a')").faults
+    [fault] = checker.check_text("while not knock('a'):\n  pass\nenter('a')").faults
+    assert "enter requires (open a), which is false" in fault.message

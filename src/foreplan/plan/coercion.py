@@ -14,7 +14,7 @@ from functools import cache
 from typing import Any
 from uuid import UUID
 
-from foreplan.plan.schemas import as_schema, choices, fields, options
+from foreplan.plan.schemas import PYTHON_TYPE, as_schema, choices, fields, options
 from foreplan.plan.spec import Schema
 from foreplan.plan.values import (
     JsonNumber,
@@ -26,9 +26,6 @@ from foreplan.plan.values import (
     original_text,
     to_jsonable,
 )
-
-PYTHON_TYPE = "x-python-type"
-"""The schema keyword that names a type which JSON lacks, such as Decimal."""
 
 COLLIDING_KEYS = Unrepresentable("dict whose keys would become equal")
 """What a dict with keys such as 9 and "9" becomes where every key must be a string."""

@@ -1,12 +1,16 @@
 """What a plan will take, as far as that can be told before it runs."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import ast
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from foreplan.plan.expressions import ExpressionError, Scope, evaluate
+from foreplan.plan.expressions.printer import to_source
+from foreplan.plan.source import dotted_name
 from foreplan.plan.spec import EXPECT, THINK, Callee, ToolSpec
-from foreplan.plan.steps import CallStep, LoopStep, Step
+from foreplan.plan.steps import BlockStep, CallStep, LoopStep, ReturnStep, Step
 from foreplan.plan.values import as_text
+from foreplan.plan.variables import Comprehension, Function, own_nodes
 
 _BYTES_A_TOKEN = 4
 _FRAME_TOKENS = 30
@@ -37,10 +41,13 @@ def _estimates(
         if isinstance(step, LoopStep):
             yield from _estimates(step.steps, specs, inputs, rounds * _rounds(step, inputs))
         elif isinstance(step, CallStep):
-            calls = _model_calls(step, specs[step.tool]) * rounds
-            written = as_text(list(map(str, step.args.values()))).encode(errors="replace")
-            reads = _FRAME_TOKENS + len(written) // _BYTES_A_TOKEN
-            yield Estimate(rounds, calls, calls * reads, calls * _REPLY_TOKENS)
+            args = {name: str(value) for name, value in step.args.items()}
+            yield _of_call(specs[step.tool], args, rounds)
+        elif isinstance(step, BlockStep):
+            for call in _unconditional_calls(step, step.code.statements, enters_loops=True):
+                spec = specs[step.tools[str(dotted_name(call.func))]]
+                written = [*enumerate(call.args), *((k.arg, k.value) for k in call.keywords)]
+                yield _of_call(spec, {str(key): to_source(arg, {}) for key, arg in written}, rounds)
 
 
 def _rounds(loop: LoopStep, inputs: Scope) -> int:
@@ -48,10 +55,62 @@ def _rounds(loop: LoopStep, inputs: Scope) -> int:
         items = evaluate(loop.items, inputs)
     except ExpressionError:
         return 1
-    return len(items) if isinstance(items, list | dict) else 1
+    return len(items) if isinstance(items, list | tuple | set | frozenset | dict) else 1
 
 
-def _model_calls(step: CallStep, spec: ToolSpec) -> int:
+def _of_call(spec: ToolSpec, args: Mapping[str, str], rounds: int) -> Estimate:
     if spec.name == THINK.name:
-        return _VERIFIED_CALLS if str(step.args.get("verify")) == "True" else 1
-    return int(spec.kind is not Callee.TOOL or (spec.name == EXPECT.name and "that" in step.args))
+        each = _VERIFIED_CALLS if args.get("verify") == "True" else 1
+    else:
+        each = int(spec.kind is not Callee.TOOL or (spec.name == EXPECT.name and "that" in args))
+    calls = each * rounds
+    written = as_text(list(args.values())).encode(errors="replace")
+    reads = _FRAME_TOKENS + len(written) // _BYTES_A_TOKEN
+    return Estimate(rounds, calls, calls * reads, calls * _REPLY_TOKENS)
+
+
+def certain_calls(steps: Sequence[Step]) -> Iterator[tuple[Step, int | None]]:
+    """Yield the step and the line of each call that every successful run of the steps makes."""
+    for step in steps:
+        if isinstance(step, CallStep) and not step.when and not step.tries:
+            yield step, step.line
+        elif isinstance(step, BlockStep) and not step.when and not step.tries:
+            for call in _unconditional_calls(step, step.code.statements, enters_loops=False):
+                yield step, step.line_of(call)
+        elif isinstance(step, ReturnStep):
+            return
+
+
+def _unconditional_calls(
+    step: BlockStep, statements: Sequence[ast.stmt], *, enters_loops: bool
+) -> Iterator[ast.Call]:
+    """Yield a block's tool calls that are in no branch, and that no jump may skip."""
+    for statement in statements if step.tools else ():
+        yield from _evaluated_calls(step, statement, enters_loops)
+        if enters_loops and isinstance(statement, ast.For | ast.While):
+            yield from _unconditional_calls(step, statement.body, enters_loops=True)
+        is_loop = isinstance(statement, ast.For | ast.While)
+        jumps = ast.Return if is_loop else (ast.Return, ast.Break, ast.Continue)
+        if any(isinstance(node, jumps) for node in own_nodes(statement)):
+            return
+
+
+def _evaluated_calls(step: BlockStep, node: ast.AST, enters_loops: bool) -> Iterator[ast.Call]:
+    parts: Iterable[ast.AST]
+    match node:
+        case ast.ListComp(item, [ast.comprehension(iter=items, ifs=[])]) if enters_loops:
+            parts = [items, item]
+        case ast.BoolOp(values=[first, *_]) | ast.IfExp(first) | ast.Assert(first):
+            parts = [first]
+        case ast.Compare(left, _, [right, *_]):
+            parts = [left, right]
+        case _ if isinstance(node, Comprehension):
+            parts = [node.generators[0].iter]
+        case _ if isinstance(node, Function | ast.Lambda):
+            parts = []
+        case _:
+            parts = (p for p in ast.iter_child_nodes(node) if isinstance(p, ast.expr | ast.keyword))
+    for part in parts:
+        yield from _evaluated_calls(step, part, enters_loops)
+    if isinstance(node, ast.Call) and dotted_name(node.func) in step.tools:
+        yield node

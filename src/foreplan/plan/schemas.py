@@ -3,16 +3,22 @@
 import ast
 import json
 import re
+from collections.abc import Iterable
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
 from itertools import count
 from typing import Any
+from uuid import UUID
 
 from foreplan.plan.expressions import ExpressionError
 from foreplan.plan.expressions.parsing import parse_expression
 from foreplan.plan.spec import Schema
-from foreplan.plan.values import kind_of
+from foreplan.plan.values import JsonDict, JsonList, JsonNumber, Row, Unrepresentable, kind_of
 
 FITS_TEXT = "x-fits-text"
 """Marks a number that may also be passed where text is wanted."""
+PYTHON_TYPE = "x-python-type"
+"""The schema keyword that names a type which JSON lacks, such as Decimal."""
 
 _SPELLINGS = {
     "string": "str",
@@ -30,6 +36,17 @@ _REFERENCE_ELSEWHERE = re.compile(r'(?<!\\)"\$(?:ref|dynamicRef)": ("[^"#][^"]*"
 _MOST_INLINED = 100_000
 _MOST_TRACKED = 5_000
 _DEEPEST_TRACKED = 60
+_MOST_OPTIONS = 16
+_SMALL = 100
+_MOST_USED = 3_000_000
+_PLAIN = {type(value): kind_of(value) for value in (None, True, 1, 1.0, "")}
+_MARKED = Decimal, datetime, date, time, timedelta, UUID, bytes
+_CONVERSIONS = {
+    *(("date", "datetime"), ("datetime", "date"), ("int", "float"), ("float", "int")),
+    *(("Decimal", name) for name in ("int", "float", "str")),
+    *((name, made) for name in ("int", "float") for made in ("Decimal", "timedelta", "datetime")),
+}
+"""Pairs of a value's type and a parameter's that fit. So does str with any of `_MARKED`."""
 
 
 def inlined(schema: Schema) -> Schema:
@@ -82,25 +99,60 @@ def choices(schema: Schema) -> list[Any]:
     return [schema["const"]] if "const" in schema else list(schema.get("enum", []))
 
 
-def union(schemas: list[Schema]) -> Schema:
-    distinct = list({json.dumps(schema): schema for schema in schemas}.values())
+def union(schemas: Iterable[Schema]) -> Schema:
+    """Return the type that covers all of these. It is unknown if there are none or very many."""
+    distinct: list[Schema] = []
+    for schema in schemas:
+        if not schema or len(distinct) > _MOST_OPTIONS:
+            return {}
+        for part in schema["anyOf"] if schema.keys() == {"anyOf"} else [schema]:
+            if part not in distinct:
+                distinct.append(as_schema(part))
     if not distinct or not all(distinct):
         return {}
     return distinct[0] if len(distinct) == 1 else {"anyOf": distinct}
 
 
-def tracked(schema: Schema) -> Schema:
-    """The type of a name, or an open one if it is huge. `a = [a, {"b": a}]` doubles it."""
-    level: list[Any] = [schema]
-    size = 0
-    for _ in range(_DEEPEST_TRACKED):
-        nested = [part for part in level if isinstance(part, dict | list)]
-        if not nested:
-            return schema
-        if (size := size + sum(map(len, nested))) > _MOST_TRACKED:
-            break
-        level = [p for part in nested for p in (part.values() if isinstance(part, dict) else part)]
-    return {}
+class Sizes:
+    """Bounds the work on large types. Each `a = [a, {"b": a}]` doubles one."""
+
+    def __init__(self) -> None:
+        self._measured: dict[int, tuple[int, int, Any]] = {}
+        self._used = 0
+
+    def bounded(self, schema: Schema) -> Schema:
+        """Return the type, or the unknown type if it is huge."""
+        size, depth, _ = self._measure(schema)
+        return schema if size <= _MOST_TRACKED and depth <= _DEEPEST_TRACKED else {}
+
+    def used(self, schema: Schema) -> Schema:
+        """Count one use of a name's type. After very many, large types become unknown."""
+        size = self._measure(schema)[0]
+        self._used += size if size > _SMALL else 0
+        return schema if size <= _SMALL or self._used <= _MOST_USED else {}
+
+    def _measure(self, part: dict[str, Any] | list[Any]) -> tuple[int, int, Any]:
+        if id(part) not in self._measured:
+            size, depth = len(part), 0
+            for child in part.values() if isinstance(part, dict) else part:
+                if isinstance(child, dict | list):
+                    child_size, child_depth, _ = self._measure(child)
+                    size, depth = size + child_size, max(depth, child_depth)
+            self._measured[id(part)] = size, depth + 1, part  # which keeps its id in use
+        return self._measured[id(part)]
+
+
+def python_type(option: Schema) -> str | None:
+    """Return the name of an option's Python type, or None if it may be anything."""
+    plain = _SPELLINGS.get(str(option.get("type")))
+    return plain and str(option.get(PYTHON_TYPE, plain))
+
+
+def item_types(option: Schema) -> list[Schema]:
+    """Return the types that the items of an array may have."""
+    listed, rest = option.get("prefixItems", []), option.get("items")
+    is_fixed = listed and (rest is False or option.get("maxItems") == len(listed))
+    return list(map(as_schema, listed if is_fixed else [*listed, rest]))
 
 
 def kinds(schema: Schema) -> set[str]:
@@ -122,7 +174,8 @@ def result_fields(schema: Schema) -> list[str]:
 def is_closed(schema: Schema) -> bool:
     """Whether an object has only the listed fields. Listing any is taken as listing all."""
     extra = schema.get("additionalProperties")
-    return extra is False or (extra is None and bool(schema.get("properties")))
+    is_listed = extra is False or (extra is None and bool(schema.get("properties")))
+    return is_listed and "patternProperties" not in schema
 
 
 def may_fit(actual: Schema, wanted: Schema) -> bool:
@@ -131,45 +184,77 @@ def may_fit(actual: Schema, wanted: Schema) -> bool:
 
 
 def _option_fits(have: Schema, want: Schema) -> bool:
-    if have.get(FITS_TEXT) and want.get("type") == "string":
+    mine, theirs = python_type(have), python_type(want)
+    if mine is None or theirs is None or (have.get(FITS_TEXT) and want["type"] == "string"):
         return True
-    if not kinds(have) & kinds(want):
-        return kinds(have) | kinds(want) == {"integer", "number"}
+    if mine == "Row" and want["type"] == "array":
+        return True
+    if have["type"] not in ("array", "object") and mine != theirs:
+        is_text = have["type"] == want["type"] == "string" and "str" in (mine, theirs)
+        return is_text or (mine, theirs) in _CONVERSIONS or {mine, theirs} == {"str", "Decimal"}
+    if have["type"] != want["type"]:
+        return False
     if choices(have) and choices(want):
         return any(value in choices(want) for value in choices(have))
-    if have.get("type") == "array":
-        return may_fit(as_schema(have.get("items")), as_schema(want.get("items")))
+    if have["type"] == "array":
+        return may_fit(union(item_types(have)), union(item_types(want)))
     present = fields(have)
     if is_closed(have) and not present.keys() >= set(want.get("required", [])):
         return False
-    return all(may_fit(present[k], part) for k, part in fields(want).items() if k in present)
+    # A field that the type does not require may be absent.
+    certain = present.keys() & have.get("required", present)
+    return all(may_fit(present[k], part) for k, part in fields(want).items() if k in certain)
 
 
 def schema_of(value: Any) -> Schema:
-    """The type of a known value."""
-    if isinstance(value, dict) and value:
-        return {"type": "object", "properties": {k: schema_of(v) for k, v in value.items()}}
-    if isinstance(value, list):
-        return {"type": "array", "items": union([schema_of(item) for item in value])}
-    return {"type": kind_of(value)}
+    """Return the type of a known value."""
+    if type(value) in _PLAIN:
+        return {"type": _PLAIN[type(value)]}
+    if isinstance(value, JsonNumber | JsonList | JsonDict):  # it also stands for its text
+        return {"anyOf": [_plain_schema_of(value), {"type": "string"}]}
+    return {} if isinstance(value, Unrepresentable) else _plain_schema_of(value)
+
+
+def _plain_schema_of(value: Any) -> Schema:
+    schema: Schema = {"type": kind_of(value)}
+    if isinstance(value, dict):
+        if not all(isinstance(key, str) for key in value.keys()):  # noqa: SIM118  # not for a Row
+            keys, values = (union(map(schema_of, side)) for side in (value.keys(), value.values()))
+            return schema | {"propertyNames": keys, "additionalProperties": values}
+        parts = {key: schema_of(part) for key, part in value.items()}
+        schema |= {"properties": parts} if parts else {}
+        return schema | ({PYTHON_TYPE: "Row"} if isinstance(value, Row) else {})
+    if schema["type"] == "array":
+        schema["items"] = union(map(schema_of, value))
+        name = "tuple" if isinstance(value, tuple) else "set"
+        return schema | ({} if isinstance(value, list) else {PYTHON_TYPE: name})
+    if marked := [kind.__name__ for kind in _MARKED if isinstance(value, kind)]:
+        return schema | {PYTHON_TYPE: marked[0]}
+    return schema if isinstance(value, str | int | float) else {}
 
 
 def describe(schema: Schema, depth: int = 3) -> str:
-    """The type as a script would write it, with fields down to `depth` levels."""
+    """Return the type as a script would write it, with fields down to `depth` levels."""
     return " | ".join(dict.fromkeys(_describe(option, depth) for option in options(schema)))
 
 
 def _describe(schema: Schema, depth: int) -> str:
+    name = python_type(schema) or "Any"
     if values := choices(schema):
-        return " | ".join(json.dumps(value, ensure_ascii=False) for value in values)
+        return " | ".join(json.dumps(value, ensure_ascii=False, default=str) for value in values)
+    if listed := schema.get("prefixItems"):
+        return f"tuple[{', '.join(describe(as_schema(part), depth) for part in listed)}]"
     if items := as_schema(schema.get("items")):
-        return f"list[{describe(items, depth)}]"
+        container = "list" if name == "Any" else name
+        return f"{container}[{describe(items, depth)}{', ...' * (name == 'tuple')}]"
     if depth and (parts := fields(schema)):
-        listed = (f"{name}: {describe(part, depth - 1)}" for name, part in parts.items())
-        return "{" + ", ".join(listed) + "}"
+        entries = (f"{key}: {describe(part, depth - 1)}" for key, part in parts.items())
+        return "{" + ", ".join(entries) + "}"
     if values_schema := as_schema(schema.get("additionalProperties")):
-        return f"dict[str, {describe(values_schema, depth)}]"
-    return _SPELLINGS.get(schema.get("type", ""), "Any")
+        keys = as_schema(schema.get("propertyNames"))
+        key = describe(keys, depth) if "type" in keys else "str"
+        return f"dict[{key}, {describe(values_schema, depth)}]"
+    return "dict" if schema.get("type") == "object" else name
 
 
 def parse_type(written: str | Schema) -> Schema:
@@ -183,7 +268,7 @@ def parse_type(written: str | Schema) -> Schema:
     except (SyntaxError, ValueError, KeyError, TypeError, RecursionError, MemoryError):
         raise ExpressionError(
             f"`{written[:80]}` is not a type. Use str, int, float, bool, list[...], "
-            'Literal["a", "b"] or {"field": type}.'
+            'Literal["a", "b"] or {"field": type}. For a date or a Decimal, use str and convert it.'
         ) from None
 
 

@@ -6,8 +6,8 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
-from foreplan.plan.coercion import COLLIDING_KEYS, PYTHON_TYPE, coerce, coerce_to_json
-from foreplan.plan.schemas import as_schema, kinds
+from foreplan.plan.coercion import COLLIDING_KEYS, coerce, coerce_to_json
+from foreplan.plan.schemas import PYTHON_TYPE, as_schema, kinds
 from foreplan.plan.spec import Schema
 from foreplan.plan.values import JsonFloat, UnrepresentableError, is_plain_json, parse_text
 

@@ -10,9 +10,8 @@ import typing_extensions
 from pydantic import PydanticUserError, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
-from foreplan.plan.coercion import PYTHON_TYPE
 from foreplan.plan.conversion import serialized
-from foreplan.plan.schemas import inlined
+from foreplan.plan.schemas import PYTHON_TYPE, inlined
 from foreplan.plan.spec import Schema
 from foreplan.plan.values import to_value
 

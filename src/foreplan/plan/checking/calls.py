@@ -1,165 +1,277 @@
-"""Checks one call against its tool, and gives the tool and the arguments their real names."""
+"""Checks a call against its tool: which arguments it has, and their types."""
 
 import ast
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from foreplan.errors import suggest
-from foreplan.plan.checking.inference import TEXT, Inference, Types, extraction_hint
+from foreplan.errors import nearest, suggest
+from foreplan.plan.checking import remedies
+from foreplan.plan.checking.inference import MEMBER, Finding, Inference
+from foreplan.plan.checking.operations import TEXT, UNKNOWN
 from foreplan.plan.expressions import Expr, ExpressionError, Scope, evaluate
 from foreplan.plan.schemas import (
     as_schema,
     describe,
     fields,
     is_closed,
-    kinds,
     may_fit,
     options,
     parse_type,
+    type_as_text,
 )
-from foreplan.plan.spec import TYPE_ARGUMENTS, Schema, ToolSpec, script_name
+from foreplan.plan.spec import TYPE_ARGUMENTS, Schema, ToolSpec, bind_arguments, script_name
 from foreplan.plan.steps import CallStep
 from foreplan.plan.validation import mismatches
 
+Named = dict[str, ast.expr]
+
+_AFTER = "after"
+_CONSTRUCTORS = frozenset({"Decimal", "UUID", "date", "timedelta"})
+
 
 def constant(expr: Expr) -> Any:
-    """The value of an expression that uses no name. Raises `ExpressionError` for any other."""
+    """Return the value of an expression that uses no step or input.
+
+    Raises:
+        ExpressionError: If it uses one, or has no value.
+    """
     return evaluate(expr, Scope())
 
 
-def check_call(
-    step: CallStep, spec: ToolSpec, types: Types, found: Inference
-) -> tuple[CallStep, Schema]:
-    """The call as the tool will get it, and the type of its result. Faults go into `found`."""
-    parameters = fields(spec.parameters)
-    is_spelled_right = step.tool == spec.name and step.args.keys() <= parameters.keys()
-    if not (is_spelled_right and step.args.keys() >= set(_required(spec))):
-        step = _with_real_names(step, spec, types, found)
-    extra = as_schema(spec.parameters.get("additionalProperties"))
-    for name, value in step.args.items():
-        where = f"`{script_name(name)}` of {spec.name}"
-        wanted = parameters.get(name, extra)
-        is_nested = isinstance(value.tree, ast.List | ast.Dict)
-        if is_nested and (unknown := list(_unknown_fields(where, value.tree, wanted))):
-            found.faults += unknown
-            found.type_of(value.tree, types)
-        else:
-            _check_argument(where, value, wanted, types, found)
-    if spec.name not in TYPE_ARGUMENTS:
-        return step, spec.returns
-    stated = _stated_type(TYPE_ARGUMENTS[spec.name], step.args, found)
-    return step, spec.returns or stated
+def check_step(step: CallStep, spec: ToolSpec, found: Inference) -> tuple[CallStep, Schema]:
+    """Check a call step, and add its faults to `found`.
+
+    Returns:
+        The step with its tool and arguments under their real names, and the type of its result.
+    """
+    parameters = spec.parameters.get("properties", {})
+    if step.tool != spec.name or not step.args.keys() <= parameters.keys():
+        step = _with_real_names(step, spec, found)
+    args = {name: value.tree for name, value in step.args.items()}
+    for value in args.values():
+        found.infer(value)
+    _check_names(None, spec, args, found, is_complete=True)
+    _check_values(spec, args, found)
+    return step, result_type(spec, args, found.faults.append)
 
 
-def _with_real_names(step: CallStep, spec: ToolSpec, types: Types, found: Inference) -> CallStep:
-    parameters = list(fields(spec.parameters))
-    spellings = {str(index): name for index, name in enumerate(parameters)}
-    spellings |= {script_name(name): name for name in parameters}
-    spellings |= {name.removesuffix("_"): name for name in parameters}
-    spellings |= {name: name for name in parameters}
-    takes_any = spec.parameters.get("additionalProperties", False) is not False
-
-    args: dict[str, Expr] = {}
-    after, misspelled = step.after, ""
-    for written, value in step.args.items():
-        name = spellings.get(written, written)
-        if name in args:
-            found.faults.append(f"{spec.name} is given `{name}` twice")
-        elif name in parameters or (takes_any and not written.isdecimal()):
-            args[name] = value
-        elif written == "after" and value.names:
-            found.type_of(value.tree, types)
-            after += value.names
-        elif written.isdecimal():
-            found.faults.append(f"{spec.name} takes at most {len(parameters)} arguments")
-        else:
-            near = suggest(written, map(script_name, parameters))
-            found.faults.append(f"{spec.name} has no argument `{written}`.{near}")
-            found.type_of(value.tree, types)
-            misspelled += near if "Did you mean" in near else ""
-    for name in _required(spec):
-        if name not in args and f"`{script_name(name)}`" not in misspelled:
-            wanted = describe(fields(spec.parameters).get(name, {}))
-            found.faults.append(f"{spec.name} needs the argument `{script_name(name)}` ({wanted})")
+def _with_real_names(step: CallStep, spec: ToolSpec, found: Inference) -> CallStep:
+    named, after, parameters = dict(step.args), step.after, list(fields(spec.parameters))
+    positional: list[Expr] = []
+    while (key := str(len(positional))) in named and key not in parameters:
+        positional.append(named.pop(key))
+    waits = named.get(_AFTER)
+    if waits and waits.names and _AFTER not in parameters and not _takes_any(spec):
+        found.infer(named.pop(_AFTER).tree)
+        after += waits.names
+    try:
+        args = bind_arguments(spec, positional, named, _packed)
+    except TypeError as error:
+        found.faults.append(Finding(f"{error}. Write {_signature(spec)}."))
+        args = dict(zip(parameters, positional, strict=False)) | named
     return replace(step, tool=spec.name, args=args, after=after)
 
 
-def _required(spec: ToolSpec) -> list[str]:
-    names: list[str] = spec.parameters.get("required", [])
-    return names
+def _packed(values: list[Expr]) -> Expr:
+    return Expr(ast.List([value.tree for value in values]))
+
+
+def check_block_call(call: ast.Call, spec: ToolSpec, found: Inference) -> None:
+    """Check a call whose arguments `found` has inferred, and add its faults to `found`."""
+    positional, named, is_complete = written_arguments(call, spec)
+    try:
+        args = bind_arguments(spec, positional, named, _listed)
+    except TypeError as error:
+        found.faults.append(Finding(f"{error}. Write {_signature(spec)}.", call))
+        return
+    _check_names(call, spec, args, found, is_complete=is_complete)
+    _check_values(spec, args, found)
+    result_type(spec, args, found.faults.append)
+
+
+def _listed(items: list[ast.expr]) -> ast.expr:
+    return ast.copy_location(ast.List(items), items[0])
+
+
+def written_arguments(call: ast.Call, spec: ToolSpec) -> tuple[list[ast.expr], Named, bool]:
+    """Return a block call's positional and named arguments, and whether those are all of them."""
+    positional: list[ast.expr] = []
+    is_complete = True
+    for argument in call.args:
+        match argument:
+            case ast.Starred(ast.List(items) | ast.Tuple(items)) if not _has_star(items):
+                positional += items
+            case ast.Starred():
+                is_complete = False
+                break
+            case _:
+                positional.append(argument)
+    named: Named = {}
+    for keyword in call.keywords:
+        if keyword.arg:
+            is_type = keyword.arg == TYPE_ARGUMENTS.get(spec.name)
+            value = type_as_text(keyword.value) if is_type else keyword.value
+            named[keyword.arg] = ast.copy_location(value, keyword.value)
+        else:
+            entries = dict(_entries(keyword.value))
+            is_complete &= isinstance(keyword.value, ast.Dict) and None not in entries
+            named |= {name: value for name, value in entries.items() if name is not None}
+    if _AFTER not in fields(spec.parameters):  # a block already runs in order
+        named.pop(_AFTER, None)
+    return positional, named, is_complete
+
+
+def _has_star(items: Sequence[ast.expr]) -> bool:
+    return any(isinstance(item, ast.Starred) for item in items)
+
+
+def _entries(node: ast.expr) -> Iterator[tuple[str | None, ast.expr]]:
+    """Yield the entries of a dict display, with None for a key that is not a plain string."""
+    if isinstance(node, ast.Dict):
+        for key, value in zip(node.keys, node.values, strict=True):
+            name = key.value if isinstance(key, ast.Constant) else None
+            yield (name if isinstance(name, str) else None), value
+
+
+def _takes_any(spec: ToolSpec) -> bool:
+    return spec.parameters.get("additionalProperties", False) is not False
+
+
+def _signature(spec: ToolSpec) -> str:
+    return f"`{spec.name}({', '.join(f'{script_name(n)}=...' for n in fields(spec.parameters))})`"
+
+
+def _check_names(
+    call: ast.Call | None, spec: ToolSpec, args: Named, found: Inference, *, is_complete: bool
+) -> None:
+    parameters = spec.parameters.get("properties", {})
+    misspelled = set()
+    for name, value in args.items():
+        if name not in parameters and (name.isdecimal() or not _takes_any(spec)):
+            spellings = list(map(script_name, parameters))
+            near = suggest(name, spellings) or " It takes none."
+            found.faults.append(Finding(f"{spec.name} has no argument `{name}`.{near}", value))
+            misspelled.add(nearest(name, spellings))
+    for name in spec.parameters.get("required", ()) if is_complete else ():
+        if name not in args and script_name(name) not in misspelled:
+            wanted = describe(as_schema(parameters.get(name)))
+            message = f"{spec.name} needs the argument `{script_name(name)}` ({wanted})"
+            found.faults.append(Finding(message, call))
+
+
+def _check_values(spec: ToolSpec, args: Named, found: Inference) -> None:
+    if found.guard.is_probed:
+        return
+    parameters = spec.parameters.get("properties", {})
+    extra = spec.parameters.get("additionalProperties")
+    for name, value in args.items():
+        wanted = as_schema(parameters.get(name, extra))
+        where = f"`{script_name(name)}` of {spec.name}"
+        is_nested = isinstance(value, ast.List | ast.Dict)
+        if is_nested and (unknown := list(_unknown_fields(where, value, wanted))):
+            found.faults += unknown
+        else:
+            _check_value(where, value, wanted, found)
 
 
 def _shapes(wanted: Schema) -> list[Schema]:
     return [option for option in options(wanted) if option.get("type") != "null"]
 
 
-def _unknown_fields(where: str, node: ast.expr, wanted: Schema) -> Iterator[str]:
-    """A tool would drop a misspelled field without a word, and use its default."""
+def _unknown_fields(where: str, node: ast.expr, wanted: Schema) -> Iterator[Finding]:
+    """A tool would silently drop a misspelled field, and use its default."""
     match node, _shapes(wanted):
         case ast.List(items), [shape]:
             for item in items:
                 yield from _unknown_fields(where, item, as_schema(shape.get("items")))
-        case ast.Dict(keys, values), [shape]:
+        case ast.Dict(), [shape]:
             known = fields(shape)
-            for key, value in zip(keys, values, strict=True):
-                name = key.value if isinstance(key, ast.Constant) else None
-                if isinstance(name, str) and name not in known and is_closed(shape):
-                    yield f"{where} has no field `{name}`.{suggest(name, known)}"
+            for name, value in _entries(node):
+                if name is not None and name not in known and is_closed(shape):
+                    yield Finding(f"{where} has no field `{name}`.{suggest(name, known)}", value)
                 yield from _unknown_fields(where, value, known.get(str(name), {}))
 
 
-def _check_argument(
-    where: str, value: Expr, wanted: Schema, types: Types, found: Inference
-) -> None:
-    if isinstance(value.tree, ast.List) and value.names:
-        match _shapes(wanted):
-            case [{"type": "array", "items": dict() as item}]:
-                for part in value.tree.elts:
-                    _check_argument(f"each item of {where}", Expr(part), item, types, found)
-                return
-    actual = found.type_of(value.tree, types)
-    if not value.names:
-        _check_constant(where, value, wanted, found)
+def _check_value(where: str, node: ast.expr, wanted: Schema, found: Inference) -> None:
+    if _is_literal(node, found.is_ambient):
+        _check_literal(where, node, wanted, found)
+        return
+    match node, _shapes(wanted) if isinstance(node, ast.List) else ():
+        case ast.List(items), [{"type": "array", "items": dict() as item} as shape] if (
+            "prefixItems" not in shape
+        ):
+            for part in items:
+                _check_value(f"each item of {where}", part, item, found)
+            return
+    actual = found.final_type(node)
+    if isinstance(node, ast.Name) and actual == {MEMBER: node.id} and node.id != "__name__":
+        found.refuse_name(node, node.id)  # a missing input with the name of a built-in
     elif not may_fit(actual, wanted):
+        value = found.operand(node)._replace(type=actual)
+        remedy = remedies.for_type(value, wanted)
         found.faults.append(
-            f"{where} must be {describe(wanted)}, but `{value}` is {describe(actual, depth=1)}."
-            + _conversion_hint(value, actual, wanted)
+            Finding(f"{where} must be {describe(wanted)}, but {value}.{remedy}", node)
         )
 
 
-def _check_constant(where: str, value: Expr, wanted: Schema, found: Inference) -> None:
+def _is_literal(node: ast.expr | None, is_ambient: Callable[[str], bool]) -> bool:
+    """Whether an expression is a constant that takes no time to evaluate."""
+    parts: Collection[ast.expr | None]
+    match node:
+        case ast.Constant(value):
+            return value is None or isinstance(value, str | int | float | bytes)
+        case ast.List(parts) | ast.Tuple(parts) | ast.Set(parts):
+            pass
+        case ast.Dict(keys, values):
+            parts = [*keys, *values]
+        case ast.UnaryOp(operand=operand):
+            parts = [operand]
+        case ast.BinOp(left, ast.Add() | ast.Sub() | ast.Div(), right):
+            parts = [left, right]
+        case ast.Call(ast.Name(name), parts, []) if name in _CONSTRUCTORS and is_ambient(name):
+            pass
+        case _:
+            return False
+    return all(_is_literal(part, is_ambient) for part in parts)
+
+
+def _check_literal(where: str, node: ast.expr, wanted: Schema, found: Inference) -> None:
     try:
-        known = constant(value)
+        value = node.value if isinstance(node, ast.Constant) else constant(Expr(node))
     except ExpressionError as error:
-        found.faults.append(str(error))
+        if isinstance(error.__cause__, ArithmeticError | ValueError):  # inference has the rest
+            found.refuse(node, error.__str__, (type(error.__cause__),))
         return
-    if problems := mismatches(known, wanted):
-        found.faults.append(f"{where} must be {describe(wanted)}: {'; '.join(problems)}")
+    if problems := mismatches(value, wanted):
+        message = f"{where} must be {describe(wanted)}: {'; '.join(problems[:5])}"
+        found.faults.append(Finding(message, node))
 
 
-def _conversion_hint(value: Expr, actual: Schema, wanted: Schema) -> str:
-    if kinds(actual) - {"null"} == {"string"}:
-        return extraction_hint(str(value), describe(wanted))
-    if fitting := [name for name, part in fields(actual).items() if may_fit(part, wanted)]:
-        return f" Pass a field, such as `{value}.{fitting[0]}`."
-    if kinds(actual) == {"array"} and "array" not in kinds(wanted):
-        return f" Pick an item with `{value}[0]`, or loop over it."
-    return f" Use str({value})." if "string" in kinds(wanted) else ""
-
-
-def _stated_type(name: str, args: Mapping[str, Expr], found: Inference) -> Schema:
-    from jsonschema import Draft202012Validator, SchemaError
-
-    if name not in args:
-        return TEXT
+def result_type(
+    spec: ToolSpec, args: Mapping[str, ast.expr], report: Callable[[Finding], object]
+) -> Schema:
+    """Return the type of a call's result, and report a type argument that is not valid."""
+    if spec.name not in TYPE_ARGUMENTS:
+        return spec.returns
+    name = TYPE_ARGUMENTS[spec.name]
     try:
-        written = constant(args[name])
-        if isinstance(written, dict):
-            Draft202012Validator.check_schema(written)
-        return parse_type(written) if isinstance(written, str | dict) else {}
+        stated = _stated_type(name, args[name]) if name in args else TEXT
     except ExpressionError as error:
-        found.faults.append(str(error))
-    except SchemaError as error:
-        found.faults.append(f"`{name}` is not a valid JSON Schema: {error.message}")
-    return {}
+        report(Finding(str(error), args[name]))
+        stated = UNKNOWN
+    return spec.returns or stated
+
+
+def _stated_type(name: str, node: ast.expr) -> Schema:
+    if isinstance(node, ast.Name | ast.Subscript):
+        raise ExpressionError(f"write the type out, and pass it by name: `{name}=list[str]`")
+    written = constant(Expr(node))
+    if isinstance(written, dict):
+        from jsonschema import Draft202012Validator, SchemaError
+
+        try:
+            Draft202012Validator.check_schema(written)
+        except SchemaError as error:
+            raise ExpressionError(f"`{name}` is not a valid JSON Schema: {error.message}") from None
+    return parse_type(written) if isinstance(written, str | dict) else UNKNOWN

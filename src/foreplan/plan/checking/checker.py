@@ -1,5 +1,6 @@
 """Walks a plan with its tools in hand, and reports every fault at once."""
 
+import ast
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
@@ -8,13 +9,16 @@ from functools import cache, partial
 from typing import Any
 
 from foreplan.errors import Fault, PlanError, suggest
-from foreplan.plan.checking.calls import check_call
+from foreplan.plan.checking.blocks import BlockInference
+from foreplan.plan.checking.calls import check_block_call, check_step
 from foreplan.plan.checking.conditions import Facts, condition_faults
-from foreplan.plan.checking.inference import Inference
+from foreplan.plan.checking.inference import PROBED, UNGUARDED, Finding, Inference, Types
 from foreplan.plan.checking.lint import lint
+from foreplan.plan.estimate import certain_calls
+from foreplan.plan.expressions import Expr
 from foreplan.plan.graph import in_running_order
 from foreplan.plan.plan import Plan, read
-from foreplan.plan.schemas import FITS_TEXT, inlined, schema_of, tracked
+from foreplan.plan.schemas import FITS_TEXT, Sizes, inlined, schema_of
 from foreplan.plan.script import Vocabulary
 from foreplan.plan.sizes import MAX_FAULTS
 from foreplan.plan.spec import (
@@ -96,13 +100,11 @@ class Checker:
         return check_reading(self, *read(text, self.vocabulary))
 
     def _check(self, plan: Plan, reading: Reading) -> Checked:
-        walk = _Walk(self, plan.ordered)
+        walk = _Walk(self, plan.ordered, self._inputs)
         types = ChainMap[str, Schema]({name: {} for name in reading.unreadable}, self._inputs)
         checked = replace(plan, steps=walk.steps(plan.steps, types))
         if plan.output is not None:
-            found = Inference()
-            found.type_of(plan.output.tree, types)
-            walk.record(found, plan.output_line, "output")
+            walk.output(plan.output, plan.output_line, types)
         faults = [
             *reading.faults,
             *structural_faults(checked.steps, plan.ordered, reading.unreadable | self._earlier),
@@ -114,11 +116,12 @@ class Checker:
         return Checked(checked, PlanError(faults).faults, tuple(notes), types)
 
     def _over_limit(self, plan: Plan) -> list[Fault]:
-        certain = [step for step in plan.steps if isinstance(step, CallStep) and not step.when]
+        certain = list(certain_calls(plan.steps)) if self.max_steps is not None else []
         if self.max_steps is None or len(certain) <= self.max_steps:
             return []
         message = f"the plan makes {len(certain)} calls, and the limit is {self.max_steps}."
-        return [certain[self.max_steps].fault(f"{message} Use fewer, or raise the step limit.")]
+        step, line = certain[self.max_steps]
+        return [Fault(f"{message} Use fewer, or raise the step limit.", line, step.id)]
 
 
 def continuing(checker: Checker, earlier: Mapping[str, Schema]) -> Checker:
@@ -150,19 +153,21 @@ def check_reading(checker: Checker, reading: Reading, script: str | None = None)
 def _input_type(value: Any) -> Schema:
     # On a command line, `order=1042` may mean the number or the text. Tools accept it as either.
     schema = schema_of(value)
-    return (
-        schema | {FITS_TEXT: True}
-        if isinstance(value, int | float) and not isinstance(value, bool)
-        else schema
-    )
+    return schema | {FITS_TEXT: True} if type(value) in (int, float) else schema
 
 
 class _Walk:
-    def __init__(self, checker: Checker, ordered: bool) -> None:
-        self._checker = checker
-        self._ordered = ordered
+    """One pass over a plan's steps."""
+
+    def __init__(self, checker: Checker, ordered: bool, inputs: dict[str, Schema]) -> None:
+        self._checker, self._ordered, self._inputs = checker, ordered, inputs
         self.faults: list[Fault] = []
         self.notes: list[Fault] = []
+        self._probed: set[str] = set()
+        self._blocks: set[str] = set()
+        self._sizes = Sizes()
+        self._guard = UNGUARDED
+        """That of the enclosing loop, or of all that follows a `return` on a probe."""
 
     def steps(self, steps: Sequence[Step], types: ChainMap[str, Schema]) -> tuple[Step, ...]:
         """Check the steps, and add their types to `types`."""
@@ -173,41 +178,115 @@ class _Walk:
                 in_order = in_running_order(steps)
         checked = {}
         for step in in_order:
-            found = Inference(lenient=self._checker.lenient)
-            checked[id(step)], types[step.id] = self._step(step, types, found)
-            self.record(found, step.line, step.id)
+            found = self._inference(types)
+            try:
+                checked[id(step)], types[step.id] = self._step(step, types, found)
+            except RecursionError:
+                found.faults.append(Finding("this is nested too deeply. Split it into steps."))
+                checked[id(step)], types[step.id] = step, {}
+            if found.probes and not isinstance(step, CallStep):
+                self._probed.add(step.id)
+            self._record(found, step.id, step.line)
         return tuple(checked[id(step)] for step in steps)
 
-    def record(self, found: Inference, line: int | None, step_id: str) -> None:
-        self.faults += [Fault(message, line, step_id) for message in found.faults]
-        self.notes += [Fault(message, line, step_id) for message in found.notes]
+    def output(self, output: Expr, line: int | None, types: Types) -> None:
+        found = self._inference(types)
+        found.infer(output.tree)
+        self._record(found, "output", line)
+
+    def _inference(self, types: Types) -> Inference:
+        lenient = self._checker.lenient
+        found = Inference(types, self._probed, self._blocks, self._sizes, lenient=lenient)
+        found.guard = self._guard
+        return found
+
+    def _record(
+        self, found: Inference, step_id: str, line: int | None, block: BlockStep | None = None
+    ) -> None:
+        for findings, kept in (found.faults, self.faults), (found.notes, self.notes):
+            for message, node in findings[: max(MAX_FAULTS - len(kept), 0)]:
+                kept.append(
+                    Fault(message, block.line_of(node) if block and node else line, step_id)
+                )
 
     def _step(
         self, step: Step, types: ChainMap[str, Schema], found: Inference
     ) -> tuple[Step, Schema]:
         if len(self.faults) >= MAX_FAULTS:  # each takes a search for a near name
             return step, {}
+        if step.tries:
+            found.guard = found.guard.catching(["Exception"])
         if step.when:
-            found.type_of(step.when.tree, types)
+            found.infer(step.when.tree)
+            if found.probes:
+                found.guard = found.guard.joined(PROBED)
+                self._guard = PROBED if isinstance(step, ReturnStep) else self._guard
         match step:
             case ValueStep() | ReturnStep():
-                return step, tracked(found.type_of(step.value.tree, types))
+                return step, found.infer(step.value.tree)
             case BlockStep():
-                specs = {name: find_tool(self._checker, tool) for name, tool in step.tools.items()}
-                found.faults += [f"there is no tool `{k}`." for k, v in specs.items() if not v]
-                return replace(step, tools={k: v.name if v else k for k, v in specs.items()}), {}
+                return self._block(step, types, found)
             case LoopStep():
-                inside = types.new_child({step.variable: found.item_of(step.items.tree, types)})
-                body = self.steps(step.steps, inside)
-                if step.keep:
-                    found.type_of(step.keep.tree, inside)
-                collected = tracked(found.type_of(step.collect.tree, inside))
-                return replace(step, steps=body), {"type": "array", "items": collected}
+                return self._loop(step, types, found)
             case CallStep() if spec := find_tool(self._checker, step.tool):
-                return check_call(step, spec, types, found)
+                return check_step(step, spec, found)
             case CallStep():
-                near = suggest(step.tool, [*self._checker.tools, *BUILT_INS])
-                found.faults.append(f"there is no tool `{step.tool}`.{near}")
+                found.faults.append(Finding(self._no_tool(step.tool)))
                 for value in step.args.values():
-                    found.type_of(value.tree, types)
+                    found.infer(value.tree)
                 return step, {}
+
+    def _no_tool(self, name: str) -> str:
+        return f"there is no tool `{name}`.{suggest(name, [*self._checker.tools, *BUILT_INS])}"
+
+    def _loop(
+        self, step: LoopStep, types: ChainMap[str, Schema], found: Inference
+    ) -> tuple[Step, Schema]:
+        inside = types.new_child({step.variable: found.infer_items(step.items.tree)})
+        outer, self._guard = self._guard, found.guard.joined(PROBED if found.probes else UNGUARDED)
+        body = self.steps(step.steps, inside)
+        gathering = self._inference(inside)
+        self._guard = outer
+        if step.keep:
+            gathering.infer(step.keep.tree)
+            gathering.guard = gathering.guard.joined(PROBED if gathering.probes else UNGUARDED)
+        collected = gathering.infer(step.collect.tree)
+        self._record(gathering, step.id, step.line)
+        found.probes += gathering.probes
+        return replace(step, steps=body), {"type": "array", "items": collected}
+
+    def _block(self, step: BlockStep, types: Types, found: Inference) -> tuple[Step, Schema]:
+        given, probed = {}, []
+        for name, value in step.inputs.items():
+            if value.names == (name,) and name not in types and isinstance(value.tree, ast.Name):
+                continue  # it is unbound in the code, which has the line of its use
+            probes = found.probes
+            given[name] = found.infer(value.tree)
+            probed += [name] if found.probes > probes else []
+        find = partial(find_tool, self._checker)
+        inputs = ChainMap(given, self._inputs)
+        block = BlockInference(step, inputs, probed, find, lenient=self._checker.lenient)
+        block.guard = found.guard
+        result = block.infer_block()
+        for node, written, guard in block.calls.values():
+            block.guard = guard
+            spec = find(step.tools.get(written, written))
+            if len(block.faults) >= MAX_FAULTS:
+                break
+            if spec and written in step.tools:
+                check_block_call(node, spec, block)
+            elif spec:
+                remedy = f'Add "{written}": "{spec.name}" to the "tools" of this step.'
+                block.faults.append(Finding(f"`{written}` is not listed. {remedy}", node))
+            else:
+                block.faults.append(Finding(self._no_tool(step.tools.get(written, written)), node))
+        called = {call.written for call in block.calls.values()}
+        tools = {}
+        for written, tool in step.tools.items():
+            tools[written] = spec.name if (spec := find(tool)) else tool
+            if not spec and written not in called:
+                block.faults.append(Finding(self._no_tool(tool)))
+        self._record(block, step.id, step.line, step)
+        self._blocks.add(step.id)
+        found.probes += block.probes
+        return replace(step, tools=tools), result

@@ -11,7 +11,7 @@ from foreplan.plan.facts import Fact, Literal, literal
 from foreplan.plan.graph import in_running_order
 from foreplan.plan.plan import Plan
 from foreplan.plan.spec import ASK_USER, Effect, ToolSpec
-from foreplan.plan.steps import CallStep, tools_called, walk
+from foreplan.plan.steps import BlockStep, CallStep, tools_called, walk
 
 Facts = Callable[[], Collection[Fact]]
 """Gives all that holds before the plan."""
@@ -25,6 +25,11 @@ def condition_faults(
         return
     graph, ledger = plan.graph(specs.values()), _Ledger(facts)
     for step in plan.steps if plan.ordered else in_running_order(plan.steps):
+        if isinstance(step, BlockStep):  # it may make any of its calls, with any arguments
+            for spec in map(specs.__getitem__, step.tools.values()):
+                if spec.observes:
+                    return
+                ledger.record(step.id, spec, None)
         for call in (part for part in walk([step]) if isinstance(part, CallStep)):
             spec, args = specs[call.tool], _constants(call)
             is_certain = call is step and not call.when and not call.tries

@@ -1,259 +1,697 @@
-"""The type of an expression, as far as it can be known. An empty schema means unknown."""
+"""Infers the types of expressions, and reports the operations that must fail.
+
+Theory of operation
+-------------------
+A type is a JSON Schema that covers every value which an expression may have, and the empty schema
+is unknown. An operation is a fault only if it fails for every option of its operands' types, so a
+type that is too wide can hide a fault, but never causes one.
+
+Code may be written for a value that the declared types rule out. Two things show that, and make
+up the `Guard` under which an expression is inferred:
+
+- A `try` that catches the error. The fault becomes a note.
+- A *probe* in a condition: `isinstance`, `hasattr`, a test for an undeclared key, a test of a
+  value that is always None, or a variable that was computed from one of these. The code that
+  depends on that condition may be dead, so its types are not checked.
+
+`blocks.py` extends this class to statements.
+"""
 
 import ast
-from collections import ChainMap
-from collections.abc import Mapping
+import builtins
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 from foreplan.errors import suggest
-from foreplan.plan.expressions import Expr
-from foreplan.plan.expressions.syntax import FAILED, FAILURE
-from foreplan.plan.interpreter import AMBIENT
-from foreplan.plan.schemas import (
-    as_schema,
-    describe,
-    fields,
-    is_closed,
-    kinds,
-    options,
-    schema_of,
-    tracked,
-    union,
+from foreplan.plan.checking import library, operations, remedies
+from foreplan.plan.checking.library import Arguments
+from foreplan.plan.checking.mutation import CONTAINERS, Stores
+from foreplan.plan.checking.operations import (
+    BOOLEAN,
+    DATED,
+    EMPTY_DICT,
+    EMPTY_LIST,
+    METHOD,
+    NONE,
+    NUMBER,
+    NUMERIC,
+    TEXT,
+    UNKNOWN,
+    collection,
+    name_of,
+    names_of,
 )
+from foreplan.plan.checking.remedies import Operand
+from foreplan.plan.expressions.printer import to_source
+from foreplan.plan.interpreter import AMBIENT, METHOD_NAMES, MODULES
+from foreplan.plan.schemas import Sizes, describe, fields, is_closed, options, schema_of, union
 from foreplan.plan.sizes import MAX_FAULTS
 from foreplan.plan.spec import Schema
-from foreplan.plan.variables import target_names
+from foreplan.plan.variables import Comprehension, parameters
 
 Types = Mapping[str, Schema]
+Errors = tuple[type[Exception], ...]
 
-TEXT: Schema = {"type": "string"}
-_NUMBER: Schema = {"type": "number"}
-_BOOLEAN: Schema = {"type": "boolean"}
-_INTEGER: Schema = {"type": "integer"}
-_LIST: Schema = {"type": "array"}
-_TEXTS: Schema = {"type": "array", "items": TEXT}
-_NUMERIC = {"integer", "number", "boolean"}
-_SEQUENCES = {"string", "array"}
-_RESULTS: dict[str, Schema] = {
-    **dict.fromkeys(["len", "int"], _INTEGER),
-    **dict.fromkeys(["round", "abs", "float"], _NUMBER),
-    **dict.fromkeys(["all", "any", "bool", "startswith", "endswith", FAILED], _BOOLEAN),
-    **dict.fromkeys(["str", "repr", "format", FAILURE], TEXT),
-    **dict.fromkeys(["lower", "upper", "strip", "replace", "join"], TEXT),
-    **dict.fromkeys(["split", "splitlines", "keys"], _TEXTS),
-    **dict.fromkeys(["zip", "enumerate", "values", "items"], _LIST),
-    "range": {"type": "array", "items": {"type": "integer"}},
-}
+MEMBER = "x-member"
+"""Marks a built-in, a module or a module's member, with its dotted name."""
+
+_JSON_CONSTANTS = {"true": BOOLEAN, "false": BOOLEAN, "null": NONE}
+_STORES_ITEM = frozenset({"append", "appendleft", "add", "insert"})
+_STORES_ITEMS = frozenset({"extend", "extendleft", "update", "symmetric_difference_update"})
+_STORES = _STORES_ITEM | _STORES_ITEMS | {"setdefault"}
+_MISSING: Errors = KeyError, AttributeError, TypeError
+_LONGEST_TUPLE = 20
+_CALLABLE = METHOD_NAMES.union(*MODULES.values())
+"""What may follow a dot on a value of unknown type, which may be a module."""
 
 
-def extraction_hint(source: str, wanted: str) -> str:
-    return f' Add a typed step: value = think("Extract ...", data={source}, returns={wanted}).'
+class Finding(NamedTuple):
+    message: str
+    node: ast.AST | None = None
+
+
+class Guard(NamedTuple):
+    """The reasons why an error at some place might not stop the plan."""
+
+    caught: frozenset[type[BaseException]] = frozenset()
+    is_probed: bool = False
+
+    def catching(self, names: Iterable[str]) -> "Guard":
+        """Return the guard inside a `try` with handlers for the exceptions of these names."""
+        classes = (getattr(builtins, name, ArithmeticError) for name in names)
+        return Guard(self.caught | {c for c in classes if isinstance(c, type)}, self.is_probed)
+
+    def joined(self, other: "Guard") -> "Guard":
+        return Guard(self.caught | other.caught, self.is_probed or other.is_probed)
+
+
+UNGUARDED = Guard()
+PROBED = Guard(is_probed=True)
 
 
 class Inference:
-    """Infers types, and gathers in `faults` and `notes` what it sees on the way."""
+    """Infers the types in one step, and gathers its `faults` and `notes`.
 
-    def __init__(self, *, lenient: bool = False) -> None:
-        """With `lenient`, a reference that leads nowhere earns only a note."""
-        self.faults: list[str] = []
-        self.notes: list[str] = []
-        self._dead_ends = self.notes if lenient else self.faults
+    Args:
+        types: The type of each name.
+        probed: The names whose values were computed from a probe.
+        blocks: The ids of block steps, whose outputs a message calls by their own names.
+        sizes: What is known of the sizes of types.
+        lenient: Whether a reference that leads nowhere earns only a note.
+    """
 
-    def type_of(self, node: ast.expr, types: Types) -> Schema:
+    def __init__(
+        self,
+        types: Types,
+        probed: Collection[str] = (),
+        blocks: Collection[str] = (),
+        sizes: Sizes | None = None,
+        *,
+        lenient: bool = False,
+    ) -> None:
+        self.faults: list[Finding] = []
+        self.notes: list[Finding] = []
+        self.guard = UNGUARDED
+        self.probes = 0
+        """Counts the probes so far. An expression has one if this rises while it is inferred."""
+        self._tool_calls = 0
+        self._types, self._probed, self._blocks, self._lenient = types, probed, blocks, lenient
+        self._locals: dict[str, Schema] = {}
+        self._inferred: dict[ast.AST, Schema] = {}
+        self._stores = Stores()
+        self._resolved: dict[tuple[int, int], Schema] = {}
+        self._sizes = sizes or Sizes()
+
+    def infer(self, node: ast.expr) -> Schema:
+        """Return the type of a whole expression."""
+        faults, notes = len(self.faults), len(self.notes)
+        result = self._type_of(node)
+        while self._stores.has_changed:  # a store may matter to the parts before it
+            self._stores.has_changed, self._stores.widens = False, True
+            del self.faults[faults:], self.notes[notes:]
+            self._resolved.clear()
+            result = self._type_of(node)
+        return self._sizes.bounded(self._stores.resolved(result, self._resolved))
+
+    def infer_items(self, node: ast.expr) -> Schema:
+        """Return the type of the variable of a loop step over a whole expression."""
+        iterable = self.infer(node)
+        self._refuse_text(node, iterable)
+        return self._checked_items(node, iterable)
+
+    def is_ambient(self, name: str) -> bool:
+        """Return whether a name has the meaning that it has with no assignment."""
+        return self._variable(name) is None
+
+    def operand(self, node: ast.expr) -> Operand:
+        """Return a part of what has been inferred, for a message."""
+        is_literal = isinstance(node, ast.Constant | ast.JoinedStr)
+        found = union(self._stores.options(self._inferred.get(node, UNKNOWN)))
+        return Operand(self._source(node), found, is_literal)
+
+    def final_type(self, node: ast.expr) -> Schema:
+        """Return the type of a part of what has been inferred, with all that is stored in it."""
+        return self._stores.resolved(self._inferred.get(node, UNKNOWN), self._resolved)
+
+    def refuse(
+        self,
+        node: ast.AST | None,
+        message: Callable[[], str],
+        errors: Errors = (TypeError,),
+        *,
+        is_reference: bool = False,
+    ) -> Schema:
+        """Report that an operation must raise one of `errors`, and return the unknown type."""
+        if not self.guard.is_probed:
+            is_caught = any(issubclass(error, tuple(self.guard.caught)) for error in errors)
+            findings = self.notes if is_caught or (is_reference and self._lenient) else self.faults
+            if len(findings) < MAX_FAULTS:  # each takes a search for a near name
+                findings.append(Finding(message(), node))
+        return UNKNOWN
+
+    def _note(self, node: ast.AST, message: Callable[[], str]) -> None:
+        if not self.guard.is_probed and len(self.notes) < MAX_FAULTS:
+            self.notes.append(Finding(message(), node))
+
+    def _source(self, node: ast.AST) -> str:
+        def variable(output: re.Match[str]) -> str:
+            return output[2] if output[1] in self._blocks else output[0]
+
+        source = re.sub(r'\b(\w+)\["(\w+)"\]', variable, to_source(node, {})[:1000])
+        return source if len(source) <= 120 else f"{source[:117]}..."
+
+    @contextmanager
+    def _guarded(self, guard: Guard) -> Iterator[None]:
+        outer, self.guard = self.guard, self.guard.joined(guard)
+        try:
+            yield
+        finally:
+            self.guard = outer
+
+    def _guard_since(self, probes: int) -> Guard:
+        return PROBED if self.probes > probes else UNGUARDED
+
+    # Expressions
+
+    def _type_of(self, node: ast.expr) -> Schema:
+        result = self._inferred[node] = self._dispatch(node)
+        if result.get("type") == "null" and not isinstance(node, ast.Constant | ast.Call):
+            self.probes += 1
+        return result
+
+    def _dispatch(self, node: ast.expr) -> Schema:
         match node:
             case ast.Constant(value):
                 return schema_of(value)
             case ast.Name(name):
-                return self._name(name, types)
-            case ast.Attribute(owner, key) | ast.Subscript(owner, ast.Constant(str() as key)):
-                return self._member(owner, key, types)
-            case ast.Subscript(owner, ast.Slice() as bounds):
-                self._visit_children(bounds, types)
-                return self.type_of(owner, types)
-            case ast.Subscript(owner, index):
-                is_position = kinds(self.type_of(index, types)) == {"integer"}
-                return self._member(owner, 0 if is_position else None, types)
-            case ast.List(items) | ast.Tuple(items):
-                return _list_of(union([self.type_of(item, types) for item in items]))
-            case ast.Dict():
-                return self._object(node, types)
-            case ast.BinOp():
-                return self._arithmetic(node, types)
-            case ast.BoolOp(values=values):
-                return union([self.type_of(value, types) for value in values])
-            case ast.IfExp(test, body, otherwise):
-                self.type_of(test, types)
-                return union([self.type_of(body, types), self.type_of(otherwise, types)])
-            case ast.Compare():
-                return self._comparison(node, types)
-            case ast.ListComp(item, loops):
-                return _list_of(self.type_of(item, self._inside(loops, types)))
-            case ast.DictComp(key_node, item, loops):
-                inside = self._inside(loops, types)
-                self.type_of(key_node, inside)
-                return {"type": "object", "additionalProperties": self.type_of(item, inside)}
+                return self._name(node, name)
+            case ast.Attribute():
+                return self._attribute(node)
+            case ast.Subscript():
+                return self._subscript(node)
             case ast.Call():
-                return self._call(node, types)
-        if not isinstance(node, ast.UnaryOp | ast.JoinedStr | ast.FormattedValue):
-            return {}
-        self._visit_children(node, types)
-        if isinstance(node, ast.UnaryOp):
-            return _BOOLEAN if isinstance(node.op, ast.Not) else _NUMBER
-        return TEXT
-
-    def item_of(self, node: ast.expr, types: Types) -> Schema:
-        """The type of what a loop over the expression sees."""
-        schema = self.type_of(node, types)
-        if not kinds(schema) & {"array", "object", "string"}:
-            self.faults.append(f"`{Expr(node)}` is {describe(schema)}, not a list")
-        elif kinds(schema) == {"string"}:
-            hint = extraction_hint(str(Expr(node)), "list[str]")
-            self.faults.append(f"`{Expr(node)}` is text, not a list.{hint}")
-        return _item_type(schema)
-
-    def _visit_children(self, node: ast.AST, types: Types) -> None:
+                return self._call(node)
+            case ast.BinOp(left, op, right):
+                self._type_of(left), self._type_of(right)
+                return self._binary(node, op, left, right)
+            case ast.UnaryOp():
+                return self._unary(node)
+            case ast.Compare():
+                return self._comparison(node)
+            case ast.BoolOp(values=operands):
+                return self._branches(operands)
+            case ast.IfExp(test, body, otherwise):
+                probes = self.probes
+                self._type_of(test)
+                with self._guarded(self._guard_since(probes)):
+                    return union([self._type_of(body), self._type_of(otherwise)])
+            case ast.List() | ast.Tuple() | ast.Set():
+                return self._display(node)
+            case ast.Dict():
+                return self._dict(node)
+            case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():
+                return self._comprehension(node)
+            case ast.Lambda():
+                self._apply(node, None)
+                return UNKNOWN
+            case ast.Await(inner):
+                return self._type_of(inner)
+            case ast.NamedExpr(target, value):
+                return self._assign([target], value)
+            case ast.FormattedValue():
+                return self._formatted(node)
         for child in ast.iter_child_nodes(node):
             if isinstance(child, ast.expr):
-                self.type_of(child, types)
+                self._type_of(child)
+        return TEXT if isinstance(node, ast.JoinedStr) else UNKNOWN
 
-    def _name(self, name: str, types: Types) -> Schema:
-        if name not in types and name not in AMBIENT and len(self._dead_ends) < MAX_FAULTS:
-            remedy = suggest(name, types, "Define it first, pass it as an input, or quote it.")
-            self._dead_ends.append(f"`{name}` is not an earlier step or an input.{remedy}")
-        return types.get(name, {})
+    def _name(self, node: ast.expr, name: str) -> Schema:
+        if name in self._locals:
+            return self._sizes.used(self._locals[name])
+        if (found := self._variable(name)) is not None:
+            self.probes += name in self._probed
+            return self._sizes.used(found)
+        if name in AMBIENT or name == "__name__":
+            return _JSON_CONSTANTS.get(name) or {MEMBER: name}
+        self.refuse_name(node, name)
+        return UNKNOWN
 
-    def _member(self, owner: ast.expr, key: str | int | None, types: Types) -> Schema:
-        """`key` is a field's name, 0 for any position, or nothing where it is not known."""
-        schema = self.type_of(owner, types)
-        found = [_member_type(option, key) for option in options(schema)]
-        if possible := [part for part in found if part is not None]:
-            return union(possible)
-        source, wanted = Expr(owner), f"field `{key}`" if isinstance(key, str) else "items"
-        problem = f"`{source}` is {describe(schema, depth=1)}, which has no {wanted}."
-        if "string" in kinds(schema) and isinstance(owner, ast.Name):
-            self.notes.append(f"`{source}` is text, so `{key}` is found only if it holds JSON")
-        elif "array" in kinds(schema):
-            self._dead_ends.append(f"{problem} Pick an item with `{source}[0]`, or loop over it.")
-        else:
-            names = [name for option in options(schema) for name in fields(option)]
-            self._dead_ends.append(problem + (suggest(key, names) if isinstance(key, str) else ""))
-        return {}
+    def _variable(self, name: str) -> Schema | None:
+        return self._types.get(name)
 
-    def _object(self, node: ast.Dict, types: Types) -> Schema:
-        if not all(node.keys):
-            return {}
-        parts = {}
-        for key, value in zip(filter(None, node.keys), node.values, strict=True):
-            self.type_of(key, types)
-            parts[key.value if isinstance(key, ast.Constant) else None] = self.type_of(value, types)
-        if all(isinstance(name, str) for name in parts):
-            return {"type": "object", "properties": parts}
-        return {"type": "object"}
+    def _visible_names(self) -> Iterable[str]:
+        return [*self._locals, *self._types]
 
-    def _arithmetic(self, node: ast.BinOp, types: Types) -> Schema:
-        left, right = self.type_of(node.left, types), self.type_of(node.right, types)
-        both, either = kinds(left) & kinds(right), kinds(left) | kinds(right)
-        results = [_NUMBER] if kinds(left) & _NUMERIC and kinds(right) & _NUMERIC else []
-        if either == {"integer"} and not isinstance(node.op, ast.Div | ast.Pow):
-            return _INTEGER
-        if isinstance(node.op, ast.Add):
-            results += [{"type": kind} for kind in sorted(both & _SEQUENCES)]
-        elif isinstance(node.op, ast.Mult) and "integer" in either:
-            results += [{"type": kind} for kind in sorted(either & _SEQUENCES)]
-        if not results:
-            self._refuse_operands(node, (node.left, left), (node.right, right))
+    def refuse_name(self, node: ast.AST, name: str) -> None:
+        """Report that a name has no value."""
+        findings = self.notes if self._lenient or NameError in self.guard.caught else self.faults
+        if len(findings) < MAX_FAULTS:
+            otherwise = "Define it first, pass it as an input, or quote it."
+            remedy = suggest(name, self._visible_names(), otherwise)
+            findings.append(Finding(f"`{name}` is not an earlier step or an input.{remedy}", node))
+
+    def _branches(self, operands: Sequence[ast.expr]) -> Schema:
+        """Each operand is evaluated only for some outcomes of those before it."""
+        results, probes = [], self.probes
+        for operand in operands:
+            with self._guarded(self._guard_since(probes)):
+                results.append(self._type_of(operand))
         return union(results)
 
-    def _comparison(self, node: ast.Compare, types: Types) -> Schema:
-        operands = [(part, self.type_of(part, types)) for part in (node.left, *node.comparators)]
-        for operator, left, right in zip(node.ops, operands, operands[1:], strict=False):
-            one, other = kinds(left[1]), kinds(right[1])
-            comparable = (one & _NUMERIC and other & _NUMERIC) or one & other & _SEQUENCES
-            if isinstance(operator, ast.Lt | ast.LtE | ast.Gt | ast.GtE) and not comparable:
-                self._refuse_operands(node, left, right)
-        return _BOOLEAN
+    def _formatted(self, node: ast.FormattedValue) -> Schema:
+        value = self._type_of(node.value)
+        if node.format_spec:
+            self._type_of(node.format_spec)
+        match node.format_spec:
+            case ast.JoinedStr([ast.Constant(str() as spec)]) if spec.endswith(("f", "d", "%")):
+                if names_of(value) == {"str"}:
+                    self._refuse_type(node.value, f"the format `{spec}`", NUMBER, (ValueError,))
+        return TEXT
 
-    def _refuse_operands(self, node: ast.expr, *operands: tuple[ast.expr, Schema]) -> None:
-        described = " and ".join(describe(schema, depth=1) for _, schema in operands)
-        hint = ""
-        for operand, schema in operands:
-            if fields(schema):
-                hint = f" Use one field of `{Expr(operand)}`."
-            elif kinds(schema) == {"string"} and Expr(operand).names:
-                hint = extraction_hint(str(Expr(operand)), "float")
-        self.faults.append(f"`{Expr(node)}` cannot work on {described}.{hint}")
+    def _refuse_type(
+        self, node: ast.expr, user: str, wanted: Schema, errors: Errors = (TypeError,)
+    ) -> None:
+        def message() -> str:
+            value = self.operand(node)
+            return (
+                f"{user} needs {describe(wanted)}, but {value}.{remedies.for_type(value, wanted)}"
+            )
 
-    def _inside(self, loops: list[ast.comprehension], types: Types) -> Types:
-        for loop in loops:
-            item = self.item_of(loop.iter, types)
-            item = tracked(item) if isinstance(loop.target, ast.Name) else {}
-            types = _with(types, dict.fromkeys(target_names(loop.target), item))
-            for condition in loop.ifs:
-                self.type_of(condition, types)
-        return types
+        self.refuse(node, message, errors)
 
-    def _call(self, call: ast.Call, types: Types) -> Schema:
-        arguments = [self.type_of(argument, types) for argument in call.args]
-        if isinstance(call.func, ast.Attribute):
-            self.type_of(call.func.value, types)
-            return _RESULTS.get(call.func.attr, {})
-        item = _item_type(arguments[0]) if len(arguments) == 1 else union(arguments)
-        others = []
-        for keyword in call.keywords:
-            if isinstance(keyword.value, ast.Lambda):
-                parameter = keyword.value.args.args[0].arg
-                self.type_of(keyword.value.body, _with(types, {parameter: item}))
-            elif keyword.arg != "key":
-                others.append(self.type_of(keyword.value, types))
-        match ast.unparse(call.func):
-            case "min" | "max":
-                return union([item, *others])
-            case "sorted" | "list":
-                return _list_of(item)
-            case "sum":
-                return self._sum(call, arguments[0], [*arguments[1:], *others])
-            case name:
-                return _RESULTS.get(name, {})
+    # Containers
 
-    def _sum(self, call: ast.Call, items: Schema, start: list[Schema]) -> Schema:
-        if start:
-            found = {"number" if kind in _NUMERIC else kind for kind in kinds(start[0])}
-            return {"type": sorted(found)}
-        if not kinds(_item_type(items)) & _NUMERIC:
-            self.faults.append(f"`{Expr(call)}` needs numbers, not {describe(items, depth=1)}")
-        return _NUMBER
-
-
-def _with(types: Types, more: dict[str, Schema]) -> Types:
-    return ChainMap(more, types)  # type: ignore[arg-type]  # only the first map is ever written
-
-
-def _list_of(item: Schema) -> Schema:
-    return {"type": "array", "items": item}
-
-
-def _item_type(schema: Schema) -> Schema:
-    return union(
-        [
-            TEXT if option.get("type") in ("object", "string") else as_schema(option.get("items"))
-            for option in options(schema)
-            if option.get("type") != "null"
+    def _display(self, node: ast.List | ast.Tuple | ast.Set) -> Schema:
+        parts = [
+            self._iterate(part.value) if isinstance(part, ast.Starred) else self._type_of(part)
+            for part in node.elts
         ]
+        is_fixed = not any(isinstance(part, ast.Starred) for part in node.elts)
+        if isinstance(node, ast.Tuple) and is_fixed and len(parts) <= _LONGEST_TUPLE:
+            return operations.tuple_of(*parts)
+        return collection(type(node).__name__.lower(), union(parts)) if parts else EMPTY_LIST
+
+    def _dict(self, node: ast.Dict) -> Schema:
+        pairs = zip(node.keys, node.values, strict=True)
+        entries = [(key and self._type_of(key), self._type_of(value)) for key, value in pairs]
+        names = [key.value if isinstance(key, ast.Constant) else None for key in node.keys]
+        keys, values = [key or UNKNOWN for key, _ in entries], [value for _, value in entries]
+        if not entries or None in node.keys:
+            return {"type": "object"} if entries else EMPTY_DICT
+        if all(isinstance(name, str) for name in names):
+            return {"type": "object", "properties": dict(zip(names, values, strict=True))}
+        return operations.dict_of(union(keys), union(values))
+
+    def _comprehension(self, node: Comprehension) -> Schema:
+        outer, guard, probes = self._locals, self.guard, self.probes
+        self._locals = dict(outer)
+        loops = []
+        for loop in node.generators:
+            item = self._iterate(loop.iter)
+            loops.append((loop.iter, self._tool_calls))
+            self._bind(loop.target, item, self._bind_local)
+            self.guard = self.guard.joined(self._guard_since(probes))
+            self._branches(loop.ifs)
+            self.guard = self.guard.joined(self._guard_since(probes))
+        if isinstance(node, ast.DictComp):
+            result = operations.dict_of(self._type_of(node.key), self._type_of(node.value))
+        else:
+            name = {ast.ListComp: "list", ast.SetComp: "set"}.get(type(node), "Iterable")
+            result = collection(name, self._type_of(node.elt))
+        for iterable, tool_calls in loops:
+            if self._tool_calls > tool_calls and not isinstance(iterable, ast.Constant):
+                self._refuse_text(iterable, self._inferred[iterable])
+        self._locals, self.guard = outer, guard
+        return result
+
+    def _iterate(self, node: ast.expr) -> Schema:
+        return self._checked_items(node, self._type_of(node))
+
+    def _checked_items(self, node: ast.expr, iterable: Schema) -> Schema:
+        if any(operations.items(option) is not None for option in options(iterable)):
+            return self._item_of(iterable)
+        if iterable == METHOD and isinstance(node, ast.Attribute):
+            return self._refuse_member(node, node.value, node.attr, f"field `{node.attr}`")
+
+        def message() -> str:
+            value = self.operand(node)
+            return f"{value}, not a list.{remedies.for_items(value)}"
+
+        return self.refuse(node, message)
+
+    def _item_of(self, iterable: Schema) -> Schema:
+        found = map(operations.items, self._stores.options(iterable))
+        return union([item for items in found for item in items or ()])
+
+    def _refuse_text(self, node: ast.expr, iterable: Schema) -> None:
+        if names_of(iterable) == {"str"}:
+            value = self.operand(node)
+            problem = f"`{value.source}` is text, not a list, so each letter would get a call."
+            letters = f" If that is meant, write `list({value.source})`."
+            self.refuse(node, lambda: problem + remedies.for_items(value) + letters, ())
+
+    def _attribute(self, node: ast.Attribute) -> Schema:
+        owner, name = self._type_of(node.value), node.attr
+        if MEMBER in owner:
+            if name in _STORES or name in library.STORING_FUNCTIONS:
+                self._stores.add(UNKNOWN, UNKNOWN)
+            return {MEMBER: f"{owner[MEMBER]}.{name}"}
+        if name in _STORES:  # it may be called under another name
+            self._stores.add(owner, UNKNOWN)
+        found = [operations.attribute(option, name) for option in self._stores.options(owner)]
+        return _possible(found, lambda: self._refuse_member(node, node.value, name))
+
+    def _subscript(self, node: ast.Subscript) -> Schema:
+        owner, key = self._type_of(node.value), self._key(node.slice)
+        found = [operations.subscript(option, key) for option in self._stores.options(owner)]
+        if isinstance(key, str):
+            return _possible(found, lambda: self._refuse_member(node, node.value, key))
+
+        def message() -> str:
+            value = self.operand(node.value)
+            remedy = " Write `sorted(...)` first." if "set" in names_of(owner) else ""
+            return f"{value}, which has no items.{remedy or remedies.for_items(value)}"
+
+        return _possible(found, lambda: self.refuse(node, message, _MISSING, is_reference=True))
+
+    def _key(self, node: ast.expr) -> Any:
+        self._type_of(node)
+        if isinstance(node, ast.Slice):
+            return slice
+        return node.value if isinstance(node, ast.Constant) else ...
+
+    def _refuse_member(self, node: ast.AST, owner: ast.expr, name: str, what: str = "") -> Schema:
+        def message() -> str:
+            value = self.operand(owner)
+            missing = what or f"field `{name}`"
+            return f"{value}, which has no {missing}.{remedies.for_member(value, name)}"
+
+        names = names_of(self._inferred[owner])
+        if not what and "str" in names and "dict" not in names and self._is_variable(owner):
+            problem = f"is text, so `{name}` is found only if it holds JSON"
+            self._note(node, lambda: f"`{self._source(owner)}` {problem}")
+            return UNKNOWN
+        return self.refuse(node, message, _MISSING, is_reference=True)
+
+    def _is_variable(self, node: ast.expr) -> bool:
+        match node:
+            case ast.Subscript(ast.Name(step), ast.Constant()):
+                return step in self._blocks
+        return isinstance(node, ast.Name)
+
+    # Operators
+
+    def _binary(
+        self, node: ast.AST, op: ast.AST, left: ast.expr, right: ast.expr, *, in_place: bool = False
+    ) -> Schema:
+        # An operation in place gives the same object, which must keep its type.
+        lefts = (options if in_place else self._stores.options)(self._inferred[left])
+        rights = self._stores.options(self._inferred[right])
+        found = [operations.binary(op, a, b, in_place=in_place) for a in lefts for b in rights]
+
+        def message() -> str:
+            one, other = self.operand(left), self.operand(right)
+            types = " and ".join(describe(side.type, depth=1)[:300] for side in (one, other))
+            remedy = remedies.for_operands(op, one, other)
+            return f"`{self._source(node)}` cannot work on {types}.{remedy}"
+
+        return _possible(found, lambda: self.refuse(node, message))
+
+    def _unary(self, node: ast.UnaryOp) -> Schema:
+        operand = self._type_of(node.operand)
+        if isinstance(node.op, ast.Not):
+            return BOOLEAN
+        found = [operations.unary(node.op, option) for option in options(operand)]
+        if all(result is None for result in found):
+            self._refuse_type(node.operand, f"`{self._source(node)}`", NUMBER)
+        return _possible(found, dict)
+
+    def _comparison(self, node: ast.Compare) -> Schema:
+        operands = [node.left, *node.comparators]
+        types = list(map(self._type_of, operands))
+        for index, op in enumerate(node.ops):
+            left, right = operands[index : index + 2]
+            self._binary(node, op, left, right)
+            if isinstance(op, ast.In | ast.NotIn) and isinstance(left, ast.Constant):
+                self.probes += _may_lack(types[index + 1], left.value)
+            elif isinstance(op, ast.Eq | ast.NotEq):
+                self._note_unequal(node, op, left, right)
+        return BOOLEAN
+
+    def _note_unequal(self, node: ast.AST, op: ast.AST, left: ast.expr, right: ast.expr) -> None:
+        one, other = names_of(self._inferred[left]), names_of(self._inferred[right])
+        if (one <= DATED and other == {"str"}) or (other <= DATED and one == {"str"}):
+            remedy = remedies.for_operands(op, self.operand(left), self.operand(right))
+            problem = "compares a date with a str, and those are never equal."
+            self._note(node, lambda: f"`{self._source(node)}` {problem}{remedy}")
+
+    # Assignment
+
+    def _assign(self, targets: Sequence[ast.expr], value: ast.expr) -> Schema:
+        """Only a block can assign."""
+        return self._type_of(value)
+
+    def _bind_local(self, name: str, value: Schema) -> None:
+        self._locals[name] = self._sizes.bounded(value)
+
+    def _bind(self, target: ast.expr, value: Schema, bind: Callable[[str, Schema], None]) -> None:
+        match target:
+            case ast.Name(name):
+                bind(name, value)
+            case ast.Starred(inner):
+                self._bind(inner, collection("list", value), bind)
+            case ast.Tuple(parts) | ast.List(parts):
+                is_fixed = not any(isinstance(part, ast.Starred) for part in parts)
+                for index, part in enumerate(parts):
+                    item = self._unpacked(value, index) if is_fixed else self._item_of(value)
+                    self._bind(part, item, bind)
+            case ast.Attribute(owner, name):
+                self._store(self._type_of(owner), name, value)
+            case ast.Subscript(owner, index):
+                self._store(self._type_of(owner), self._key(index), value)
+
+    def _unpacked(self, value: Schema, index: int) -> Schema:
+        parts = [
+            operations.subscript(option, index) or UNKNOWN
+            if name_of(option) in ("tuple", "Row")
+            else self._item_of(option)
+            for option in options(value)
+            if name_of(option) != "None"
+        ]
+        return UNKNOWN if "Row" in names_of(value) else union(parts)
+
+    def _store(self, owner: Schema, key: Any, value: Schema) -> None:
+        value = self._sizes.bounded(value)
+        if isinstance(key, str):
+            self._stores.add(owner, value, ("object",), key)
+        else:
+            self._stores.add(owner, self._item_of(value) if key is slice else value)
+
+    def _store_all(self, owner: Schema, source: Schema, kinds: tuple[str, ...]) -> None:
+        """Record `extend` or `update`."""
+        for option in self._stores.options(source):
+            if operations.items(option) is None:
+                continue
+            if "array" in kinds:
+                self._stores.add(owner, self._sizes.bounded(self._item_of(option)), ("array",))
+            if "object" in kinds and name_of(option) == "dict" and is_closed(option):
+                for name, part in fields(option).items():
+                    self._store(owner, name, part)
+            elif "object" in kinds:
+                self._stores.add(owner, UNKNOWN, ("object",))
+
+    # Calls
+
+    def _call(self, node: ast.Call) -> Schema:
+        match node.func:
+            case ast.Attribute(owner, name):
+                if MEMBER not in (receiver := self._type_of(owner)) or name in _STORES:
+                    return self._method(node, owner, name)
+                return self._function(node, f"{receiver[MEMBER]}.{name}")
+            case ast.Name(name) if name in AMBIENT and name not in self._locals:
+                return self._function(node, name)  # a step of that name holds data
+            case callee:
+                return self._call_value(node, self._type_of(callee))
+
+    def _call_value(self, node: ast.Call, callee: Schema) -> Schema:
+        if MEMBER in callee:
+            return self._function(node, callee[MEMBER])
+        self._arguments(node)
+        return UNKNOWN
+
+    def _arguments(self, node: ast.Call, without: ast.expr | None = None) -> Arguments:
+        positional: list[Schema] = []
+        named: dict[str, Schema] = {}
+        is_complete = True
+        for argument in node.args:
+            is_complete &= not isinstance(argument, ast.Starred)
+            value = UNKNOWN if argument is without else self._type_of(argument)
+            positional += [value] if is_complete else []
+        for keyword in node.keywords:
+            value = UNKNOWN if keyword.value is without else self._type_of(keyword.value)
+            is_complete &= keyword.arg is not None
+            named |= {keyword.arg: value} if keyword.arg else {}
+        return Arguments(positional, named, is_complete)
+
+    def _apply(self, function: ast.expr, argument: Schema | None) -> Schema:
+        """Return what a function that is passed to a built-in gives, for one argument if known."""
+        if not isinstance(function, ast.Lambda):
+            self._type_of(function)
+            return UNKNOWN
+        signature, outer = function.args, self._locals
+        for default in filter(None, [*signature.defaults, *signature.kw_defaults]):
+            self._type_of(default)
+        self._locals = outer | dict.fromkeys(parameters(signature), UNKNOWN)
+        if argument and signature.args and not signature.posonlyargs:
+            self._bind_local(signature.args[0].arg, argument)
+        result = self._type_of(function.body)
+        self._locals = outer
+        return result
+
+    def _function(self, node: ast.Call, path: str) -> Schema:
+        last = path.rpartition(".")[2]
+        function = _key_function(node) if path in ("sorted", "min", "max") else None
+        if path in ("map", "filter") and len(node.args) == 2:
+            function = node.args[0]
+        arguments = self._arguments(node, without=function)
+        positional, _, is_complete = arguments
+        if last in library.STORING_FUNCTIONS or (path == "getattr" and _may_name_store(node)):
+            self._stores.add(UNKNOWN, UNKNOWN)
+        if path in library.PROBES:
+            self.probes += bool(positional and positional[0])
+        if function:
+            has_items = is_complete and len(positional) == 1 + (path in ("map", "filter"))
+            mapped = self._apply(function, self._item_of(positional[-1]) if has_items else None)
+            if path == "map":
+                return collection("Iterable", mapped)
+        if positional and is_complete:
+            self._check_first_argument(node, path, arguments)
+        return library.function_result(path, arguments, self._item_of)
+
+    def _check_first_argument(self, node: ast.Call, path: str, arguments: Arguments) -> None:
+        first, (value, *rest) = node.args[0], arguments.positional
+        last = path.rpartition(".")[2]
+        allowed = library.FIRST_ARGUMENTS.get(last if "date" in path else path)
+        if allowed and names_of(value).isdisjoint({*allowed, None}):
+            wanted = TEXT if allowed == {"str"} else {"type": "array"} if last == "len" else NUMBER
+            self._refuse_type(first, f"{last}()", wanted)
+        elif path in library.ITERATING and not (rest and path in ("min", "max", "iter")):
+            item = self._checked_items(first, value)
+            is_plain_sum = path == "sum" and not rest and not arguments.named
+            if is_plain_sum and names_of(item).isdisjoint({*NUMERIC, None}):
+                self._refuse_items(node, item, NUMBER, "numbers")
+
+    def _refuse_items(self, call: ast.Call, item: Schema, wanted: Schema, what: str) -> None:
+        def message() -> str:
+            items = self.operand(call.args[0])
+            remedy = remedies.for_type(Operand("item", item), wanted)
+            return f"`{self._source(call)}` needs {what}, but {items}. Convert each item.{remedy}"
+
+        self.refuse(call, message)
+
+    def _method(self, node: ast.Call, owner: ast.expr, name: str) -> Schema:
+        receiver = self._inferred[owner]
+        key = _key_function(node) if name == "sort" else None
+        arguments = self._arguments(node, without=key)
+        if key:
+            self._apply(key, self._item_of(receiver))
+        if name in _STORES:
+            self._record_store(node, receiver, name, arguments)
+        found = [self._method_result(node, option, name, arguments) for option in options(receiver)]
+        if name == "join" and names_of(receiver) == {"str"} and arguments.positional:
+            item = self._checked_items(node.args[0], arguments.positional[0])
+            if names_of(item).isdisjoint({"str", None}):
+                self._refuse_items(node, item, TEXT, "strings")
+        return _possible(found, lambda: self._refuse_method(node, owner, name))
+
+    def _method_result(
+        self, node: ast.Call, option: Schema, name: str, arguments: Arguments
+    ) -> Schema | None:
+        view = self._stores.view(option)
+        allowed = METHOD_NAMES if name_of(option) else _CALLABLE
+        if name not in allowed or not operations.has_method(option, name):
+            field = fields(view).get(name)  # which may hold a function
+            return UNKNOWN if field is not None and None in names_of(field) else None
+        if option.get("type") != "object" or name not in ("get", "pop", "setdefault"):
+            return library.method_result(option if name == "copy" else view, name)
+        key = node.args[0].value if node.args and isinstance(node.args[0], ast.Constant) else ...
+        if (entry := operations.subscript(view, key)) is None:
+            problem = f"there is no field `{key!s}`, so `{name}` gives its default."
+            self._note(node, lambda: problem + suggest(str(key), fields(view)))
+            self.probes += 1
+        if not (entry and arguments.is_complete) or arguments.named:
+            return UNKNOWN
+        return union([entry, *(arguments.positional[1:] or [NONE])])
+
+    def _refuse_method(self, node: ast.Call, owner: ast.expr, name: str) -> Schema:
+        receiver = self._inferred[owner]
+        if any(operations.has_method(option, name) for option in options(receiver)):
+            problem = f"a plan cannot call `.{name}()`."
+            return self.refuse(node, lambda: problem + remedies.for_method(name), _MISSING)
+        if name in operations.member_names(receiver):
+            remedy = f"Write `{self._source(node.func)}`, without parentheses."
+            return self.refuse(node, lambda: f"`{name}` is not a method. {remedy}")
+        return self._refuse_member(node, owner, name, f"method `{name}`")
+
+    def _record_store(self, node: ast.Call, owner: Schema, name: str, arguments: Arguments) -> None:
+        positional, named, is_complete = arguments
+        if not is_complete or MEMBER in owner:  # as in `list.append(items, item)`
+            self._stores.add(owner, UNKNOWN)
+        elif name in _STORES_ITEMS:
+            for source in positional:
+                self._store_all(owner, source, CONTAINERS if name == "update" else ("array",))
+            for field, value in named.items():
+                self._store(owner, field, value)
+        elif name == "setdefault" and positional:
+            key = node.args[0].value if isinstance(node.args[0], ast.Constant) else None
+            value = self._sizes.bounded([*positional[1:], NONE][0])
+            self._stores.add(owner, value, ("object",), key if isinstance(key, str) else None)
+        elif positional:
+            self._stores.add(owner, self._sizes.bounded(positional[-1]), ("array",))
+
+
+def _possible(results: list[Schema | None], otherwise: Callable[[], Schema]) -> Schema:
+    """Return the union of the results that exist, or call `otherwise` if none does."""
+    possible = [result for result in results if result is not None]
+    return union(possible) if possible else otherwise()
+
+
+def _key_function(node: ast.Call) -> ast.expr | None:
+    return next((keyword.value for keyword in node.keywords if keyword.arg == "key"), None)
+
+
+def _may_name_store(node: ast.Call) -> bool:
+    match node.args:
+        case [_, ast.Constant(name), *_]:
+            return name in _STORES
+    return True
+
+
+def _may_lack(container: Schema, key: Any) -> bool:
+    """Whether `key in container` may ask for a field that a record does not declare."""
+    return any(
+        (is_closed(option) and key not in fields(option)) or option == collection("Iterable", TEXT)
+        for option in options(container)
     )
-
-
-def _member_type(schema: Schema, key: str | int | None) -> Schema | None:
-    """The type of a field or an item, or nothing if there can be none."""
-    match schema.get("type"):
-        case None:
-            return {}
-        case "array" if not isinstance(key, str):
-            return as_schema(schema.get("items"))
-        case "string" if not isinstance(key, str):
-            return {}
-        case "object" if key in fields(schema):
-            return fields(schema)[str(key)]
-        case "object" if not is_closed(schema):
-            return as_schema(schema.get("additionalProperties"))
-        case "object" if not isinstance(key, str):
-            return {}
-    return None

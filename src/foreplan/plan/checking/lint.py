@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from foreplan.errors import Fault
 from foreplan.plan.plan import Plan
 from foreplan.plan.spec import SHARED_RESOURCE, SUBGOAL, Effect, ToolSpec
-from foreplan.plan.steps import CallStep, LoopStep, Step, names_used, walk
+from foreplan.plan.steps import CallStep, LoopStep, Step, names_used, tools_called, walk
 
 
 def lint(plan: Plan, specs: Mapping[str, ToolSpec]) -> list[Fault]:
@@ -30,7 +30,7 @@ def _may_change_anything(spec: ToolSpec) -> bool:
 
 def _lost_parallelism(plan: Plan, specs: Mapping[str, ToolSpec]) -> Iterator[Fault]:
     def undeclared(step: Step) -> list[str]:
-        called = (specs[call.tool] for call in walk([step]) if isinstance(call, CallStep))
+        called = (specs[tool] for tool in tools_called(step))
         return [spec.name for spec in called if _may_change_anything(spec)]
 
     if not plan.ordered or not any(map(_may_change_anything, specs.values())):

@@ -1,0 +1,133 @@
+"""The sentences that tell a script's author what to write instead. Each starts with a space."""
+
+import ast
+from typing import NamedTuple
+
+from foreplan.errors import nearest, suggest
+from foreplan.plan.checking.operations import DATED, NUMERIC, member_names, names_of
+from foreplan.plan.interpreter import METHOD_NAMES
+from foreplan.plan.schemas import describe, fields, kinds, may_fit, options, result_fields
+from foreplan.plan.spec import Schema, script_name
+
+_DATE_MEMBERS = {"year", "month", "day", "hour", "date", "weekday", "strftime", "isoformat"}
+_TO_DICT = {"dict", "to_dict", "model_dump", "json"}
+
+
+class Operand(NamedTuple):
+    """An expression as a message shows it, and its type."""
+
+    source: str
+    type: Schema
+    is_literal: bool = False
+
+    def __str__(self) -> str:
+        return f"`{self.source}` is {describe(self.type, depth=1)[:300]}"
+
+
+def for_type(value: Operand, wanted: Schema) -> str:
+    """Say how to get a value of the wanted type from this one."""
+    source, have, want = value.source, names_of(value.type), names_of(wanted)
+    if have == {"str"}:
+        return _from_text(source, wanted)
+    records = (pair for option in options(value.type) for pair in fields(option).items())
+    if fitting := [name for name, part in records if may_fit(part, wanted)]:
+        return f" Pass a field, such as `{_field(source, fitting[0])}`."
+    if kinds(value.type) - {"null"} == {"array"}:
+        if "array" not in kinds(wanted):
+            return f" Pick an item with `{source}[0]`, or loop over it."
+        listed = result_fields(value.type)
+        example = _field("item", listed[0]) if listed else "..."
+        return f" Build the list with `[{example} for item in {source}]`."
+    if have == {"timedelta"} and want <= NUMERIC:
+        return f" Write `({source}).days` or `({source}).total_seconds()`."
+    if want == {"list"}:
+        return f" Write `[{source}]`."
+    return f" Write `str({source})`." if "str" in want else ""
+
+
+def _from_text(source: str, wanted: Schema) -> str:
+    want = names_of(wanted)
+    name = min(map(str, want))
+    if want <= DATED:
+        return f" Write `{name}.fromisoformat({source})`."
+    if want <= NUMERIC - {"bool"}:
+        direct = f"`{name}({source})`"
+    elif want == {"list"}:
+        direct = f'`[{source}]` or `{source}.split(",")`'
+    else:
+        direct = ""
+    type_argument = describe(wanted, depth=0).replace("Decimal", "float")
+    extraction = f'think("Extract ...", data={source}, returns={type_argument})'
+    return f" Write {direct}, or for free text {extraction}." if direct else f" Use {extraction}."
+
+
+def for_operands(op: ast.AST, left: Operand, right: Operand) -> str:
+    """Say how to make the operands of an operator fit each other."""
+    if isinstance(op, ast.In | ast.NotIn):
+        return f" Write `str({left.source})`." if names_of(right.type) == {"str"} else ""
+    for one, other in (left, right), (right, left):
+        mine, theirs = names_of(one.type), names_of(other.type)
+        if "None" in mine:
+            return f" Give `{one.source}` a value first."
+        if mine == {"str"} and isinstance(op, ast.Add) and one.is_literal:
+            return f" Write `str({other.source})`, or use an f-string."
+        if mine == {"str"} and theirs <= NUMERIC:
+            return _from_text(one.source, {"type": "number"})
+        if mine == {"str"} and theirs <= DATED | {"timedelta"}:
+            kind = "datetime" if theirs == {"datetime"} else "date"
+            return f" Write `{kind}.fromisoformat({one.source})`."
+        if mine == theirs == {"str"}:
+            return " Convert both first, with `float(...)` or `date.fromisoformat(...)`."
+        if mine == {"datetime"} and theirs == {"date"}:
+            return f" Write `{one.source}.date()`."
+        if mine <= DATED and theirs <= NUMERIC and isinstance(op, ast.Add | ast.Sub):
+            return f" Write `timedelta(days={other.source})`."
+        if mine <= {"dict", "Row", "list", "timedelta"} and mine != theirs:
+            return for_type(one, other.type)
+    return f" Use one field of `{left.source}`." if result_fields(left.type) else ""
+
+
+def for_member(owner: Operand, name: str) -> str:
+    """Say what to write for a field, an attribute or a method that the value lacks."""
+    source, have = owner.source, names_of(owner.type)
+    members = member_names(owner.type)
+    if have == {"None"}:
+        return " A call that returns nothing, such as `.sort()`, gives None."
+    if name in ("length", "size") and have <= {"str", "list", "tuple", "set"}:
+        return f" Write `len({source})`."
+    if name in _DATE_MEMBERS and have == {"str"}:
+        return f" Write `datetime.fromisoformat({source}).{name}`."
+    if name == "date" and have == {"date"}:
+        return f" Write `{source}` alone."
+    if name == "quantize" and have <= NUMERIC:
+        return f" Write `round({source}, 2)`."
+    if name in _TO_DICT and "dict" in have:
+        return f" A record is already a dict: write `{source}` alone."
+    if have <= {"list", "tuple"} and (
+        name in result_fields(owner.type) or not nearest(name, members)
+    ):
+        return f" Pick an item with `{source}[0]`, or loop over it."
+    is_record = any(map(fields, options(owner.type)))
+    return suggest(name, members, "" if is_record else f"Use `{source}` itself.")
+
+
+def for_method(name: str) -> str:
+    """Say what to write for a method that no value in a plan has."""
+    if name in _TO_DICT:
+        return " A record is already a dict, so leave that call out."
+    return suggest(name, METHOD_NAMES, "Use the methods of str, list, dict, set and date.")
+
+
+def for_items(value: Operand) -> str:
+    """Say what to write where a list is needed."""
+    if names_of(value.type) == {"str"}:
+        return _from_text(value.source, {"type": "array", "items": {"type": "string"}})
+    if names_of(value.type) == {"int"}:
+        return f" Write `range({value.source})`."
+    if names_of(value.type) == {"dict"}:
+        return for_type(value, {"type": "array"})
+    return f" Use `{value.source}` itself, or write `[{value.source}]`."
+
+
+def _field(source: str, name: str) -> str:
+    return f"{source}.{name}" if script_name(name) == name else f'{source}["{name}"]'
