@@ -228,7 +228,7 @@ def test_a_log_of_the_first_format_opens_whole():
     log = json.loads((FIXTURES / "temporal-log-v1.json").read_text())
     with closing(Logbook(log)) as logbook:
         run = StoredRun.load(logbook, logbook.find("last")).view()
-        assert logbook.log == log
+        assert logbook.log == [["format", 2], *log[1:]]
     assert (run.output, run.steps["said"].result) == ("sent", "Ann " * 1500)
     with pytest.raises(StoreError, match="newer Foreplan"):
-        Logbook([["format", 2]])
+        Logbook([["format", 3]])
