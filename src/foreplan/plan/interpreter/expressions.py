@@ -13,7 +13,14 @@ from typing import Any, Self
 
 from foreplan.plan.interpreter import bounds, guards, library, methods, operators, text
 from foreplan.plan.interpreter.errors import PlanRuntimeError, note_line
-from foreplan.plan.interpreter.functions import Code, Frame, Function, Signature
+from foreplan.plan.interpreter.functions import (
+    Code,
+    Frame,
+    Function,
+    Signature,
+    raise_recursion_limit,
+)
+from foreplan.plan.interpreter.guards import SHORT
 from foreplan.plan.interpreter.objects import Builtin, Class, Tool, metered
 from foreplan.plan.interpreter.parsed import retry_with_text
 from foreplan.plan.interpreter.refusals import unsupported
@@ -21,6 +28,7 @@ from foreplan.plan.interpreter.scopes import Scope, dotted_name
 from foreplan.plan.interpreter.sets import BaseSet, Set, has_fixed_hash
 from foreplan.plan.interpreter.variables import UNBOUND, Store, Variables
 
+_DEEP = 50
 _SMALL = 2**62
 _MOST_WATCHED = 100_000
 _WATCHED_TYPES: Any = (range, dict, *bounds.COLLECTIONS)
@@ -33,7 +41,7 @@ class ExpressionCompiler:
     def __init__(self, scope: Scope, tools: Collection[str], watched: Collection[ast.AST]) -> None:
         self.variables = Variables(scope, tools)
         self.watched = watched
-        self.cost = 0
+        self.cost = self.depth = 0
         self.line: int | None = None
         self.names: set[str] = set()
         """Every variable and attribute that the code reads, with those of nested scopes."""
@@ -41,7 +49,7 @@ class ExpressionCompiler:
     def nested(self, scope: Scope) -> Self:
         """Return a compiler for a function or comprehension in this scope."""
         inner = type(self)(scope, self.variables.tools, self.watched)
-        inner.line, inner.names = self.line, self.names
+        inner.line, inner.names, inner.depth = self.line, self.names, self.depth
         return inner
 
     @contextmanager
@@ -68,10 +76,13 @@ class ExpressionCompiler:
 
     def dispatch(self, node: ast.AST) -> Code:
         """Compile a node with the method for its type. One without a method raises when it runs."""
-        if method := getattr(self, f"_{type(node).__name__.lower()}", None):
-            code: Code = method(node)
-            return code
-        return refusing(unsupported(node))
+        method = getattr(self, f"_{type(node).__name__.lower()}", None)
+        self.depth += 1
+        if self.depth == _DEEP:
+            raise_recursion_limit()
+        code: Code = method(node) if method else refusing(unsupported(node))
+        self.depth -= 1
+        return code
 
     # Operators
 
@@ -168,7 +179,12 @@ class ExpressionCompiler:
             if type(key) is int:
                 if type(container) is list:
                     return container[key]
-            elif type(key) is str and type(container) is dict and key in container:
+            elif (
+                type(key) is str
+                and type(container) is dict
+                and len(key) < SHORT
+                and key in container
+            ):
                 return container[key]
             frame.run.fuel -= 2
             return operators.get_item(container, key)
@@ -230,7 +246,7 @@ class ExpressionCompiler:
         return lambda frame: tuple(items(frame))
 
     def _set(self, node: ast.Set) -> Code:
-        self.cost += 12 + 2 * len(node.elts)
+        self.cost += 16 + 2 * len(node.elts)
         constants = list(map(_constant, node.elts))
         if len(constants) > 2 and all(value is not UNBOUND for value in constants):
             # CPython folds these to a frozenset and rebuilds that, which decides the order.
@@ -253,9 +269,8 @@ class ExpressionCompiler:
             for key, value in entries:
                 if key:
                     name = key(frame)
-                    pending.append(
-                        (name if type(name) is str else frame.run.read(name), value(frame))
-                    )
+                    is_short = type(name) is str and len(name) < SHORT
+                    pending.append((name if is_short else frame.run.read(name), value(frame)))
                     continue
                 record.update(pending)
                 pending.clear()
@@ -469,7 +484,7 @@ class ExpressionCompiler:
 
     def _generatorexp(self, node: ast.GeneratorExp) -> Code:
         [element], rounds = self._rounds(node, [node.elt])
-        self.cost += 20
+        self.cost += 30
         return lambda frame: metered((element(f) for f in rounds(frame)), cost=1)
 
     def _rounds(
@@ -577,7 +592,7 @@ class ExpressionCompiler:
 
         def store_item(frame: Frame, value: Any) -> None:
             container, key = owner(frame), index(frame)
-            if type(key) is str or type(key) is int:
+            if type(key) is int or (type(key) is str and len(key) < SHORT):
                 container[key] = value
             else:
                 operators.set_item(container, key, value)

@@ -10,7 +10,7 @@ from foreplan.plan.interpreter.objects import Opaque, named
 from foreplan.plan.interpreter.run import Run
 
 # One call in a plan takes up to about ten of Python's frames.
-_DEEP = 30
+_DEEP = 16
 _PYTHON_FRAMES = 12 * bounds.MAX_CALL_DEPTH
 
 
@@ -147,6 +147,10 @@ class Function(Opaque):
 def _make_room(depth: int) -> None:
     if depth >= bounds.MAX_CALL_DEPTH:
         raise bounds.too_deep()
-    # The limit is shared by all threads, so it is never lowered again.
+    raise_recursion_limit()
+
+
+def raise_recursion_limit() -> None:
+    """Give Python room for a deep plan. All threads share the limit, so it is never lowered."""
     if sys.getrecursionlimit() < _PYTHON_FRAMES:
         sys.setrecursionlimit(_PYTHON_FRAMES)

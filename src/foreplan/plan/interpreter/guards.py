@@ -14,6 +14,9 @@ from foreplan.plan.interpreter.parsed import key_in
 from foreplan.plan.interpreter.run import Run, current
 from foreplan.plan.interpreter.sets import BaseSet, adopt
 
+SHORT = 1000
+"""Hashing or comparing a string of this length is not worth charging for."""
+
 Guard = Callable[[Any], Any]
 Table = dict[Guard, str]
 """For each guard, the names that it applies to, separated by spaces."""
@@ -31,7 +34,7 @@ def iterable(value: Any) -> Any:
         value = adopt(value)
     if isinstance(value, BaseSet) and not value.has_native_order:
         is_text = type(next(iter(value.native), "")) is str and {*map(type, value.native)} <= {str}
-        current().spend(len(value) * (1 if is_text else 20))
+        current().spend(len(value) * len(value).bit_length() // (5 if is_text else 1) + len(value))
     return value
 
 
@@ -51,8 +54,9 @@ def whole_items(run: Run, value: Any) -> Any:
     """Charge for going through every item of an iterable, as hashing or comparing them does."""
     if isinstance(value, Iterator):
         return metered(map(run.read, value), type(value).__name__)
+    value = all_items(run, value)
     run.spend(bounds.length(value) // 2)
-    return run.read(all_items(run, value))
+    return run.read(value)
 
 
 def lazy_items(value: Any) -> Any:
@@ -113,12 +117,11 @@ def keyed(native: Native) -> Native:
     """Guard a method that hashes its first argument."""
 
     def guarded(container: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if args and type(args[0]) is not str:
-            current().read(args[0])
-        elif "key" in kwargs:
-            current().read(kwargs["key"])
+        key = args[0] if args else kwargs.get("key")
+        if type(key) is not str or len(key) > SHORT:
+            current().read(key)
         if args and isinstance(container, dict):
-            return native(container, key_in(container, args[0]), *args[1:], **kwargs)
+            return native(container, key_in(container, key), *args[1:], **kwargs)
         return native(container, *args, **kwargs)
 
     return guarded

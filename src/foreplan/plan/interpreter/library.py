@@ -26,7 +26,17 @@ from foreplan.plan.interpreter.guards import (
     reads,
 )
 from foreplan.plan.interpreter.methods import class_of, get_attribute, get_method
-from foreplan.plan.interpreter.objects import Builtin, Class, Hint, Module, Native, Opaque
+from foreplan.plan.interpreter.objects import (
+    Builtin,
+    Class,
+    DefaultDict,
+    Deque,
+    Hint,
+    Module,
+    Native,
+    Opaque,
+    with_name,
+)
 from foreplan.plan.interpreter.run import current
 from foreplan.plan.interpreter.sets import FrozenSet, Set
 
@@ -41,7 +51,7 @@ def native_classes(classes: Any) -> Any:
             raise PlanRuntimeError(f"`{classes}` cannot be tested. Use a class, such as `list`.")
         return tuple(type(None) if m is None else native_classes(m) for m in classes.members)
     if isinstance(classes, tuple):
-        current().spend(len(classes))
+        current().spend(5 * len(classes))
         return tuple(map(native_classes, classes))
     return classes.native if isinstance(classes, _DatetimeModule) else classes
 
@@ -188,7 +198,9 @@ _MODULES: dict[str, Table] = {
         _constant: "MONDAY TUESDAY WEDNESDAY THURSDAY FRIDAY SATURDAY SUNDAY",
     },
     "collections": {
-        class_of: "Counter OrderedDict defaultdict deque",
+        class_of: "Counter OrderedDict",
+        instead(class_of(DefaultDict)): "defaultdict",
+        instead(class_of(Deque)): "deque",
         instead(_namedtuple): "namedtuple",
     },
     "copy": {natives.copies_one: "copy", after(natives.check_deep_copy): "deepcopy"},
@@ -343,7 +355,7 @@ AMBIENT = frozenset(
 
 
 def _guarded(name: str, guard: Guard, native: Any) -> Any:
-    made = guard(native)
+    made = with_name(name, guard(native))
     return Builtin(name, made) if callable(made) and not isinstance(made, Opaque) else made
 
 

@@ -1,6 +1,6 @@
 """The allow-list of each type's constructor, methods and fields, and attribute access."""
 
-from collections import Counter, OrderedDict, defaultdict, deque
+from collections import Counter, OrderedDict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta, timezone
@@ -31,7 +31,16 @@ from foreplan.plan.interpreter.guards import (
     shifts,
     whole_items,
 )
-from foreplan.plan.interpreter.objects import Builtin, Class, Module, Native, Opaque
+from foreplan.plan.interpreter.objects import (
+    Builtin,
+    Class,
+    DefaultDict,
+    Deque,
+    Module,
+    Native,
+    Opaque,
+    with_name,
+)
 from foreplan.plan.interpreter.parsed import as_string
 from foreplan.plan.interpreter.patterns import Match, Pattern
 from foreplan.plan.interpreter.run import current
@@ -144,9 +153,9 @@ _TYPES: dict[type, _Allowed] = {
     ),
     tuple: _Allowed(copies, {searches: "count index"}),
     range: _Allowed(natives.makes_range, {searches: "count index"}, "start stop step"),
-    slice: _Allowed(free, {reads: "indices"}, "start stop step"),
+    slice: _Allowed(reads, {reads: "indices"}, "start stop step"),
     dict: _Allowed(natives.makes_dict, _DICT | {grows(pairs): "update"}, class_methods=_from_keys),
-    defaultdict: _Allowed(natives.makes_defaultdict, fields="default_factory"),
+    DefaultDict: _Allowed(natives.makes_defaultdict, fields="default_factory"),
     OrderedDict: _Allowed(natives.makes_dict, {keyed: "move_to_end"}),
     Counter: _Allowed(
         consumes,
@@ -156,7 +165,7 @@ _TYPES: dict[type, _Allowed] = {
             in_step: "elements",
         },
     ),
-    deque: _Allowed(
+    Deque: _Allowed(
         copies,
         {
             free: "append appendleft pop popleft clear",
@@ -327,9 +336,9 @@ def _members(kind: type) -> _Members:
             constructor = allowed.constructor or constructor
             fields.update(allowed.fields.split())
             for name, guard in by_name(allowed.methods).items():
-                methods[name] = guard(getattr(kind, name))
+                methods[name] = with_name(name, guard(getattr(kind, name)))
             for name, guard in by_name(allowed.class_methods).items():
-                of_class[name] = Builtin(name, guard(getattr(kind, name)))
+                of_class[name] = Builtin(name, with_name(name, guard(getattr(kind, name))))
             of_class |= {name: getattr(kind, name) for name in allowed.constants.split()}
     if issubclass(kind, natives.NamedTuple):
         fields.update(kind.__match_args__)
@@ -440,10 +449,8 @@ def _class_attribute(kind: type, name: str) -> Any:
 def type_name(kind: type) -> str:
     """Return a type's name as CPython's messages give it."""
     kind = _SHOWN_AS.get(kind, kind)
-    is_dotted = kind.__module__ in ("datetime", "decimal", "collections", "zoneinfo")
-    return (
-        f"{kind.__module__}.{kind.__name__}" if is_dotted and kind is not Counter else kind.__name__
-    )
+    is_dotted = kind.__module__ in ("datetime", "decimal", "zoneinfo") or kind is OrderedDict
+    return f"{kind.__module__}.{kind.__name__}" if is_dotted else kind.__name__
 
 
 def _missing(value: Any, name: str) -> BaseException:
@@ -493,7 +500,7 @@ class MissingField(AttributeError):  # noqa: N818
 
     def __str__(self) -> str:
         keys = [key[:100] for key in self._keys if isinstance(key, str)]
-        return f"{self.args[0]}.{suggest(self._name, keys)}"
+        return f"{self.args[0]}{'.' if keys else ''}{suggest(self._name, keys)}"
 
 
 MissingField.__name__ = "AttributeError"
@@ -515,7 +522,7 @@ def set_attribute(value: Any, name: str, new: Any) -> None:
         if name == "prec" and isinstance(new, int) and new > bounds.MAX_PRECISION:
             raise bounds.too_precise()
         setattr(value, name, current().read(new))
-    elif isinstance(value, dict) and not (type(value) is defaultdict and name == "default_factory"):
+    elif isinstance(value, dict) and not (type(value) is DefaultDict and name == "default_factory"):
         value[name] = new
     else:
         raise _read_only(value, name)

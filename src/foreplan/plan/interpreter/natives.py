@@ -181,7 +181,9 @@ def total(items: Any, /, start: Any = 0) -> Any:
 
     def numbers() -> Iterable[Any]:
         for item in rest:
-            if type(item) is not float and not (type(item) is int and item.bit_length() < 256):
+            if type(item) not in (float, bool) and not (
+                type(item) is int and item.bit_length() < 256
+            ):
                 others.append(item)
                 return
             yield item
@@ -252,7 +254,7 @@ def statistic(native: Native) -> Native:
         given = [list(value) if isinstance(value, Iterator) else value for value in args]
         for value in *given, *kwargs.values():
             size = bounds.measure(value)
-            run.spend(100 + 6 * size.items + size.characters)
+            run.spend(400 + 10 * size.items + size.characters)
         if isinstance(intervals := kwargs.get("n"), int):
             run.spend(5 * max(intervals, 0))
         return guards.consumes(native)(*given, **kwargs)
@@ -478,7 +480,7 @@ def groupby(iterable: Any, key: Any = None) -> Any:
     """Do what `itertools.groupby` does."""
     keys = guards.reading_results(key) or current().read
     groups = itertools.groupby(guards.lazy_items(iterable), keys)
-    return metered(map(lambda pair: (pair[0], metered(pair[1])), groups), "groupby", 6)  # noqa: C417
+    return metered(map(lambda pair: (pair[0], metered(pair[1])), groups), "itertools.groupby", 6)  # noqa: C417
 
 
 def tee(iterable: Any, n: Any = 2, /) -> Any:
@@ -503,6 +505,8 @@ def lru_cache(maxsize: Any = 128, typed: Any = False) -> Builtin:
     """Do what `functools.lru_cache` does."""
 
     def decorate(function: Any) -> Builtin:
+        if not callable(function):
+            raise TypeError("the first argument must be callable")
         current().spend(50)
         cached = functools.lru_cache(maxsize, typed)(lambda *a, **k: function(*a, **k))
         methods = {name: Builtin(name, getattr(cached, name)) for name in _CACHE_METHODS}
@@ -511,6 +515,7 @@ def lru_cache(maxsize: Any = 128, typed: Any = False) -> Builtin:
     if callable(maxsize):
         function, maxsize = maxsize, 128
         return decorate(function)
+    functools.lru_cache(maxsize)  # rejects a bad size at once
     return Builtin("lru_cache", decorate)
 
 

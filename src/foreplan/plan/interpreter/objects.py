@@ -5,9 +5,11 @@ nor see its address. Each stand-in has the native type's name, which error messa
 """
 
 import ast
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
+from types import FunctionType
 from typing import Any, Self, TypeVar
 
 from foreplan.plan.interpreter.errors import PlanRuntimeError
@@ -35,6 +37,9 @@ class Opaque:
     """An object that is compared by identity and is never copied. Also a plan's `object()`."""
 
     __slots__ = ()
+    # Otherwise Python would iterate over a subclass that has `__getitem__`, maybe for ever.
+    __iter__: Any = None
+    __reversed__: Any = None
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} object>"
@@ -44,6 +49,13 @@ class Opaque:
 
     def __deepcopy__(self, memo: Any) -> Self:
         return self
+
+
+def with_name(name: str, guarded: Any) -> Any:
+    """Name a guard after the function that it guards, for errors about its arguments."""
+    if isinstance(guarded, FunctionType) and guarded.__module__.startswith(__package__):
+        guarded.__qualname__ = name
+    return guarded
 
 
 @named("builtin_function_or_method")
@@ -115,7 +127,8 @@ class Class(Builtin):
         super().__init__(native.__name__, guarded)
         self.native = native
 
-    def __getitem__(self, parameters: Any) -> Hint:
+    def subscript(self, parameters: Any) -> Hint:
+        """Return a type such as `list[int]`."""
         if not issubclass(self.native, Iterable) or issubclass(self.native, str | bytes):
             raise TypeError(f"type '{self.name}' is not subscriptable")
         return Hint(self.name)[parameters]
@@ -158,6 +171,22 @@ class Module(Opaque):
         return f"<module '{self.name}'>"
 
 
+# CPython frees nested instances of a subclass in a loop, but those of these two by a recursion
+# that can overflow the C stack.
+@named("collections.deque")
+class Deque(deque[Any]):
+    """A plan's `deque`."""
+
+    __slots__ = ()
+
+
+@named("collections.defaultdict")
+class DefaultDict(defaultdict[Any, Any]):
+    """A plan's `defaultdict`."""
+
+    __slots__ = ()
+
+
 class Iterator(Opaque):
     """A lazy iterator that charges for each item, so that no native loop over it is endless."""
 
@@ -184,7 +213,9 @@ class Iterator(Opaque):
 
 def metered(native: Iterable[Any], name: str | None = None, cost: int = 2) -> Iterator:
     """Wrap a native iterable in an `Iterator` whose type has the given name, or else its own."""
-    return _iterator_class(name or type(native).__name__)(native, cost)
+    kind = type(native)
+    own = f"itertools.{kind.__name__}" if kind.__module__ == "itertools" else kind.__name__
+    return _iterator_class(name or own)(native, cost)
 
 
 @cache

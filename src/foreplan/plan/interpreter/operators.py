@@ -4,13 +4,13 @@ import ast
 import json
 import math
 import operator
-from collections import Counter, OrderedDict, defaultdict, deque
+from collections import Counter, OrderedDict, deque
 from collections.abc import Callable
 from decimal import Decimal, getcontext
 from typing import Any
 
 from foreplan.plan.interpreter import bounds, guards, text
-from foreplan.plan.interpreter.objects import Iterator
+from foreplan.plan.interpreter.objects import Class, DefaultDict, Iterator
 from foreplan.plan.interpreter.parsed import NUMBERS, PARSED, as_string, key_in
 from foreplan.plan.interpreter.run import Run, current
 from foreplan.plan.interpreter.sets import BaseSet, Set, has_fixed_hash
@@ -21,6 +21,7 @@ Binary = Callable[[Any, Any], Any]
 _AGENT_RESULT = {"message", "response", "status"}
 _SEQUENCES = (str, bytes, list, tuple, deque)
 _SET_LIKE: Any = (BaseSet, set, frozenset, *bounds.VIEWS)
+_HASHES_BOTH: Any = (Counter, *bounds.VIEWS)
 _SCALARS = frozenset({type(None), bool, int, float})
 
 NATIVE: dict[type[ast.AST], Binary] = {
@@ -154,15 +155,17 @@ def _comparison(apply: Binary) -> Binary:
     def guarded(left: Any, right: Any) -> Any:
         kind = type(left)
         if kind is str:
-            if len(left) > 1000 and type(right) is str:
+            if len(left) > guards.SHORT and type(right) is str:
                 current().spend(min(len(left), len(right)) // 1000)
         elif kind not in _SCALARS and type(right) not in _SCALARS:
             # A comparison takes no longer than going through either side, so read the shorter.
             run, sizes = current(), (bounds.length(left), bounds.length(right))
             if kind is not range:
                 run.read(left if sizes[0] <= sizes[1] else right)
-            if not isinstance(left, list | tuple | range):
-                run.spend(2 + max(sizes) * isinstance(left, (Counter, *bounds.VIEWS)))
+            if isinstance(left, _HASHES_BOTH) or isinstance(right, _HASHES_BOTH):
+                run.spend(sum(sizes))
+                run.read([left, right])
+            run.fuel -= 3
         elif kind is not type(right) and Decimal in (kind, type(right)):
             current().read(left if kind is int else right)  # the integer is converted
         return apply(left, right)
@@ -174,7 +177,7 @@ def contains(item: Any, container: Any) -> bool:
     """Return `item in container`."""
     kind = type(container)
     if kind is dict or kind is Set:
-        if type(item) is not str:
+        if type(item) is not str or len(item) > guards.SHORT:
             current().read(item)
     elif kind is str or kind is bytes or kind in NUMBERS:
         item, container = as_string(item), as_string(container)
@@ -188,7 +191,7 @@ def contains(item: Any, container: Any) -> bool:
     return item in container or (kind in _KEYED and key_in(container, item) in container)
 
 
-_KEYED = {dict, JsonDict, Counter, OrderedDict, defaultdict, set, frozenset, type({}.keys())}
+_KEYED = {dict, JsonDict, Counter, OrderedDict, DefaultDict, set, frozenset, type({}.keys())}
 _HASHED: Any = (dict, BaseSet, set, frozenset, type({}.keys()), type({}.items()))
 
 
@@ -236,7 +239,11 @@ def get_item(container: Any, key: Any) -> Any:
     if type(container) in NUMBERS:
         container = container.text
     kind = type(key)
+    if type(container) is Class:
+        return container.subscript(key)
     if kind is str:
+        if len(key) > guards.SHORT:
+            current().read(key)
         key = _key(container, key)
         if isinstance(container, str) or (isinstance(container, dict) and key not in container):
             record = record_behind(container)

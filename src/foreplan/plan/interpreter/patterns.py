@@ -34,7 +34,7 @@ class _Writer:
     def __init__(self, groups: dict[str, int], is_bytes: bool) -> None:
         self._names = {number: name for name, number in groups.items()}
         self._is_bytes = is_bytes
-        self._size = 0
+        self.size = 0
 
     def write(self, tree: Any, flags: int, copies: int = 1) -> str:
         return "".join(self._node(str(kind), value, flags, copies) for kind, value in tree)
@@ -83,8 +83,8 @@ class _Writer:
         raise PlanRuntimeError(f"{kind} is not supported in a pattern. Simplify the pattern.")
 
     def _grow(self, size: int) -> None:
-        self._size += size
-        if self._size > bounds.MAX_PATTERN_SIZE:
+        self.size += size
+        if self.size > bounds.MAX_PATTERN_SIZE:
             raise _too_large()
 
     def _character(self, code: int) -> str:
@@ -158,24 +158,17 @@ def _too_large() -> BoundExceeded:
     )
 
 
-@lru_cache(maxsize=256)
-def interruptible(pattern: Any, flags: int = 0) -> Any:
-    """Compile a pattern of `re` to an equivalent whose methods take a `timeout`.
-
-    Raises:
-        re.error: The pattern is invalid.
-        BoundExceeded: The pattern is too large.
-    """
+@lru_cache(maxsize=64)
+def _translate(pattern: Any, flags: int) -> tuple[Any, int]:
+    """Return a pattern of `re` as one for `regex`, and its size with the repeats written out."""
     if len(pattern) > bounds.MAX_PATTERN_SIZE:
         raise _too_large()
     tree = _parser.parse(pattern, flags)
     if tree.state.flags & (re.DEBUG | re.LOCALE):
         raise PlanRuntimeError("the DEBUG and LOCALE flags are not available. Leave them out.")
-    text = _Writer(tree.state.groupdict, isinstance(pattern, bytes)).write(tree, tree.state.flags)
-    re.compile(pattern, flags)  # some errors are found only after parsing
-    regex = import_module("regex")
-    source = text.encode() if isinstance(pattern, bytes) else text
-    return regex.compile(source, regex.VERSION0, cache_pattern=False)
+    writer = _Writer(tree.state.groupdict, isinstance(pattern, bytes))
+    text = writer.write(tree, tree.state.flags)
+    return text.encode() if isinstance(pattern, bytes) else text, writer.size
 
 
 def _timed(attempt: Callable[[float], Any], string: Any) -> Any:
@@ -205,8 +198,11 @@ class Pattern(Opaque):
     """A plan's `re.Pattern`."""
 
     def __init__(self, pattern: Any, flags: int) -> None:
-        self._engine = interruptible(pattern, flags)
-        self._native = native = re.compile(pattern, flags)
+        source, size = _translate(pattern, flags)
+        current().spend(20 * size + 10 * len(source))
+        self._native = native = re.compile(pattern, flags)  # it finds errors that parsing does not
+        regex = import_module("regex")
+        self._engine = regex.compile(source, regex.VERSION0, cache_pattern=size < 500)
         self.pattern, self.flags, self.groups = pattern, native.flags, native.groups
 
     @property
@@ -218,7 +214,8 @@ class Pattern(Opaque):
 
     def _first(self, method: str, string: Any, pos: int, endpos: int) -> "Match | None":
         search = getattr(self._engine, method)
-        start, end = max(pos, 0), max(endpos, 0)
+        if (start := max(pos, 0)) > (end := max(endpos, 0)) and end < len(string):
+            return None
         found = _timed(lambda seconds: search(string, start, end, timeout=seconds), string)
         return found and Match(self, found)
 
@@ -226,6 +223,8 @@ class Pattern(Opaque):
         each = 6 + self.groups
         most = max(count, 0) if count else bounds.MAX_OPERATIONS // each + 1
         search, start, end = self._engine.finditer, max(pos, 0), max(endpos, 0)
+        if start > end and end < len(string):
+            return []
         found: list[Any] = _timed(
             lambda seconds: list(islice(search(string, start, end, timeout=seconds), most)), string
         )
@@ -246,10 +245,10 @@ class Pattern(Opaque):
         return metered(matches, "callable_iterator")
 
     def findall(self, string: Any, pos: int = 0, endpos: int = _END) -> list[Any]:
-        matches = [Match(self, found) for found in self._all(string, 0, pos, endpos)]
+        matches, made, empty = self._all(string, 0, pos, endpos), current().made, string[:0]
         if self.groups > 1:
-            return [match.groups(string[:0]) for match in matches]
-        return [match.group(self.groups) or string[:0] for match in matches]
+            return [Match(self, found).groups(empty) for found in matches]
+        return [made(found[self.groups] or empty) for found in matches]
 
     def split(self, string: Any, maxsplit: int = 0) -> list[Any]:
         parts, position = [], 0
@@ -365,7 +364,7 @@ def compile_pattern(pattern: Any, flags: Any = 0) -> Pattern:
         raise TypeError("first argument must be string or compiled pattern")
     run, key = current(), (pattern, 0 | flags)
     if key not in run.patterns:
-        run.spend(1000 + 100 * min(len(pattern), bounds.MAX_PATTERN_SIZE))
+        run.spend(1000 + 30 * min(len(pattern), bounds.MAX_PATTERN_SIZE))
         run.patterns[key] = Pattern(pattern, int(flags))
     compiled: Pattern = run.patterns[key]
     return compiled

@@ -28,7 +28,8 @@ class Program:
         watched: Collection[ast.AST] = (),
     ) -> None:
         scope = Scope(frozenset(bound_names(own_nodes(statements))))
-        self._code = Compiler(scope, frozenset(tools), frozenset(watched)).block(statements)
+        compiler = Compiler(scope, frozenset(tools), frozenset(watched))
+        self._code = compiler.block(statements)
 
     def run(self, variables: dict[str, Any], host: Host) -> Returned | None:
         """Run the statements, with `variables` as the top-level scope.

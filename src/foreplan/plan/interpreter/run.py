@@ -11,6 +11,7 @@ import ast
 import decimal
 import math
 import sys
+from collections import deque
 from collections.abc import Callable
 from contextvars import ContextVar
 from datetime import datetime
@@ -116,6 +117,9 @@ class Run:
             bound = bounds.too_deep() if isinstance(error, RecursionError) else _out_of_memory()
             vars(bound).update(vars(error))  # keeps the line
             raise bound from None
+        except Exception as error:
+            bounds.measure(error)  # the caller is about to print it
+            raise
         finally:
             decimal.setcontext(outer)
             _CURRENT.reset(token)
@@ -182,7 +186,7 @@ class Run:
         if size <= _LARGE:
             self.fuel -= size // 32
         else:
-            self.spend(_LARGE // 32 + size // 512)
+            self.spend(_LARGE // 32 + size // 384)
             self._ledger[id(value)] = value
             self._until_sweep -= size
             if self._until_sweep < 0:
@@ -191,9 +195,9 @@ class Run:
 
     def grown(self, container: Any, items: int) -> None:
         """Check and charge for a container that has gained this many items."""
-        self.spend(items // 16)
+        self.spend(min(items, 64) // 4 + items // 16)
+        bounds.require_size(len(container))
         if items > 64:
-            bounds.require_size(len(container))
             self._ledger[id(container)] = container
             self._until_sweep -= 8 * items
             if self._until_sweep < 0:
@@ -225,6 +229,8 @@ def _bytes_of(value: Any) -> int:
         return 200 + 50 * len(value)
     if isinstance(value, bounds.VIEWS):
         return 64
+    if isinstance(value, deque):
+        return 900 + 8 * len(value)
     return 56 + (1 if isinstance(value, bytes) else 8) * len(value)
 
 

@@ -2,7 +2,7 @@
 
 import re
 import string
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import date, time
 from typing import Any
 
@@ -160,7 +160,7 @@ def joins(native: Native) -> Native:
 
     def guarded(separator: Any, items: Any, /) -> Any:
         run = current()
-        if not hasattr(items, "__iter__"):
+        if not isinstance(items, Iterable):
             return native(separator, items)
         listed = list(all_items(run, items))
         run.spend(len(listed) // 4)
