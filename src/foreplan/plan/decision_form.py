@@ -5,6 +5,7 @@ from typing import Any
 
 from foreplan.errors import suggest
 from foreplan.plan.expressions import ExpressionError
+from foreplan.plan.migration import Migration
 from foreplan.plan.references import to_json
 from foreplan.plan.spec import CALLBACK, Callee, ToolSpec
 from foreplan.plan.steps import CallStep
@@ -61,7 +62,7 @@ def as_json_step(entry: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def write_step(step: CallStep, specs: Mapping[str, ToolSpec]) -> dict[str, Any]:
-    args = {name: to_json(value) for name, value in step.args.items()}
+    args = {name: to_json(value, Migration().passed) for name, value in step.args.items()}
     if step.tool == CALLBACK.name:
         kind, target = "callback", args.pop("intent", None)
     else:

@@ -1,9 +1,15 @@
-"""The JSON form of a plan. `plan.schema.json` describes it for other programs."""
+"""The JSON form of a plan. `plan.schema.json` describes it for other programs.
 
+A document of version 1 is migrated as it is read. So is one that states no version, unless it
+uses something that only version 2 has.
+"""
+
+import ast
 import json
 import re
 from collections import defaultdict, deque
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from foreplan.errors import Fault, suggest
@@ -11,11 +17,24 @@ from foreplan.json_syntax import JsonError, parse_json
 from foreplan.plan.code import Code
 from foreplan.plan.decision_form import as_json_step, listed_steps
 from foreplan.plan.expressions import Expr, ExpressionError
-from foreplan.plan.references import from_json, to_json
-from foreplan.plan.spec import EXPECT
-from foreplan.plan.steps import BlockStep, CallStep, LoopStep, Reading, ReturnStep, Step, ValueStep
+from foreplan.plan.interpreter import AMBIENT
+from foreplan.plan.migration import Migration, NotVersion1Error
+from foreplan.plan.references import as_expression, from_json, to_json
+from foreplan.plan.source import dotted_name
+from foreplan.plan.spec import EXPECT, script_name
+from foreplan.plan.steps import (
+    PRINTED,
+    BlockStep,
+    CallStep,
+    LoopStep,
+    Reading,
+    ReturnStep,
+    Step,
+    ValueStep,
+)
+from foreplan.plan.variables import assigned_names, usage
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _PLAN_KEYS = ("steps", "output", "ordered", "version", "$schema")
 _COMMON_KEYS = ("id", "when", "try")
@@ -31,13 +50,44 @@ _ID = re.compile(r'"id"\s*:\s*"?([\w-]+)')
 
 def read_json(text: str) -> Reading:
     try:
-        return _Reader(text).plan(parse_json(text))
+        return _read(parse_json(text), text)
     except JsonError as error:
         return Reading(faults=(Fault(str(error), error.line),))
 
 
 def read_document(document: Any) -> Reading:
-    return _Reader("").plan(document)
+    return _read(document, "")
+
+
+def _read(document: Any, text: str) -> Reading:
+    if isinstance(document, list):
+        document = {"steps": document}
+    if not isinstance(document, dict):
+        return Reading(faults=(Fault('a plan is an object with a list of "steps"'),))
+    if document.get("kind") in ("submit_plan", "amend_plan"):
+        document = {"steps": listed_steps(document)}
+    if "version" not in document:
+        reader = _Reader(text, Migration())
+        reading = reader.plan(document)
+        return _Reader(text, None).plan(document) if reader.needs_version_2 else reading
+    match version := str(document["version"]).removesuffix(".0"):
+        case "1":  # calls must get the same arguments, since idempotency keys derive from them
+            return _Reader(text, Migration(_ids(document.get("steps")))).plan(document)
+        case "2":
+            return _Reader(text, None).plan(document)
+    message = f"this Foreplan reads plans of version 1 or {FORMAT_VERSION}, not {version}."
+    return Reading(faults=(Fault(f"{message} Upgrade Foreplan."),))
+
+
+def _ids(entries: Any) -> set[str]:
+    ids, unseen = set(), [entries]
+    while unseen:
+        if isinstance(entry := unseen.pop(), list):
+            unseen += entry
+        elif isinstance(entry, dict):
+            ids.add(str(entry.get("id")))
+            unseen.append(entry.get("steps"))
+    return ids
 
 
 def write_document(steps: Sequence[Step], output: Expr | None, ordered: bool) -> dict[str, Any]:
@@ -77,15 +127,18 @@ def _write_step(step: Step) -> dict[str, Any]:
 def _write_condition(condition: Expr) -> Any:
     written = to_json(condition)
     is_reference = isinstance(written, str) and not _is_plain_text(condition)
-    return written if is_reference else {"$expr": str(condition)}
+    return written if is_reference else as_expression(condition)
 
 
 def _is_plain_text(expr: Expr) -> bool:
-    return str(expr).startswith(('"', 'f"'))
+    tree = expr.tree
+    return isinstance(tree, ast.JoinedStr) or isinstance(getattr(tree, "value", None), str)
 
 
 class _Reader:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, migration: Migration | None) -> None:
+        self.needs_version_2 = False
+        self._migration = migration
         self._faults: list[Fault] = []
         self._unreadable: set[str] = set()
         self._lines: defaultdict[str, deque[int]] = defaultdict(deque)
@@ -96,26 +149,17 @@ class _Reader:
             if '"output"' in line:
                 self._output_line = number
 
-    def plan(self, document: Any) -> Reading:
-        if isinstance(document, list):
-            document = {"steps": document}
-        if not isinstance(document, dict):
-            return Reading(faults=(Fault('a plan is an object with a list of "steps"'),))
-        if document.get("kind") in ("submit_plan", "amend_plan"):
-            document = {"steps": listed_steps(document)}
-        version = str(document.get("version", FORMAT_VERSION))
-        if version.removesuffix(".0") != str(FORMAT_VERSION):
-            message = f"this Foreplan reads plans of version {FORMAT_VERSION}, not {version}."
-            return Reading(faults=(Fault(f"{message} Upgrade Foreplan."),))
+    def plan(self, document: dict[str, Any]) -> Reading:
         self._faults += [Fault(message) for message in _unknown_keys(document, _PLAN_KEYS)]
         if not isinstance(ordered := document.get("ordered", False), bool):
             self._faults.append(Fault('"ordered" must be true or false'))
         steps: tuple[Step, ...] = ()
         output = None
         try:
-            steps = self._steps(document.get("steps"))
-            output = from_json(document["output"]) if "output" in document else None
+            steps = self._steps(document.get("steps"), self._migration)
+            output = _value(document["output"], self._migration) if "output" in document else None
         except ExpressionError as error:
+            self.needs_version_2 |= isinstance(error, NotVersion1Error)
             self._faults.append(Fault(str(error), self._output_line if steps else None))
         except RecursionError:
             self._faults.append(Fault("the JSON is nested too deeply. Make it flatter."))
@@ -128,7 +172,7 @@ class _Reader:
             frozenset(self._unreadable),
         )
 
-    def _steps(self, entries: Any) -> tuple[Step, ...]:
+    def _steps(self, entries: Any, outer: Migration | None) -> tuple[Step, ...]:
         if not isinstance(entries, list):
             raise ExpressionError('"steps" must be a list of steps')
         steps = []
@@ -142,15 +186,19 @@ class _Reader:
             line = self._lines[step_id].popleft() if self._lines[step_id] else None
             try:
                 entry = as_json_step(entry) if "kind" in entry else entry
-                steps.append(self._step(entry, step_id, line))
+                migration = replace(outer, in_try=True) if outer and entry.get("try") else outer
+                steps.append(self._step(entry, step_id, line, migration))
                 if entry.get("expect") is not None:
-                    steps.append(_expectation(steps[-1], entry["expect"]))
+                    steps.append(_expectation(steps[-1], entry["expect"], migration))
             except ExpressionError as error:
+                self.needs_version_2 |= isinstance(error, NotVersion1Error)
                 self._faults.append(Fault(str(error), line, step_id))
                 self._unreadable.add(step_id)
         return tuple(steps)
 
-    def _step(self, entry: dict[str, Any], step_id: str, line: int | None) -> Step:
+    def _step(
+        self, entry: dict[str, Any], step_id: str, line: int | None, migration: Migration | None
+    ) -> Step:
         kinds = [kind for kind in _STEP_KEYS if kind in entry]
         if len(kinds) != 1:
             raise ExpressionError(
@@ -159,56 +207,79 @@ class _Reader:
         known = (*kinds, *_STEP_KEYS[kinds[0]], *_COMMON_KEYS)
         self._faults += [Fault(message, line, step_id) for message in _unknown_keys(entry, known)]
         common: dict[str, Any] = {"id": step_id, "line": line}
-        common |= {"when": _condition(entry, "when"), "tries": _names(entry, "try")}
+        common |= {"when": _condition(entry, "when", migration), "tries": _names(entry, "try")}
         match entry:
             case {"value": value}:
-                return ValueStep(value=from_json(value), **common)
+                return ValueStep(value=_value(value, migration), **common)
             case {"return": value}:
-                return ReturnStep(value=from_json(value), **common)
+                return ReturnStep(value=_value(value, migration), **common)
             case {"tool": str() as tool} if isinstance(args := entry.get("args", {}), dict):
                 return CallStep(
                     tool=tool,
-                    args={name: from_json(value) for name, value in args.items()},
+                    args={name: _value(value, migration) for name, value in args.items()},
                     depends_on=_names(entry, "depends_on"),
                     after=_names(entry, "after"),
                     **common,
                 )
+            case {"code": _} if migration:
+                raise NotVersion1Error("a block")
             case {"code": _}:
                 return _block(entry, common)
             case {"tool": _}:
                 raise ExpressionError('"tool" must be a name, and "args" an object')
             case {"for": str() as variable, "in": items, "steps": inner} if _is_name(variable):
-                steps = self._steps(inner)
+                steps = self._steps(inner, migration)
                 last = f"{{{{{inner[-1]['id']}}}}}" if steps and not self._faults else None
                 return LoopStep(
                     variable=variable,
-                    items=from_json(items),
+                    items=_value(items, migration),
                     steps=steps,
-                    collect=from_json(entry.get("collect", last)),
-                    keep=_condition(entry, "keep"),
+                    collect=_value(entry.get("collect", last), migration),
+                    keep=_condition(entry, "keep", migration),
                     **common,
                 )
         raise ExpressionError('a loop needs a name under "for", a list under "in", and "steps"')
 
 
+def _value(value: Any, migration: Migration | None) -> Expr:
+    return from_json(value, migration.passed if migration else None)
+
+
 def _block(entry: dict[str, Any], common: dict[str, Any]) -> BlockStep:
-    code, inputs, tools = entry["code"], entry.get("inputs", {}), entry.get("tools", {})
-    if not (isinstance(code, str) and isinstance(inputs, dict)):
-        raise ExpressionError('"code" must be a string, and "inputs" an object')
+    source, inputs, tools = entry["code"], entry.get("inputs", {}), entry.get("tools", {})
+    if not (isinstance(source, str) and source.strip()):
+        raise ExpressionError('"code" must be a string of Python statements')
+    if not isinstance(inputs, dict):
+        raise ExpressionError('"inputs" must be an object, with a value for each variable')
     if not (isinstance(tools, dict) and all(isinstance(name, str) for name in tools.values())):
         raise ExpressionError('"tools" must map each name that the code calls to a tool')
-    return BlockStep(
-        code=Code.parse(code, tools),
-        inputs={name: from_json(value) for name, value in inputs.items()},
-        outputs=_names(entry, "outputs"),
-        tools=tools,
-        **common,
-    )
+    code, outputs = Code.parse(source, tools), _names(entry, "outputs")
+    for name in inputs:
+        if script_name(name) != name:
+            raise ExpressionError(f'`{name}` in "inputs" cannot name a variable. Rename it.')
+    bound = assigned_names(*code.statements) | inputs.keys()
+    reads = usage(code.statements).reads
+    for name in outputs:
+        if name not in {*bound, *reads, PRINTED}:
+            raise ExpressionError(
+                f'`{name}` in "outputs" is no variable of the code.{suggest(name, bound)}'
+            )
+    known = bound | AMBIENT | {node.arg for node in code.nodes() if isinstance(node, ast.arg)}
+    for node in code.nodes():
+        match node:
+            case ast.Call(ast.Name(name) as callee) if name in reads - known:
+                if (tool := dotted_name(callee)) not in tools:
+                    raise ExpressionError(
+                        f'the code calls `{tool}`. Add "{tool}": "{tool}" to "tools".'
+                    )
+    values = {name: from_json(value) for name, value in inputs.items()}
+    return BlockStep(code=code, inputs=values, outputs=outputs, tools=tools, **common)
 
 
-def _expectation(step: Step, expected: Any) -> CallStep:
+def _expectation(step: Step, expected: Any, migration: Migration | None) -> CallStep:
     """A step's expected outcome is a step of its own, which the step's users wait for."""
-    result, stated = from_json(f"{{{{{step.id}}}}}"), from_json(expected)
+    tested = migration.computed if migration else None
+    result, stated = from_json(f"{{{{{step.id}}}}}", tested), from_json(expected, tested)
     if isinstance(expected, dict) and "$expr" not in expected:
         args = {"condition": result, "schema": Expr.of(expected)}
     elif isinstance(expected, str) and _is_plain_text(stated):
@@ -231,10 +302,10 @@ def _names(entry: dict[str, Any], key: str) -> tuple[str, ...]:
     return tuple(map(str, names))
 
 
-def _condition(entry: dict[str, Any], key: str) -> Expr | None:
+def _condition(entry: dict[str, Any], key: str, migration: Migration | None) -> Expr | None:
     if entry.get(key) is None:
         return None
-    condition = from_json(entry[key])
+    condition = from_json(entry[key], migration.computed if migration else None)
     if isinstance(entry[key], str) and _is_plain_text(condition):
         raise ExpressionError(f'"{key}" is text, which always holds. Write {{"$expr": "a > b"}}.')
     return condition

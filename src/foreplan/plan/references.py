@@ -1,60 +1,135 @@
 """Expressions as JSON values: `{{step.field}}` in text, and `{"$expr": ...}` for the rest."""
 
 import ast
-import keyword
+import math
 import re
-from typing import Any
+from collections.abc import Callable
+from copy import deepcopy
+from typing import Any, TypeGuard
 
 from foreplan.plan.expressions import Expr, ExpressionError, Scope, evaluate
+from foreplan.plan.expressions.parsing import parse_expression
 from foreplan.plan.expressions.syntax import literal
+from foreplan.plan.interpreter import METHOD_NAMES, MODULES
+from foreplan.plan.spec import script_name
+from foreplan.plan.variables import free_names
+
+Rewrite = Callable[[ast.expr], ast.expr]
 
 _EXPRESSION_KEY = "$expr"
+_NAMES_KEY = "$names"
 _ESCAPE = "\\{{"
 _TOKEN = re.compile(r"(\\\{\{|\{\{[^{}]*\}\})")
 _PATH = re.compile(r"\{\{\s*([\w-]+(?:\.[^\s.{}\[\]()]+|\[-?\d+\])*)\s*\}\}")
+_SPELLED_KEY = re.compile(r"[-\d]|[0-9a-f]{8}-|(true|false|None)$")
 
 
-def from_json(value: Any) -> Expr:
-    return Expr(_read(value))
+def from_json(value: Any, migrate: Rewrite | None = None) -> Expr:
+    """Read a JSON value as an expression.
+
+    Args:
+        value: Any JSON, whose strings are templates.
+        migrate: The rewrite to apply if the value is of version 1.
+
+    Raises:
+        ExpressionError: If a template or an expression is not valid.
+    """
+    return Expr(migrate(_read(value, is_literal=True)) if migrate else _read(value))
 
 
-def to_json(expr: Expr) -> Any:
-    return _write(expr.tree)
+def to_json(expr: Expr, migrate: Rewrite | None = None) -> Any:
+    """Write an expression as a JSON value, with a template wherever `from_json` reads it back."""
+    return _write(expr.tree, migrate)
 
 
-def _read(value: Any) -> ast.expr:
+def call(function: str, *arguments: ast.expr) -> ast.expr:
+    """Return the tree of a call of a built-in."""
+    return ast.Call(ast.Name(function), list(arguments), [])
+
+
+def is_ordinary_key(key: str) -> bool:
+    """Whether the key cannot be how JSON spells a key of another type, such as a number."""
+    return not _SPELLED_KEY.match(key)
+
+
+def member(owner: ast.expr, key: str | int) -> ast.expr:
+    """Return the plainest Python for one more part of a template's path."""
+    if isinstance(key, int) or not is_ordinary_key(key):
+        return call("json_item", owner, ast.Constant(key))
+    is_python = key in METHOD_NAMES or (isinstance(owner, ast.Name) and owner.id in MODULES)
+    if script_name(key) != key or key.startswith("_") or is_python:
+        return ast.Subscript(owner, ast.Constant(key))
+    return ast.Attribute(owner, key)
+
+
+def as_written(node: ast.expr) -> ast.expr:
+    """Return a copy without the conversions that templates and migration add."""
+
+    class Plain(ast.NodeTransformer):
+        def visit(self, node: ast.AST) -> Any:
+            match node := self.generic_visit(node):
+                case ast.Call(ast.Name("json_value"), [value]):
+                    return value
+                case ast.Call(ast.Name("json_item"), [owner, key]):
+                    return ast.Subscript(owner, key)
+                case ast.FormattedValue(ast.Call(ast.Name("as_text" | "json_text"), [value])):
+                    node.value = value
+            return node
+
+    plain: ast.expr = Plain().visit(deepcopy(node))
+    return plain
+
+
+def _read(value: Any, *, is_literal: bool = False) -> ast.expr:
+    """With `is_literal`, a template is the f-string or the path that it looks like."""
     match value:
         case str():
-            return _read_text(value)
+            return _read_text(value, is_literal)
         case list():
-            return ast.List([_read(item) for item in value])
+            return ast.List([_read(item, is_literal=is_literal) for item in value])
         case {"$expr": str() as source} if len(value) == 1:
-            return Expr.parse(source).tree
+            return _parse(source)
+        case {"$expr": str() as source, "$names": dict() as names} if len(value) == 2:
+            if not all(isinstance(name, str) for name in names.values()):
+                raise ExpressionError(f'"{_NAMES_KEY}" must map names to ids of steps or inputs')
+            tree = _parse(source)
+            for name in list(free_names(tree)):
+                name.id = names.get(name.id, name.id)
+            return tree
         case dict():
-            return ast.Dict(list(map(literal, value)), list(map(_read, value.values())))
+            parts = [_read(part, is_literal=is_literal) for part in value.values()]
+            return ast.Dict(list(map(literal, value)), parts)
     return literal(value)
 
 
-def _read_text(text: str) -> ast.expr:
+def _parse(source: str) -> ast.expr:
+    try:
+        return parse_expression(source.strip())
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        raise ExpressionError(f"`{source[:80]}` is not an expression") from error
+
+
+def _read_text(text: str, is_literal: bool) -> ast.expr:
+    pieces = _TOKEN.split(text)
+    if len(pieces) == 3 and pieces[1] == text != _ESCAPE:
+        return _read_path(text, is_literal)
     parts: list[ast.expr] = []
     plain = ""
-    for index, piece in enumerate(_TOKEN.split(text)):
+    for index, piece in enumerate(pieces):
         if index % 2 == 0 or piece == _ESCAPE:
             plain += "{{" if index % 2 else piece
             continue
         if plain:
             parts.append(ast.Constant(plain))
-        parts.append(ast.FormattedValue(_read_path(piece), -1, None))
+        path = _read_path(piece, is_literal)
+        parts.append(ast.FormattedValue(path if is_literal else call("as_text", path), -1, None))
         plain = ""
-    match parts:
-        case []:
-            return ast.Constant(plain)
-        case [ast.FormattedValue(whole)] if not plain:
-            return whole
+    if not parts:
+        return ast.Constant(plain)
     return ast.JoinedStr([*parts, ast.Constant(plain)] if plain else parts)
 
 
-def _read_path(token: str) -> ast.expr:
+def _read_path(token: str, is_literal: bool) -> ast.expr:
     if not (found := _PATH.fullmatch(token)):
         raise ExpressionError(
             f"`{token[:60]}` is not a reference such as {{{{step.field.0}}}}. Write "
@@ -64,50 +139,52 @@ def _read_path(token: str) -> ast.expr:
     node: ast.expr = ast.Name(name)
     for key in keys:
         if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", key):
-            node = ast.Subscript(node, ast.Constant(int(key)))
-        elif key.isidentifier() and not keyword.iskeyword(key) and not key.startswith("__"):
-            node = ast.Attribute(node, key)
+            number = int(key)
+            node = ast.Subscript(node, ast.Constant(number)) if is_literal else member(node, number)
         else:
-            node = ast.Subscript(node, ast.Constant(key))
+            node = ast.Attribute(node, key) if is_literal else member(node, key)
     return node
 
 
-def _write(node: ast.expr) -> Any:
+def _write(node: ast.expr, migrate: Rewrite | None) -> Any:
     match node:
-        case ast.Constant(str() as text):
-            return text.replace("{{", _ESCAPE) if _is_safe(text) else _as_expression(node)
-        case ast.Constant(value):
+        case ast.Constant(str() as text) if "{{" not in text:
+            return text
+        case ast.Constant(None | int() | float() as value) if _is_finite(value):
             return value
-        case ast.UnaryOp(ast.USub(), ast.Constant(int() | float() as number)):
+        case ast.UnaryOp(ast.USub(), ast.Constant(int() | float() as number)) if _is_finite(number):
             return -number
-        case ast.List(items):
-            return [_write(item) for item in items]
+        case ast.List(items) if not any(isinstance(item, ast.Starred) for item in items):
+            return [_write(item, migrate) for item in items]
         case ast.Dict(keys, values):
             names = [key.value for key in keys if isinstance(key, ast.Constant)]
             plain = {name for name in names if isinstance(name, str)} - {_EXPRESSION_KEY}
             if len(plain) == len(keys):
-                return dict(zip(names, map(_write, values), strict=True))
-    template = _write_template(node)
-    return template if template and _reads_as(template, node) else _as_expression(node)
-
-
-def _is_safe(text: str) -> bool:
-    return "{{" not in text or _reads_as(text.replace("{{", _ESCAPE), ast.Constant(text))
-
-
-def _reads_as(text: str, node: ast.expr) -> bool:
+                return {name: _write(v, migrate) for name, v in zip(names, values, strict=True)}
+    expr, template = Expr(node), _write_template(node)
     try:
-        return Expr(_read_text(text)) == Expr(node)
+        return template if from_json(template, migrate) == expr else as_expression(expr)
     except ExpressionError:
-        return False
+        return as_expression(expr)
 
 
-def _as_expression(node: ast.expr) -> dict[str, str]:
-    return {_EXPRESSION_KEY: str(Expr(node))}
+def _is_finite(value: float | None) -> bool:
+    return not isinstance(value, float) or math.isfinite(value)
+
+
+def as_expression(expr: Expr) -> dict[str, Any]:
+    """Write an expression as `$expr`, with `$names` for the ids that Python cannot spell."""
+    spelled: dict[str, str] = {}
+    for name in (name for name in expr.names if script_name(name) != name):
+        spelled[name] = script_name(name)
+        while spelled[name] in str(expr) or [*spelled.values()].count(spelled[name]) > 1:
+            spelled[name] += "_"
+    names = {_NAMES_KEY: {new: name for name, new in spelled.items()}} if spelled else {}
+    return {_EXPRESSION_KEY: expr.source(spelled) if spelled else str(expr)} | names
 
 
 def _write_template(node: ast.expr) -> str:
-    """A guess, which the caller keeps only if it reads back as the same expression."""
+    """Return a guess, which the caller keeps only if it reads back as the same expression."""
     match node:
         case ast.JoinedStr(parts):
             return "".join(map(_write_template, parts))
@@ -122,26 +199,42 @@ def _write_path(node: ast.expr) -> str:
     match node:
         case ast.Name(name):
             return name
-        case ast.Attribute(owner, key) | ast.Subscript(owner, ast.Constant(str() | int() as key)):
+        case (
+            ast.Attribute(owner, key)
+            | ast.Subscript(owner, ast.Constant(str() | int() as key))
+            | ast.Call(ast.Name("json_item"), [owner, ast.Constant(str() | int() as key)])
+        ):
             return f"{_write_path(owner)}.{key}"
+        case ast.Call(ast.Name("as_text" | "json_text" | "json_value"), [value]):
+            return _write_path(value)
     return ""
 
 
+def is_path(node: ast.AST) -> TypeGuard[ast.expr]:
+    """Whether the node is a name, or takes a part of a value."""
+    match node:
+        case ast.Name() | ast.Attribute() | ast.Subscript() | ast.Call(ast.Name("json_item")):
+            return True
+    return False
+
+
 def blank_missing(expr: Expr, scope: Scope) -> tuple[Expr, list[str]]:
-    """The expression with "" for each reference that leads nowhere, and those references."""
+    """Return the expression with "" for each reference that leads nowhere, and those references."""
     missing = []
 
-    def mended(node: ast.expr) -> ast.expr:
+    def blanked(node: ast.expr) -> ast.expr:
         match node:
             case ast.List(items):
-                return ast.List(list(map(mended, items)))
+                return ast.List(list(map(blanked, items)))
             case ast.Dict(keys, values):
-                return ast.Dict(keys, list(map(mended, values)))
+                return ast.Dict(keys, list(map(blanked, values)))
             case ast.JoinedStr(parts):
-                return ast.JoinedStr(list(map(mended, parts)))
+                return ast.JoinedStr(list(map(blanked, parts)))
             case ast.FormattedValue(value, conversion, spec):
-                return ast.FormattedValue(mended(value), conversion, spec)
-            case ast.Name() | ast.Attribute() | ast.Subscript():
+                return ast.FormattedValue(blanked(value), conversion, spec)
+            case ast.Call(ast.Name("as_text" | "json_text" | "json_value" as name), [value]):
+                return call(name, blanked(value))
+            case _ if is_path(node):
                 try:
                     evaluate(Expr(node), scope)
                 except ExpressionError:
@@ -149,4 +242,4 @@ def blank_missing(expr: Expr, scope: Scope) -> tuple[Expr, list[str]]:
                     return ast.Constant("")
         return node
 
-    return Expr(mended(expr.tree)), missing
+    return Expr(blanked(expr.tree)), missing

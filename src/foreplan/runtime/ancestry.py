@@ -7,6 +7,7 @@ from foreplan.engine import RunState, StepStatus
 from foreplan.engine.state import Round, Task
 from foreplan.plan.expressions import Expr
 from foreplan.plan.outlines.subgoals import is_subgoal
+from foreplan.plan.references import as_written
 from foreplan.plan.spec import script_name
 from foreplan.plan.steps import ValueStep, names_used
 
@@ -15,8 +16,9 @@ def given_results(
     state: RunState, round_: Round | None, written: Expr, value: Any
 ) -> dict[str, dict[str, Any]]:
     """Each result, and what it is, under the name by which the subgoal's plan may use it."""
-    is_list = isinstance(written.tree, ast.List) and isinstance(value, list)
-    nodes = written.tree.elts if isinstance(written.tree, ast.List) and is_list else [written.tree]
+    tree = as_written(written.tree)
+    is_list = isinstance(tree, ast.List) and isinstance(value, list)
+    nodes = tree.elts if isinstance(tree, ast.List) and is_list else [tree]
     given = {}
     tasks: list[Task] = []
     for number, (node, part) in enumerate(zip(nodes, value if is_list else [value], strict=True)):

@@ -26,7 +26,7 @@ from foreplan.engine.state import Round, Task
 from foreplan.plan.expressions import Expr, ExpressionError, Scope, evaluate
 from foreplan.plan.expressions.evaluator import EvaluationError
 from foreplan.plan.interpreter import BoundExceeded, export, imported
-from foreplan.plan.references import blank_missing
+from foreplan.plan.references import blank_missing, is_path
 from foreplan.plan.spec import ASK_USER, CLOCK, SUBGOAL, THINK, script_name
 from foreplan.plan.steps import BlockStep, CallStep, LoopStep, ReturnStep, ValueStep
 from foreplan.plan.validation import mismatches
@@ -211,7 +211,7 @@ def cause_of_misfit(values: Iterable[Any]) -> Cause:
 def _parts_used(error: ExpressionError, scope: _Scope) -> Iterator[Any]:
     """The values of the names and paths in the failed expression, as far as they have any."""
     for node in ast.walk(error.expression.tree) if isinstance(error, EvaluationError) else ():
-        if isinstance(node, ast.Name | ast.Attribute | ast.Subscript):
+        if is_path(node):
             with suppress(ExpressionError):
                 yield evaluate(Expr(node), scope)
 

@@ -9,7 +9,7 @@ from importlib import import_module
 from typing import Any
 
 from foreplan.errors import suggest
-from foreplan.plan.interpreter import bounds, natives, operators, patterns, text
+from foreplan.plan.interpreter import bounds, json_functions, natives, operators, patterns, text
 from foreplan.plan.interpreter.errors import EXCEPTIONS, PlanRuntimeError
 from foreplan.plan.interpreter.functions import Signature
 from foreplan.plan.interpreter.guards import (
@@ -349,6 +349,7 @@ OUTCOMES = ("failed", "failure")
 
 AMBIENT = frozenset(
     {*_BUILTIN_GUARDS, *EXCEPTIONS, *_CONSTANTS, *OUTCOMES, *MODULES, *_WELL_KNOWN}
+    | json_functions.FUNCTIONS.keys()
     | {"BaseException", "KeyboardInterrupt", "SystemExit"}
 ) - {"__future__"}
 """Every name that works without an import or an assignment."""
@@ -402,6 +403,8 @@ def ambient(name: str) -> Any:
         return _CONSTANTS[name]
     if name in _BUILTIN_GUARDS:
         return _guarded(name, _BUILTIN_GUARDS[name], getattr(builtins, name))
+    if name in json_functions.FUNCTIONS:
+        return Builtin(name, json_functions.FUNCTIONS[name])
     if name in _WELL_KNOWN:
         return member(_WELL_KNOWN[name], name)
     if name in MODULES:

@@ -18,7 +18,7 @@ from foreplan.plan.values import JsonDict, Row
 
 Binary = Callable[[Any, Any], Any]
 
-_AGENT_RESULT = {"message", "response", "status"}
+AGENT_RESULT = {"message", "response", "status"}
 _SEQUENCES = (str, bytes, list, tuple, deque)
 _SET_LIKE: Any = (BaseSet, set, frozenset, *bounds.VIEWS)
 _HASHES_BOTH: Any = (Counter, *bounds.VIEWS)
@@ -224,7 +224,7 @@ equal = COMPARISONS[ast.Eq]
 def record_behind(value: Any) -> dict[Any, Any] | None:
     """Return the record that JSON text holds, or that a sub-agent's result has as its response."""
     if isinstance(value, dict):
-        value = value["response"] if value.keys() == _AGENT_RESULT else None
+        value = value["response"] if value.keys() == AGENT_RESULT else None
     if isinstance(value, str) and value[:1000].lstrip().startswith("{"):
         current().spend(len(value) // 50)
         try:

@@ -67,6 +67,7 @@ class Expression:
         """
         run, inputs = Run(host), _Inputs()
         inputs.source, inputs.is_copied = variables, self._may_mutate
+        run.json_values = None if self._may_mutate else {}
         return run.enter(self._code, Frame(inputs, None, inputs, run))
 
 

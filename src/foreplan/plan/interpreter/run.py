@@ -89,6 +89,7 @@ class Run:
         "fuel",
         "handling",
         "host",
+        "json_values",
         "patterns",
         "regex_seconds",
     )
@@ -99,6 +100,8 @@ class Run:
         """Operations until the next `refuel`. Hot paths subtract from it directly."""
         self.depth = 0
         self.handling: Exception | None = None
+        self.json_values: dict[int, tuple[Any, Any]] | None = None
+        """What `json_value` has converted, by id. It is kept only if no value can change."""
         self.patterns: dict[Any, Any] = {}
         self.regex_seconds = bounds.MAX_REGEX_SECONDS
         self._reserve = bounds.MAX_OPERATIONS - _POLL_EVERY

@@ -58,6 +58,7 @@ _SCALAR, _FRESH, _OBJECT = Value(is_mutable=False), Value(), Value(Form.OBJECT)
 
 # Functions and methods by what they return. Only the last part of a dotted name counts.
 _RETURN_SCALAR = {
+    *("as_text", "json_text"),
     *(FAILED, FAILURE, "len", "str", "repr", "ascii", "format", "int", "float", "bool", "round"),
     *("abs", "any", "all", "isinstance", "chr", "ord", "pow", "bin", "hex", "oct", "bytes"),
     *("print", "sleep", "dumps", "escape", "sub", "group", "start", "end", "total", "UUID"),
