@@ -1,12 +1,14 @@
 """The planning side of one run: its planner, reviser and turns, behind the driver's protocol."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from foreplan.agents.library import PlanLibrary
 from foreplan.agents.roles import Role
 from foreplan.engine.scene import Scene, Turn
 from foreplan.engine.setbacks import Situation
+from foreplan.errors import PlanError
 from foreplan.models import Model
 from foreplan.plan import Plan
 from foreplan.planners import Brief, Planner, SolverPlanner, reviser, turns
@@ -47,7 +49,11 @@ class RunAdviser:
         if _EXAMPLES not in notebook:
             like = self.library._like(self.brief.goal, self.brief.checker)
             notebook[_EXAMPLES] = [(goal, inputs, plan.to_script()) for goal, inputs, plan in like]
-        return [Example(goal, given, Plan.parse(text)) for goal, given, text in notebook[_EXAMPLES]]
+        examples = []
+        for goal, given, text in notebook[_EXAMPLES]:
+            with suppress(PlanError):  # an earlier release may have written it
+                examples.append(Example(goal, given, Plan.parse(text)))
+        return examples
 
     async def revise(self, model: Model, situation: Situation) -> Plan:
         brief, planner = replace(self.brief, model=model), self.planner

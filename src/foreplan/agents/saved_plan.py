@@ -1,16 +1,18 @@
 """A run that succeeded, as a plan with inputs."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 from foreplan.engine import RunStatus, replay
 from foreplan.engine.situation import edits
 from foreplan.errors import Fault, InputError, PlanError, suggest
-from foreplan.plan import Plan, ToolSpec
-from foreplan.plan.parameters import particulars, with_inputs
+from foreplan.plan import Checker, Plan, ToolSpec
+from foreplan.plan.inputs import required_inputs, reserved_names
+from foreplan.plan.parameters import particulars, with_inputs, without_conversions
 from foreplan.plan.spec import RESERVED_NAMES, script_name
-from foreplan.plan.steps import names_used, tools_called
+from foreplan.plan.steps import tools_called
 from foreplan.plan.values import json_text
 from foreplan.planners.protocol import Example
 from foreplan.runtime import Run
@@ -36,29 +38,28 @@ class SavedPlan:
     def of(cls, run: Run, name: str, inputs: Mapping[str, Any] | None = None) -> Self:
         """`inputs` name the values to leave open. By default, those that came from the goal."""
         plan = _plan_worth_saving(run)
-        named = particulars(plan, run.goal or "", run.inputs) if inputs is None else dict(inputs)
+        state = replay([record.event for record in internals(run).records])
+        called = (tool for tool in tools_called(*plan.steps) if tool not in RESERVED_NAMES)
+        specs = {tool: state.tools[tool] for tool in called}
+        goal = run.goal or ""
+        named = particulars(plan, goal, run.inputs, specs) if inputs is None else dict(inputs)
         for key in named:
-            if script_name(key) != key or key in run.inputs:
+            if script_name(key) != key or key in run.inputs or key in reserved_names(plan):
                 raise InputError(f"`{key}` cannot name a new input. Choose another plain name.")
         # Only text is safe to take for a copy of an input. A number may be equal by chance.
         copied = {script_name(k): v for k, v in run.inputs.items() if isinstance(v, str)}
-        opened = with_inputs(plan, named | {k: v for k, v in copied.items() if k not in _ids(plan)})
-        used = {key for step in opened.steps for key in names_used(step)}
-        used.update(opened.output.names if opened.output else ())
+        copied = {key: value for key, value in copied.items() if key not in _ids(plan)}
+        opened = with_inputs(plan, named | copied, specs)
+        used = set(required_inputs(opened))
         for key in named.keys() - used:
             raise InputError(f"the plan has no {named[key]!r} for `{key}` to stand for:\n{plan}")
         needed = {k: v for k, v in (run.inputs | named).items() if used & {k, script_name(k)}}
-        state = replay([record.event for record in internals(run).records])
         for edit in edits(state):
             raise InputError(
                 f"{edit} The plan does not say so. Mend it, run it, and save that run."
             )
-        known = state.tools
-        specs = tuple(
-            known[tool] for tool in tools_called(*plan.steps) if tool not in RESERVED_NAMES
-        )
-        example = Example(run.goal or "", run.inputs, plan)
-        return cls(name, opened, needed, specs, example, internals(run).origin)
+        example = Example(goal, run.inputs, plan)
+        return cls(name, opened, needed, tuple(specs.values()), example, internals(run).origin)
 
     def require_fit(self, specs: Mapping[str, ToolSpec], inputs: Mapping[str, Any]) -> None:
         for key in inputs.keys() - self.inputs.keys():
@@ -87,9 +88,22 @@ class SavedPlan:
     @classmethod
     def from_dict(cls, name: str, stored: dict[str, Any]) -> Self:
         stored, shown = untagged(stored), untagged(stored["example"])
-        example = Example(str(shown["goal"]), dict(shown["inputs"]), Plan.parse(shown["script"]))
         plan, specs = Plan.from_dict(stored["plan"]), tuple(map(read_spec, stored["tools"]))
-        return cls(name, plan, dict(stored["inputs"]), specs, example, dict(stored["origin"]))
+        goal, inputs = str(shown["goal"]), dict(stored["inputs"])
+        example = Example(goal, inputs, plan)
+        with suppress(PlanError):
+            script = Plan.parse(shown["script"])
+            if stored["plan"].get("version") != 1 or _is_instance(script, plan, inputs, specs):
+                example = Example(goal, dict(shown["inputs"]), script)
+        return cls(name, plan, inputs, specs, example, dict(stored["origin"]))
+
+
+def _is_instance(
+    script: Plan, plan: Plan, inputs: Mapping[str, Any], specs: Iterable[ToolSpec]
+) -> bool:
+    """Whether a script in the language of version 1 still reads as the plan that was made of it."""
+    checked = Checker(specs, inputs).check(script).plan
+    return without_conversions(with_inputs(checked, inputs)) == without_conversions(plan)
 
 
 def _plan_worth_saving(run: Run) -> Plan:

@@ -47,7 +47,10 @@ _FUNCTIONS: dict[str, tuple[Collection[int], Collection[str]]] = {
 _METHODS = {
     **dict.fromkeys(("lower", "upper", "splitlines", "keys", "values", "items"), (0,)),
     **dict.fromkeys(("startswith", "endswith", "join"), (1,)),
-    "strip": (0, 1), "split": (0, 1, 2), "replace": (2,), "get": (1, 2),
+    "strip": (0, 1),
+    "split": (0, 1, 2),
+    "replace": (2,),
+    "get": (1, 2),
 }
 _OPERATORS = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.Pow)
 _RESULT_TYPES = {
@@ -188,7 +191,9 @@ class Migration:
         result = ast.BinOp(left, operator, right)
         if not (isinstance(operator, ast.Pow) and self.in_try):
             return result
-        is_huge = "type(A) is type(B) is type(0) and (abs(A).bit_length() - 1) * B > 4096"
+        if isinstance(right, ast.Constant) and isinstance(right.value, float):
+            return call("json_value", result)  # which fails on a complex number
+        is_huge = "type(A) == type(B) == type(0) and (abs(A).bit_length() - 1) * B > 4096"
         template = f"json_value(A ** B) if not ({is_huge}) else int('too large')"
         return _filled(template, A=left, B=right)
 
@@ -274,7 +279,7 @@ def _method(owner: ast.expr, name: str, args: list[ast.expr]) -> ast.expr:
         case "startswith" | "endswith", [ast.List(options)]:
             args = [ast.Tuple(options)]
         case "startswith" | "endswith", [affix] if _type_of(affix) is not str:
-            args = [_filled("tuple(A) if type(A) is type([]) else A", A=affix)]
+            args = [_filled("tuple(A) if type(A) == type([]) else A", A=affix)]
     written = ast.Call(ast.Attribute(owner, name), args, [])
     if name in ("keys", "values", "items"):
         return call("json_value" if name == "items" else "list", written)
@@ -289,7 +294,7 @@ def _compared(left: ast.expr, operator: ast.cmpop, right: ast.expr) -> ast.expr 
     elif isinstance(operator, ast.Is | ast.IsNot) and not any(
         isinstance(side, ast.Constant) for side in (left, right)
     ):
-        same = _filled("type(A) is type(B) and A == B", A=left, B=right)
+        same = _filled("type(A) == type(B) and A == B", A=left, B=right)
         return same if isinstance(operator, ast.Is) else ast.UnaryOp(ast.Not(), same)
     return None
 
@@ -297,8 +302,11 @@ def _compared(left: ast.expr, operator: ast.cmpop, right: ast.expr) -> ast.expr 
 def _iterated(items: ast.expr, target: ast.expr) -> ast.expr:
     """Drop a conversion to a list that a loop over the items cannot tell from the original."""
     match items:
-        case ast.Call(ast.Name("list"), [inner]):
-            return inner
+        case ast.Call(
+            ast.Name("list"),
+            [ast.Call(ast.Name("range") | ast.Attribute(_, "keys" | "values")) as view],
+        ):
+            return view
         case ast.Call(
             ast.Name("json_value"),
             [ast.Call(ast.Name("zip" | "enumerate") | ast.Attribute(_, "items")) as pairs],
@@ -345,7 +353,7 @@ def _holds_strings(items: ast.expr) -> bool:
             return all(_type_of(part) is str for part in parts)
         case ast.Call(ast.Attribute(_, "split" | "splitlines")):
             return True
-    return False
+    return _type_of(items) is str
 
 
 def _type_of(node: ast.expr) -> type | None:

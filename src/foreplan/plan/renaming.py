@@ -1,11 +1,12 @@
 """Gives steps, and the references to them, other names."""
 
 import ast
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
 
 from foreplan.plan.expressions import Expr
+from foreplan.plan.spec import script_tool_name
 from foreplan.plan.steps import BlockStep, CallStep, LoopStep, ReturnStep, Step, ValueStep, walk
 from foreplan.plan.variables import free_names
 
@@ -69,3 +70,18 @@ def is_alike(one: Step, other: Step) -> bool:
     labels = [[label for step in walk([s]) for label in step.tries] for s in (one, other)]
     one = rewired(one, dict(zip(*names, strict=False)))
     return relabelled(one, dict(zip(*labels, strict=False))) == other
+
+
+def is_spelling_of(written: Sequence[Step], checked: Sequence[Step]) -> bool:
+    """Whether steps differ only in the names of tools and arguments, which the checker fills in."""
+    return list(map(_unchecked, written)) == list(map(_unchecked, checked))
+
+
+def _unchecked(step: Step) -> Step:
+    match step:
+        case CallStep():
+            args = {str(index): value for index, value in enumerate(step.args.values())}
+            return replace(step, tool=script_tool_name(step.tool), args=args)
+        case LoopStep():
+            return replace(step, steps=tuple(map(_unchecked, step.steps)))
+    return step

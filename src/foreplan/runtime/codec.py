@@ -24,6 +24,8 @@ from foreplan.engine import (
 from foreplan.engine.events import Event
 from foreplan.engine.questions import Audience, Question
 from foreplan.plan import Effect, Plan, ToolSpec
+from foreplan.plan.renaming import is_spelling_of
+from foreplan.plan.script import read_script
 from foreplan.plan.spec import Callee
 from foreplan.plan.values import dump_value, is_plain_json, load_value, to_jsonable
 
@@ -142,8 +144,17 @@ def _convert_values(data: dict[str, Any], convert: Callable[[Any], Any]) -> None
 
 
 def read_plan(stored: dict[str, Any]) -> Plan:
-    plan = Plan.from_dict(stored["json"])
-    return Plan(plan.steps, plan.output, plan.ordered, stored["script"])
+    """Restore a stored plan. A script of version 1 is kept only if it still means those steps."""
+    plan, script = Plan.from_dict(stored["json"]), stored["script"]
+    if script and stored["json"]["version"] == 1 and not _reads_as(script, plan):
+        script = None
+    return Plan(plan.steps, plan.output, plan.ordered, script)
+
+
+def _reads_as(script: str, plan: Plan) -> bool:
+    reading = read_script(script)
+    is_same = is_spelling_of(reading.steps, plan.steps) and reading.output == plan.output
+    return is_same and not reading.faults
 
 
 def read_spec(stored: dict[str, Any]) -> ToolSpec:

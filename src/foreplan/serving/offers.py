@@ -1,8 +1,9 @@
 """An agent or a saved plan, described as one tool."""
 
+import ast
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any, Self
@@ -11,9 +12,12 @@ from foreplan.agents import Agent
 from foreplan.agents.definition import GOAL
 from foreplan.plan import Checker, Effect, Plan, ToolSpec
 from foreplan.plan.checking import continuing, find_tool
+from foreplan.plan.inputs import required_inputs
 from foreplan.plan.schemas import fields
+from foreplan.plan.source import dotted_name
 from foreplan.plan.spec import CALLBACK, Schema
-from foreplan.plan.steps import CallStep, names_used, tools_called, walk
+from foreplan.plan.steps import BlockStep, CallStep, tools_called, walk
+from foreplan.plan.variables import assigned_names
 from foreplan.runtime import Run
 from foreplan.runtime.run import internals
 
@@ -41,17 +45,15 @@ class Offer:
     @classmethod
     def of_plan(cls, agent: Agent, name: str, plan: Plan) -> Self:
         """Its inputs are the names that it uses and does not define. Raises `PlanError`."""
-        used = [name for step in plan.steps for name in names_used(step)]
-        used += plan.output.names if plan.output else ()
-        inputs: dict[str, Schema] = {n: {} for n in used if all(s.id != n for s in plan.steps)}
         checker = Checker([*agent.specs, CALLBACK] if agent.definition.path else agent.specs)
+        # Only with the tools at hand is a script sure to tell their names from inputs.
+        inputs: dict[str, Schema] = {key: {} for key in required_inputs(checker.check(plan).plan)}
         checked = continuing(checker, inputs).check(plan).passed()
-        for step in walk(checked.steps):
-            if isinstance(step, CallStep) and (spec := find_tool(checker, step.tool)):
-                passed = (
-                    (str(value), fields(spec.parameters).get(k)) for k, value in step.args.items()
-                )
-                inputs |= {n: schema for n, schema in passed if schema and inputs.get(n) == {}}
+        for tool, args in _calls(checked):
+            wanted = dict(fields(spec.parameters)) if (spec := find_tool(checker, tool)) else {}
+            wanted |= {str(index): schema for index, schema in enumerate(wanted.values())}
+            passed = ((source, wanted.get(key)) for key, source in args.items())
+            inputs |= {n: schema for n, schema in passed if schema and inputs.get(n) == {}}
         parameters = {"type": "object", "properties": inputs, "required": list(inputs)}
         called = (spec for spec in agent.specs if spec.name in tools_called(*checked.steps))
         return cls(
@@ -68,6 +70,20 @@ class Offer:
 
     def has_started(self, run: Run) -> bool:
         return internals(run).origin.get(_OFFER) == self.spec.name
+
+
+def _calls(plan: Plan) -> Iterator[tuple[str, dict[str, str]]]:
+    """Yield the tool of each call, and the source of each argument by its name or position."""
+    for step in walk(plan.steps):
+        if isinstance(step, CallStep):
+            yield step.tool, {key: str(value) for key, value in step.args.items()}
+        elif isinstance(step, BlockStep):
+            own = assigned_names(*step.code.statements)
+            for call in step.code.calls(step.tools):
+                given = [*enumerate(call.args), *((k.arg, k.value) for k in call.keywords)]
+                names = {str(key): v.id for key, v in given if isinstance(v, ast.Name)}
+                args = {key: str(step.inputs.get(n, n)) for key, n in names.items() if n not in own}
+                yield step.tools[dotted_name(call.func) or ""], args
 
 
 def _tool_name(name: str) -> str:

@@ -13,7 +13,7 @@ from foreplan.plan.interpreter.objects import Iterator
 from foreplan.plan.interpreter.operators import AGENT_RESULT
 from foreplan.plan.interpreter.run import current
 from foreplan.plan.interpreter.sets import BaseSet
-from foreplan.plan.interpreter.transfer import current_text, export
+from foreplan.plan.interpreter.transfer import export
 from foreplan.plan.values import JsonDict, JsonList, JsonNumber, Row, Unrepresentable
 
 _SCALARS = frozenset({type(None), bool, int, float, str})
@@ -29,7 +29,7 @@ def as_text(value: Any, /) -> str:
         value.refuse()
     run = current()
     run.spend(bounds.measure(value).items)
-    return run.made(current_text(run.read(value)) or values.as_text(export(value)))
+    return run.made(values.original_text(run.read(value)) or values.as_text(export(value)))
 
 
 def json_value(value: Any, /) -> Any:
@@ -56,8 +56,8 @@ def _converted(value: Any) -> Any:
         return value
     if isinstance(value, JsonNumber):
         return value.number
-    if isinstance(value, JsonList | JsonDict) and value.text is not None:
-        return value.text
+    if isinstance(value, JsonList | JsonDict) and (text := values.original_text(value)):
+        return text
     if isinstance(value, Decimal):
         is_whole = value.is_finite() and value == value.to_integral_value()
         return int(value) if is_whole and value.adjusted() < 100 else float(value)

@@ -70,10 +70,13 @@ _RETURN_SCALAR = {
 }
 _RETURN_FRESH = {
     *("split", "rsplit", "splitlines", "partition", "rpartition", "divmod", "loads", "findall"),
-    *("groups", "groupdict", "span", "monthrange"),
+    *("groups", "groupdict", "span", "monthrange", "json_value"),
 }
 _RETURN_COLLECTION = {"list", "tuple", "sorted", "dict", "gather", "most_common"}
-_RETURN_ITEM = {"min", "max", "next", "sum", "get", "pop", "popitem", "popleft", "setdefault"}
+_RETURN_ITEM = {
+    *("min", "max", "next", "sum", "get", "pop", "popitem", "popleft", "setdefault"),
+    *("json_item", "json_key", "json_sum"),
+}
 _RETURN_VIEW = {
     *("range", "zip", "enumerate", "reversed", "iter", "keys", "values", "items"),
     *("set", "frozenset", "Counter", "OrderedDict", "deque", "chain", "islice", "pairwise"),

@@ -2,6 +2,7 @@
 
 import ast
 from copy import deepcopy
+from typing import TypeGuard
 
 from foreplan.errors import Fault, PlanError
 from foreplan.plan.code import Code
@@ -97,6 +98,8 @@ class _Reader:
         self._units = fold(with_functions_sunk(self._with_final_return(work)))
         self._partition = Partition([unit.statement for unit in self._units], callees)
         self._has_return = any(isinstance(node, ast.Return) for node in own_nodes(*work))
+        self._asks_outcomes = any(map(_is_outcome, own_nodes(*work)))
+        """A script with `failed()` speaks of steps, so its loops are steps wherever they can be."""
         self._builder = builder = Builder()
         self._lowering = Lowering(builder, callees, self._partition.aliasing)
         for name, dotted in callees.imports.items():
@@ -179,7 +182,7 @@ class _Reader:
         written = [statement for unit in units for statement in unit.written]
         builder.line = min(statement.lineno for statement in written)
         for node in (node for statement in written for node in ast.walk(statement)):
-            if isinstance(node, ast.Call) and dotted_name(node.func) in (FAILED, FAILURE):
+            if _is_outcome(node):
                 builder.line = node.lineno
                 raise ExpressionError(
                     "failed() and failure() work only on plain steps. Use `except ... as error`."
@@ -293,7 +296,7 @@ class _Reader:
                 return self._if(statement)
             case ast.Try(handlers=[handler], finalbody=[]) if _catches_all(handler):
                 return self._try(statement, handler)
-            case ast.For(orelse=[]) if self._lowering.calls_tools(statement):
+            case ast.For(orelse=[]) if self._asks_outcomes or self._lowering.calls_tools(statement):
                 self._for(statement)
             case _:
                 raise NeedsBlock
@@ -391,7 +394,10 @@ class _Reader:
         builder, lowering = self._builder, self._lowering
         gathering = statement.gathering if isinstance(statement, GatheringLoop) else None
         assigned = assigned_names(statement)
-        if assigned & (usage(statement.body).reads - set(target_names(statement.target))):
+        carried = assigned - set(target_names(statement.target))
+        if self._asks_outcomes:  # as in a loop step, each iteration starts without its own names
+            carried = {name for name in carried if name in builder.names | builder.inputs}
+        if carried & usage(statement.body).reads - set(self._callees.tools_in(statement)):
             raise NeedsBlock  # a value passes from one iteration to the next
         items = lowering.loop_items(statement.target, statement.iter)
         is_named = gathering and gathering.is_step_id
@@ -401,9 +407,7 @@ class _Reader:
 
         collect: ast.expr = ast.Constant(None)
         with builder.loop_body(statement.target) as (variable, steps):
-            builder.names |= dict.fromkeys(
-                assigned - set(target_names(statement.target)), Unusable()
-            )
+            builder.names |= dict.fromkeys(carried, Unusable())
             self._statements(gathering.body if gathering else without_continue(statement.body))
             keep = [lowering.lower(gathering.keep)] if gathering and gathering.keep else []
             if gathering:
@@ -427,6 +431,10 @@ class _Reader:
 
 def _loop_name(target: ast.expr) -> str:
     return "for_" + "_".join(target_names(target))
+
+
+def _is_outcome(node: ast.AST) -> TypeGuard[ast.Call]:
+    return isinstance(node, ast.Call) and dotted_name(node.func) in (FAILED, FAILURE)
 
 
 def _is_no_op(statement: ast.stmt) -> bool:

@@ -29,7 +29,8 @@ from foreplan.plan.variables import assigned_names
 def write_script(steps: Sequence[Step], output: Expr | None) -> str:
     """`steps` must come in an order in which they could run."""
     writer = _Writer(steps, output)
-    lines = list(writer.block([step for step in steps if not writer.is_implied(step)], depth=0))
+    lines = [f"{copy} = {script_name(name)}" for name, copy in writer.input_copies.items()]
+    lines += list(writer.block([step for step in steps if not writer.is_implied(step)], depth=0))
     if output is not None and not writer.passes_on_return(output):
         lines.append(f"return {writer.source(output)}")
     return "".join(f"{line}\n" for line in lines)
@@ -60,6 +61,12 @@ class _Writer:
             for name in own
             if script_name(name) != name or name in JSON_CONSTANTS or (None, name) in overwritten
         }
+        self.input_copies = {
+            name: self._unused(script_name(name))
+            for block, name in overwritten
+            if block is None and name in inputs
+        }
+        self._renamed |= self.input_copies
 
     def source(self, expr: Expr) -> str:
         if self._blocks.keys().isdisjoint(expr.names):
@@ -192,7 +199,7 @@ class _Variables(ast.NodeTransformer):
 def _overwritten(steps: Sequence[Step], output: Expr | None) -> list[tuple[str | None, str]]:
     """Return what a block would overwrite before a later step reads it.
 
-    That is a variable of an earlier block, or with `None` for the block, a step's id.
+    That is a variable of an earlier block, or with `None` for the block, a step's id or an input.
     """
     found: dict[tuple[str | None, str], None] = {}
     for index, block in enumerate(steps):
@@ -202,6 +209,8 @@ def _overwritten(steps: Sequence[Step], output: Expr | None) -> list[tuple[str |
         used, text = {name for step in later for name in names_needed(step)}, repr(later)
         assigned = assigned_names(*block.code.statements)
         assigned |= {name for name, value in block.inputs.items() if str(value) != name}
+        for name in sorted(assigned & used - {step.id for step in steps}):
+            found[None, name] = None
         for earlier in (step for step in steps[:index] if step.id in used):
             if earlier.id in assigned:
                 found[None, earlier.id] = None
