@@ -415,7 +415,8 @@ class _Reader:
                     collect = lowering.lower(gathering.collect)
 
         builder.line = statement.lineno
-        builder.names |= dict.fromkeys(assigned, Unusable())
+        kept = {gathering.name} if gathering and is_named else set()  # for a handler to see
+        builder.names |= dict.fromkeys(assigned - kept, Unusable())
         results = builder.add(
             LoopStep,
             step_id,
