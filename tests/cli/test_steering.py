@@ -230,3 +230,17 @@ def test_the_refund_example_survives_its_kill_with_one_refund():
     assert "May refund(" in shown.stderr
     assert "take effect?" in shown.stderr
     assert shown.stdout.endswith("refunds: 1, mails: 1\n")
+
+
+def test_the_export_example_survives_its_kill_and_repeats_no_call():
+    demo = Path(__file__).parents[2] / "examples" / "export" / "demo.py"
+    shown = subprocess.run([sys.executable, demo], capture_output=True, text=True, check=True)
+    before, _, log = shown.stdout.partition("The API's log:\n")
+    assert "4 overdue, 171.70 in all: job-1.csv" in before
+    assert [line for line in log.splitlines() if line != "export_status running"] == [
+        "list_invoices None",
+        "list_invoices 3",
+        "list_invoices 6",
+        "start_export INV-1 INV-3 INV-6 INV-7",
+        "export_status done",
+    ]

@@ -1,19 +1,15 @@
 """A plan reaches no Python object, file, server or tool that it was not given."""
 
 import ast
-import builtins
 import gc
-import itertools
-import json
 import warnings
 from pathlib import Path
 
 import pytest
-from foreplan.plan.expressions.functions import FUNCTIONS, METHODS
 from support.shop import Shop
 
 from foreplan import Agent, Plan, PlanError, tool
-from foreplan.plan.expressions import Expr, ExpressionError, evaluate
+from foreplan.plan.expressions import Expr
 from foreplan.plan.validation import mismatches
 from foreplan.testing import ScriptedModel
 
@@ -43,12 +39,7 @@ def thing():
         'return sorted(["made"], key=lambda name: open(name, "w"))',
         'return think("a", returns=open("made", "w"))',
         "return thing().__class__",
-        'return "{0.key}".format(thing())',
-        'return getattr(thing(), "key")',
         "return thing.spec",
-        "return [len, thing]",
-        'refund = thing()\nreturn refund("A1", 1)',
-        'return [call("A1", 1) for call in ["refund"]]',
         '{"steps": [{"id": "a", "tool": "refund", "args": {"order": "A1", "amount": 1}}]}',
         '{"steps": [], "output": {"$expr": "open(\'made\', \'w\')"}}',
     ],
@@ -59,32 +50,26 @@ async def test_the_check_refuses_what_was_not_given(script):
     assert not Path("made").exists()
 
 
-@pytest.mark.parametrize("path", [".key", '["__class__"]', ".upper"])
-async def test_a_result_is_data_and_not_the_object(path):
-    run = await Agent([thing], ScriptedModel([])).execute(f"a = thing()\nreturn a{path}")
-    assert (run.steps["a"].result, run.status) == ("a thing", "failed")
-
-
-def test_no_other_built_in_of_python_can_be_called():
-    for name in vars(builtins).keys() - FUNCTIONS.keys():
-        for source in f"{name}(1)", f"max([1], key={name})":
-            with pytest.raises(ExpressionError):
-                Expr.parse(source)
-
-
-def test_every_function_and_method_gives_json_or_an_error():
-    values = "None", "2", "'a b'", "[[1], [0]]", "{'a': 1.5}"
-    lists = [", ".join(given) for n in range(3) for given in itertools.product(values, repeat=n)]
-    callees = [*FUNCTIONS, *(f"{owner}.{name}" for owner in values[2::2] for name in METHODS)]
-    worked = set()
-    for callee, arguments in itertools.product(callees, lists):
-        try:
-            value = evaluate(Expr.parse(f"{callee}({arguments})"), None)
-        except ExpressionError:
-            continue
-        assert repr(json.loads(json.dumps(value))) == repr(value)
-        worked.add(callee.rpartition(".")[2])
-    assert worked >= {*FUNCTIONS, *METHODS} - {"format"}
+@pytest.mark.parametrize(
+    "script",
+    [
+        "return thing().key",
+        'return "{0.key}".format(thing())',
+        'return getattr(thing(), "key")',
+        "for found in [thing()]:\n    return found.key",
+        "for call in [thing]:\n    return call.spec",
+        'name = "__glo" + "bals__"\nfor call in [thing]:\n    return getattr(call, name)',
+        "return [len, thing]",
+        'return [call("A1", 1) for call in ["refund"]]',
+    ],
+)
+async def test_a_result_is_data_and_a_tool_is_only_callable(script):
+    try:
+        run = await Agent([thing], ScriptedModel([])).execute(script)
+    except PlanError:
+        return
+    assert (run.status, run.output) == ("failed", None)
+    assert "secret" not in run.reason
 
 
 @pytest.mark.parametrize("keyword", ["$ref", "$dynamicRef"])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from foreplan import Agent, Plan, PlanError, tool
+from foreplan import Agent, Plan, tool
 
 
 @tool(effect="read")
@@ -30,6 +30,32 @@ async def output_of(script, **inputs):
         "return '=' * (n + 1)",
         "return 'abc'.startswith(('x', 'a'))",
         "x = num(n)\n" + "if x < 20:\n    x = x + 1\n" * 30 + "return x",
+        "ys = [1]\nys[0] = 9\nreturn ys",
+        "rows = [{}]\nfor r in rows:\n    r['b'] = 1\nreturn rows",
+        "r = {'a': []}\nitems = r['a']\nk = num(1)\nitems.append(k)\nreturn r",
+        "a = b = []\na.append(1)\nreturn b",
+        "a = [1]\nb = a\nb += [2]\nreturn a",
+        "def add(to):\n    to.append(num(2))\nys = xs\nadd(ys)\nreturn xs",
+        "import heapq\nys = xs\nheapq.heapify(ys)\nreturn xs",
+        "rows = [[], []]\nlist(map(lambda r: r.append(1), rows))\nreturn rows",
+        "import itertools\nc = itertools.count()\na = next(c)\nreturn [a, next(c)]",
+        "def f():\n    return k\nk = 1\na = f()\nk = 2\nreturn [a, f()]",
+        "f = lambda: n\nn = num(4)\nreturn f()",
+        "for x in [1, 2]:\n    n = num(n)\nreturn n",
+        "for x in []:\n    n = num(x)\nreturn n",
+        "for x in [1, 2]:\n    y = num(x)\nreturn [x, y]",
+        "r = []\ntry:\n    for i in xs:\n        r.append(num(i))\nexcept:\n    pass\nreturn r",
+        "try:\n    int('x')\n    n = 1\nexcept Exception:\n    pass\nreturn n",
+        "try:\n    a, b = xs\nexcept Exception:\n    a = 0\nreturn a",
+        "a, b = {'k': 1, 'l': 2}\nreturn [b, a]",
+        "return [num(k) for k in {8, 1, 3}]",
+        "return list(map(num, [1, 2]))",
+        "return 9 < n < num(0)",
+        "return f'{xs!r} {None} {n > 1} {(1, 2)}'",
+        "max = num(2)\nsum = max + 1\nreturn (max, sum)",
+        "from math import floor as down\nmath = 2.5\nreturn down(math)",
+        "import re\nm = re.match('a+', 'aab')\nassert m\nreturn m.end()",
+        "s = '''a\n  \nb'''\nreturn len(s.split(chr(10))[1]) > 0",
     ],
 )
 async def test_a_script_gives_what_python_gives(script):
@@ -39,22 +65,22 @@ async def test_a_script_gives_what_python_gives(script):
 
 
 @pytest.mark.parametrize(
-    ("script", "fault"),
+    ("script", "output"),
     [
-        ("ys = [1]\nys[0] = 9\nreturn ys", "an item of a list cannot be set"),
-        ("rows = [{}]\nfor r in rows:\n    r['b'] = 1\nreturn rows", "cannot change the items"),
-        ("r = {'a': []}\nr['a'].append(1)", "cannot be changed in place"),
-        ("for x in [1, 2]:\n    n = num(n)", "from one round of the loop to the next"),
-        ("return 'Order ' + n", "cannot work on str and int"),
+        ("def main():\n    return num(2)\nmain()", 6),
+        ("def task(n):\n    'Doc.'\n    return num(n)", 4),
+        ("def task(n=1, k=2):\n    return num(n) + k", 6),
+        ("def main():\n    return num(2)\nresult = main()\nprint(result)", 6),
+        ("def main(k):\n    return num(k)\nif __name__ == '__main__':\n    main(4)", 3),
+        ("async def main():\n    return await num(2)\nasyncio.run(main())", 6),
+        ("k = 1\ndef f():\n    return k\ndef main():\n    k = 2\n    return f()\nmain()", 1),
+        ("def main():\n    num = num(2)\n    return num\nmain()", 6),
+        ("return math.floor(2.5), true, null", (2, True, None)),
+        ("r = {'a': 1}\nfor k in 'ab':\n    r.a += 1\nreturn r.a", 3),
     ],
 )
-async def test_what_would_differ_from_python_is_refused(script, fault):
-    with pytest.raises(PlanError, match=fault):
-        await output_of(script, n=3)
-
-
-async def test_repr_quotes_text():
-    assert await output_of("return f'{a!r} {b!r}'", a="x", b=1) == '"x" 1'
+async def test_what_models_write_beyond_python_has_its_plain_meaning(script, output):
+    assert await output_of(script, n=3) == output
 
 
 async def test_an_input_with_a_dash_survives_becoming_a_script():

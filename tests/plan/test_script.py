@@ -37,7 +37,10 @@ def test_the_refund_script_becomes_steps_with_conditions():
         ("x = n-len(xs)", "x = n - len(xs)\n"),
         ("x = shapes.get(side=1)", "x = shapes.get(side=1)\n"),
         ("x: int = f()\nx", "x = f()\nreturn x\n"),
-        ("a, b = f()\nreturn b", "a_b = f()\nreturn a_b[1]\n"),
+        (
+            "a, b = f()\nreturn b",
+            "a_b = f()\na_b_2 = [[a, b] for a, b in [a_b]][0]\nreturn a_b_2[1]\n",
+        ),
         ("a = f()\nb = g(after=[a])", "a = f()\nb = g(after=[a])\n"),
         ("assert n > 1, 'few'", 'expect = expect(n > 1, "few")\n'),
         ("x = ok and f()", "if ok:\n    f = f()\nx = ok and f\n"),
@@ -52,24 +55,14 @@ def test_what_models_write_is_read(written, meaning):
 @pytest.mark.parametrize(
     ("script", "line", "message"),
     [
-        ("x = f()\nimport os", 2, "no imports"),
-        ("while True:\n    f()", 1, "no `while`"),
-        ("def f():\n    pass", 1, "defines no functions"),
-        ("x = f()\ny = x.__class__", 2, "not Python objects"),
-        ("x = (lambda: 1)()", 1, "is not a tool"),
-        ("x = f(**options)", 1, "Name each argument"),
-        ("x = f(a=...)", 1, "is not a value"),
+        ("x = f()\nimport os", 2, "`os` cannot be imported"),
+        ("x = f()\nclass A:\n    pass", 2, "Use a dict"),
+        ("def g():\n    yield 1\nreturn g()", 2, "Build a list"),
+        ("with f() as x:\n    pass", 1, "`try` and `finally`"),
+        ("x = f()\ny = x.__class__", 2, "__class__"),
+        ("x = f()\nwhile failed(x):\n    x = f()", 2, "only on plain steps"),
         ("x = f(\ny = 2", 1, "was never closed"),
         ("return 1\nx = f()", 2, "would never run"),
-        ("try:\n    f()\nexcept ValueError:\n    g()", 1, "except Exception"),
-        ("for i in xs:\n    return f(a=i)", 2, "cannot `return`"),
-        ("b = 0\nfor i in xs:\n    b = max(b, f(a=i))", 3, "from one round of the loop"),
-        ("for i in xs:\n    y = f(a=i)\nreturn y", 3, "is set inside a loop"),
-        (
-            "r = []\ntry:\n    for i in xs:\n        r.append(f(a=i))\nexcept:\n    pass\nreturn r",
-            7,
-            "half filled",
-        ),
         ("x = " + "-" * 150 + "1", 1, "too deeply nested"),
     ],
 )
@@ -78,6 +71,23 @@ def test_what_is_not_in_the_language_is_refused_with_its_line(script, line, mess
         Plan.parse(script)
     [fault] = refusal.value.faults
     assert (fault.line, message in fault.message) == (line, True), fault
+
+
+@pytest.mark.parametrize(
+    ("script", "kinds"),
+    [
+        ("a = f()\nb = [g(x) for x in a]\nreturn sum(b)", "Call Loop"),
+        ("r = []\nfor x in xs:\n    r.append(g(x))\nreturn r", "Loop"),
+        ("t = 0\nt += f()\nreturn t", "Value Call Value"),
+        ("a = f()\nb = g()\na.sort()\nc = h(b)\nreturn a", "Call Call Block Call"),
+        ("a = f()\nb = a.items\nc = g()\nb.clear()\nd = h()\nreturn a", "Call Block Call"),
+        ("def k(x):\n    return x\na = f()\nb = k(a)\nc = g(b)", "Call Block Call"),
+        ("import re\nm = re.match('a', f())\nb = m.group()\nc = g(b)", "Block Call"),
+    ],
+)
+def test_only_what_must_share_an_interpreter_becomes_a_block(script, kinds):
+    steps = Plan.parse(script).steps
+    assert " ".join(type(step).__name__.removesuffix("Step") for step in steps) == kinds
 
 
 def test_a_script_is_saved_with_its_comments(tmp_path):

@@ -1,6 +1,7 @@
 """Random scripts over a small world of counters. They are valid Python, which is the oracle."""
 
 import textwrap
+import time
 
 from foreplan.plan import Effect, ToolSpec
 
@@ -47,7 +48,7 @@ def run_top_to_bottom(script):
             raise RuntimeError("unexpected")
 
     names = {spec.name: lambda n, tool=spec.name: world.call(tool, n) for spec in SPECS}
-    names["expect"] = expect
+    names |= {"expect": expect, "time": time}
     exec("def main():\n" + textwrap.indent(script, "    "), names)
     return names["main"](), world.writes
 

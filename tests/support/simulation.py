@@ -1,16 +1,19 @@
 """Drives the engine by hand: no event loop, and the test picks what happens next."""
 
 import json
+import weakref
 from collections import deque
 
-from foreplan import Limits, Recovery
+from foreplan import Limits, PlanError, Recovery
 from foreplan.engine import Approval, Cause, RunState, advance, commands, events, replay
 from foreplan.engine.situation import situation_of
 from foreplan.plan import Checker
+from foreplan.plan.steps import has_blocks
 from foreplan.planners.amending import read_amendment
 from foreplan.runtime.codec import decode, encode
 from foreplan.runtime.evaluation import Evaluator
 from foreplan.runtime.questions import questions_of
+from foreplan.runtime.revision_replay import replay_faults
 
 
 class Simulation:
@@ -23,6 +26,8 @@ class Simulation:
         self.history = []
         self.started = []
         self._stored = []
+        self._evaluator = Evaluator({}, 8192)
+        weakref.finalize(self, self._evaluator.close)
         self._forget_work()
         policy = recovery or Recovery.off(), approval, review
         self.feed(events.RunStarted(None, inputs or {}, Limits(**limits), False, *policy))
@@ -37,14 +42,18 @@ class Simulation:
 
     def revise(self, text):
         plan = read_amendment(text, self.situation.standing, self.checker).plan
+        is_replayed = has_blocks([*self.state.plan.steps, *plan.steps])
+        if is_replayed and (faults := replay_faults(self.history, plan, self.specs, 8192)):
+            raise PlanError(faults)
         self.situation = None
         self.feed(events.PlanRevised(plan, self.specs))
 
     def complete(self, step, result=None):
         self.feed(events.StepCompleted(step, self.running.pop(step), result))
 
-    def fail(self, step, error="broken", cause=Cause.ERROR, retry_after=None):
-        self.feed(events.StepFailed(step, self.running.pop(step), error, cause, retry_after))
+    def fail(self, step, error="broken", cause=Cause.ERROR, retry_after=None, raised=None):
+        attempt = self.running.pop(step)
+        self.feed(events.StepFailed(step, attempt, error, cause, retry_after, raised=raised))
 
     def decide(self, kind, step, *details):
         (number,) = [question.number for question in self.questions if question.step == step]
@@ -90,17 +99,19 @@ class Simulation:
             self.situation = situation_of(self.state)
 
     def _forget_work(self):
+        self._evaluator.close()
         self.running = {}
         self.timers = []
         self.situation = None
         """What the reviser was told, while it is at work."""
 
     def _advance(self, event):
-        self.history.append(event)
+        if not isinstance(event, events.BlockSuspended):
+            self.history.append(event)
         return advance(self.state, event)
 
     def _perform(self, command):
-        state, evaluator = self.state, Evaluator({}, 8192)
+        state, evaluator = self.state, self._evaluator
         match command:
             case commands.Evaluate(step) if state.tasks[step] in state.evaluating:
                 return evaluator.evaluate(state, state.tasks[step])
@@ -113,6 +124,8 @@ class Simulation:
                 return events.StepStarted(step, attempt)
             case commands.Abort(step, attempt) if self.running.get(step) == attempt:
                 del self.running[step]
+            case commands.Refuse(step, attempt, reason) if state.tasks[step] in state.deferred:
+                return events.StepFailed(step, attempt, reason, Cause.REFUSED)
             case commands.StartTimer():
                 self.timers.append(command)
             case commands.Revise(steps):

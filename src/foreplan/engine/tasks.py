@@ -146,7 +146,10 @@ def _keep_only(state: RunState, kept: set[str], is_replayed: bool) -> None:
     for block in (task.block for task in state.tasks.values() if task.id not in kept):
         for call in block.calls_since_last_write() if block else ():
             call.is_spare |= call.status is StepStatus.FAILED  # so that it is tried again
-    for task in list(state.tasks.values()):
+    tasks = list(state.tasks.values())
+    if is_replayed:  # equal calls must get their outcomes in the order in which they were made
+        tasks.sort(key=lambda task: task.position)
+    for task in tasks:
         stays = task.outermost.id in kept
         if state.generation or not stays:
             set_aside(state, task, is_dropped=not stays, is_replayed=is_replayed)

@@ -76,6 +76,10 @@ class Code:
         return any(isinstance(node, ast.Raise | ast.Assert) for node in self.nodes())
 
     @cached_property
+    def prints(self) -> bool:
+        return any(isinstance(node, ast.Name) and node.id == "print" for node in self.nodes())
+
+    @cached_property
     def has_while(self) -> bool:
         return any(isinstance(node, ast.While) for node in self.nodes())
 

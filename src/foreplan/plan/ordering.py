@@ -48,6 +48,7 @@ class Sequencer:
         self._expectations: defaultdict[str, list[str]] = defaultdict(list)
         self._barrier: list[str] = []
         self._calls_since: list[str] = []
+        self._unprinted: list[str] = []
         self._caught_by: dict[str, str] = {}
         self._unconfirmed: defaultdict[str, list[str]] = defaultdict(list)
 
@@ -72,6 +73,11 @@ class Sequencer:
         elif tools:
             follows += self._barrier
             self._calls_since.append(node_id)
+        if isinstance(step, BlockStep) and step.code.prints and not tools:
+            follows += self._unprinted  # so that "Done" is not printed early
+            self._unprinted = [node_id]
+        elif tools or returns:
+            self._unprinted.append(node_id)
         if returns or EXPECT.name in tools or (isinstance(step, BlockStep) and step.code.raises):
             self._gates = [node_id] if commits else [*self._gates, node_id]
         requires = self._within_tries(node_id, tries, uses, commits)

@@ -25,7 +25,9 @@ class Coroutine(Generic[Request]):
     """A function that can hand a request to its caller, and wait for the answer."""
 
     def __init__(self, function: Callable[[], Any]) -> None:
-        self._thread = threading.Thread(target=self._run, args=(function,), daemon=True)
+        self._thread = threading.Thread(
+            target=self._run, name="plan", args=(function,), daemon=True
+        )
         self._caller_turn, self._own_turn = threading.Lock(), threading.Lock()
         self._caller_turn.acquire()
         self._own_turn.acquire()

@@ -37,7 +37,7 @@ def run_of(run_id: str, records: Sequence[Record], state: RunState | None = None
         ],
         steps=_steps(state, records),
         inputs=state.inputs,
-        log=_log(state, tasks),
+        log=printed_log(state),
         plan=state.plan,
         revisions=[
             Revision(_why(new.setbacks), old.plan, new.plan)
@@ -53,8 +53,9 @@ def run_of(run_id: str, records: Sequence[Record], state: RunState | None = None
     )
 
 
-def _log(state: RunState, tasks: list[Task]) -> str:
-    """A block may have run ahead of an early `return`, which Python would not have passed."""
+def printed_log(state: RunState) -> str:
+    """Return what the plan has printed, without blocks that ran ahead of an early `return`."""
+    tasks = state.tasks.values()
     end = state.returned.position if state.returned else len(tasks)
     blocks = sorted((task for task in tasks if task.block), key=lambda task: task.position)
     return "".join(task.block.printed for task in blocks if task.block and task.position <= end)
