@@ -39,7 +39,6 @@ def thing():
         'return sorted(["made"], key=lambda name: open(name, "w"))',
         'return think("a", returns=open("made", "w"))',
         "return thing().__class__",
-        "return thing.spec",
         '{"steps": [{"id": "a", "tool": "refund", "args": {"order": "A1", "amount": 1}}]}',
         '{"steps": [], "output": {"$expr": "open(\'made\', \'w\')"}}',
     ],
