@@ -48,7 +48,7 @@ def test_the_spec_comes_from_the_annotations_and_the_docstring():
     assert ship.spec.effect == "write"
     assert signature(ship.spec) == (
         'ship(box: {size: "small" | "large", kilos: float}, to: {city: str, inner: Any | None}, '
-        'on: str | None = None, from_: str = "depot") -> {size: "small" | "large", kilos: float}\n'
+        'on: date | None = None, from_: str = "depot") -> {size: "small" | "large", kilos: float}\n'
         "  Ship a box.\n"
         "  on: The day of dispatch."
     )

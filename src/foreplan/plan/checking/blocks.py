@@ -13,14 +13,8 @@ from typing import NamedTuple
 
 from foreplan.plan.checking import library
 from foreplan.plan.checking.calls import result_type, written_arguments
-from foreplan.plan.checking.inference import (
-    MEMBER,
-    PROBED,
-    UNGUARDED,
-    Guard,
-    Inference,
-    Types,
-)
+from foreplan.plan.checking.findings import PROBED, UNGUARDED, EarlierSteps, Guard
+from foreplan.plan.checking.inference import MEMBER, Inference, Types
 from foreplan.plan.checking.library import Arguments
 from foreplan.plan.checking.mutation import CONTAINERS
 from foreplan.plan.checking.operations import NONE, UNKNOWN, names_of
@@ -94,7 +88,7 @@ class BlockInference(Inference):
         lenient: bool = False,
     ) -> None:
         self._probed_names = set(probed)
-        super().__init__(inputs, self._probed_names, lenient=lenient)
+        super().__init__(inputs, EarlierSteps(self._probed_names), lenient=lenient)
         self.calls: dict[ast.Call, ToolCall] = {}
         self._step, self._find_tool = step, find_tool
         self._tools = {written: find_tool(tool) for written, tool in step.tools.items()}

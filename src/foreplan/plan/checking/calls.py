@@ -7,7 +7,8 @@ from typing import Any
 
 from foreplan.errors import nearest, suggest
 from foreplan.plan.checking import remedies
-from foreplan.plan.checking.inference import MEMBER, Finding, Inference
+from foreplan.plan.checking.findings import Finding
+from foreplan.plan.checking.inference import MEMBER, Inference
 from foreplan.plan.checking.operations import TEXT, UNKNOWN
 from foreplan.plan.expressions import Expr, ExpressionError, Scope, evaluate
 from foreplan.plan.schemas import (
@@ -166,6 +167,8 @@ def _check_values(spec: ToolSpec, args: Named, found: Inference) -> None:
     parameters = spec.parameters.get("properties", {})
     extra = spec.parameters.get("additionalProperties")
     for name, value in args.items():
+        if name == TYPE_ARGUMENTS.get(spec.name) and isinstance(value, ast.Name | ast.Subscript):
+            continue  # `result_type` reports it
         wanted = as_schema(parameters.get(name, extra))
         where = f"`{script_name(name)}` of {spec.name}"
         is_nested = isinstance(value, ast.List | ast.Dict)

@@ -8,17 +8,19 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
-from foreplan.errors import Fault, PlanError, suggest
+from foreplan.errors import Fault, PlanError
 from foreplan.plan.checking.blocks import BlockInference
 from foreplan.plan.checking.calls import check_block_call, check_step
 from foreplan.plan.checking.conditions import Facts, condition_faults
-from foreplan.plan.checking.inference import PROBED, UNGUARDED, Finding, Inference, Types
+from foreplan.plan.checking.findings import PROBED, UNGUARDED, EarlierSteps, Finding
+from foreplan.plan.checking.inference import Inference, Types
 from foreplan.plan.checking.lint import lint
+from foreplan.plan.checking.remedies import for_function
 from foreplan.plan.estimate import certain_calls
 from foreplan.plan.expressions import Expr
 from foreplan.plan.graph import in_running_order
 from foreplan.plan.plan import Plan, read
-from foreplan.plan.schemas import FITS_TEXT, Sizes, inlined, schema_of
+from foreplan.plan.schemas import FITS_TEXT, inlined, schema_of
 from foreplan.plan.script import Vocabulary
 from foreplan.plan.sizes import MAX_FAULTS
 from foreplan.plan.spec import (
@@ -156,6 +158,12 @@ def _input_type(value: Any) -> Schema:
     return schema | {FITS_TEXT: True} if type(value) in (int, float) else schema
 
 
+def _is_unnamed(step: CallStep) -> bool:
+    """A script's call that has no name takes its tool's, perhaps with a number."""
+    stem, _, number = step.id.rpartition("_")
+    return step.tool in (step.id, stem if number.isdecimal() else None)
+
+
 class _Walk:
     """One pass over a plan's steps."""
 
@@ -163,9 +171,7 @@ class _Walk:
         self._checker, self._ordered, self._inputs = checker, ordered, inputs
         self.faults: list[Fault] = []
         self.notes: list[Fault] = []
-        self._probed: set[str] = set()
-        self._blocks: set[str] = set()
-        self._sizes = Sizes()
+        self._steps = EarlierSteps()
         self._guard = UNGUARDED
         """That of the enclosing loop, or of all that follows a `return` on a probe."""
 
@@ -185,7 +191,7 @@ class _Walk:
                 found.faults.append(Finding("this is nested too deeply. Split it into steps."))
                 checked[id(step)], types[step.id] = step, {}
             if found.probes and not isinstance(step, CallStep):
-                self._probed.add(step.id)
+                self._steps.probed.add(step.id)
             self._record(found, step.id, step.line)
         return tuple(checked[id(step)] for step in steps)
 
@@ -195,8 +201,7 @@ class _Walk:
         self._record(found, "output", line)
 
     def _inference(self, types: Types) -> Inference:
-        lenient = self._checker.lenient
-        found = Inference(types, self._probed, self._blocks, self._sizes, lenient=lenient)
+        found = Inference(types, self._steps, lenient=self._checker.lenient)
         found.guard = self._guard
         return found
 
@@ -229,6 +234,8 @@ class _Walk:
             case LoopStep():
                 return self._loop(step, types, found)
             case CallStep() if spec := find_tool(self._checker, step.tool):
+                if self._ordered and _is_unnamed(step):
+                    self._steps.unnamed[step.id] = step.tool
                 return check_step(step, spec, found)
             case CallStep():
                 found.faults.append(Finding(self._no_tool(step.tool)))
@@ -237,7 +244,7 @@ class _Walk:
                 return step, {}
 
     def _no_tool(self, name: str) -> str:
-        return f"there is no tool `{name}`.{suggest(name, [*self._checker.tools, *BUILT_INS])}"
+        return f"there is no tool `{name}`.{for_function(name, [*self._checker.tools, *BUILT_INS])}"
 
     def _loop(
         self, step: LoopStep, types: ChainMap[str, Schema], found: Inference
@@ -287,6 +294,6 @@ class _Walk:
             if not spec and written not in called:
                 block.faults.append(Finding(self._no_tool(tool)))
         self._record(block, step.id, step.line, step)
-        self._blocks.add(step.id)
+        self._steps.blocks.add(step.id)
         found.probes += block.probes
         return replace(step, tools=tools), result

@@ -6,26 +6,17 @@ A type is a JSON Schema that covers every value which an expression may have, an
 is unknown. An operation is a fault only if it fails for every option of its operands' types, so a
 type that is too wide can hide a fault, but never causes one.
 
-Code may be written for a value that the declared types rule out. Two things show that, and make
-up the `Guard` under which an expression is inferred:
-
-- A `try` that catches the error. The fault becomes a note.
-- A *probe* in a condition: `isinstance`, `hasattr`, a test for an undeclared key, a test of a
-  value that is always None, or a variable that was computed from one of these. The code that
-  depends on that condition may be dead, so its types are not checked.
-
-`blocks.py` extends this class to statements.
+`findings.py` decides whether such an operation counts where it stands. `blocks.py` extends the
+inference to statements.
 """
 
 import ast
-import builtins
-import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 from foreplan.errors import suggest
 from foreplan.plan.checking import library, operations, remedies
+from foreplan.plan.checking.findings import EarlierSteps, Errors, Finding, Findings
 from foreplan.plan.checking.library import Arguments
 from foreplan.plan.checking.mutation import CONTAINERS, Stores
 from foreplan.plan.checking.operations import (
@@ -33,6 +24,7 @@ from foreplan.plan.checking.operations import (
     DATED,
     EMPTY_DICT,
     EMPTY_LIST,
+    KEY,
     METHOD,
     NONE,
     NUMBER,
@@ -44,15 +36,13 @@ from foreplan.plan.checking.operations import (
     names_of,
 )
 from foreplan.plan.checking.remedies import Operand
-from foreplan.plan.expressions.printer import to_source
 from foreplan.plan.interpreter import AMBIENT, METHOD_NAMES, MODULES
-from foreplan.plan.schemas import Sizes, describe, fields, is_closed, options, schema_of, union
+from foreplan.plan.schemas import describe, fields, is_closed, options, schema_of, union
 from foreplan.plan.sizes import MAX_FAULTS
 from foreplan.plan.spec import Schema
 from foreplan.plan.variables import Comprehension, parameters
 
 Types = Mapping[str, Schema]
-Errors = tuple[type[Exception], ...]
 
 MEMBER = "x-member"
 """Marks a built-in, a module or a module's member, with its dotted name."""
@@ -67,62 +57,24 @@ _CALLABLE = METHOD_NAMES.union(*MODULES.values())
 """What may follow a dot on a value of unknown type, which may be a module."""
 
 
-class Finding(NamedTuple):
-    message: str
-    node: ast.AST | None = None
-
-
-class Guard(NamedTuple):
-    """The reasons why an error at some place might not stop the plan."""
-
-    caught: frozenset[type[BaseException]] = frozenset()
-    is_probed: bool = False
-
-    def catching(self, names: Iterable[str]) -> "Guard":
-        """Return the guard inside a `try` with handlers for the exceptions of these names."""
-        classes = (getattr(builtins, name, ArithmeticError) for name in names)
-        return Guard(self.caught | {c for c in classes if isinstance(c, type)}, self.is_probed)
-
-    def joined(self, other: "Guard") -> "Guard":
-        return Guard(self.caught | other.caught, self.is_probed or other.is_probed)
-
-
-UNGUARDED = Guard()
-PROBED = Guard(is_probed=True)
-
-
-class Inference:
-    """Infers the types in one step, and gathers its `faults` and `notes`.
+class Inference(Findings):
+    """Infers the types in one step.
 
     Args:
         types: The type of each name.
-        probed: The names whose values were computed from a probe.
-        blocks: The ids of block steps, whose outputs a message calls by their own names.
-        sizes: What is known of the sizes of types.
+        steps: What else is known of the earlier steps.
         lenient: Whether a reference that leads nowhere earns only a note.
     """
 
-    def __init__(
-        self,
-        types: Types,
-        probed: Collection[str] = (),
-        blocks: Collection[str] = (),
-        sizes: Sizes | None = None,
-        *,
-        lenient: bool = False,
-    ) -> None:
-        self.faults: list[Finding] = []
-        self.notes: list[Finding] = []
-        self.guard = UNGUARDED
-        self.probes = 0
-        """Counts the probes so far. An expression has one if this rises while it is inferred."""
+    def __init__(self, types: Types, steps: EarlierSteps, *, lenient: bool = False) -> None:
+        super().__init__(steps, lenient=lenient)
         self._tool_calls = 0
-        self._types, self._probed, self._blocks, self._lenient = types, probed, blocks, lenient
+        self._types = types
         self._locals: dict[str, Schema] = {}
         self._inferred: dict[ast.AST, Schema] = {}
         self._stores = Stores()
         self._resolved: dict[tuple[int, int], Schema] = {}
-        self._sizes = sizes or Sizes()
+        self._sizes = steps.sizes
 
     def infer(self, node: ast.expr) -> Schema:
         """Return the type of a whole expression."""
@@ -154,44 +106,6 @@ class Inference:
     def final_type(self, node: ast.expr) -> Schema:
         """Return the type of a part of what has been inferred, with all that is stored in it."""
         return self._stores.resolved(self._inferred.get(node, UNKNOWN), self._resolved)
-
-    def refuse(
-        self,
-        node: ast.AST | None,
-        message: Callable[[], str],
-        errors: Errors = (TypeError,),
-        *,
-        is_reference: bool = False,
-    ) -> Schema:
-        """Report that an operation must raise one of `errors`, and return the unknown type."""
-        if not self.guard.is_probed:
-            is_caught = any(issubclass(error, tuple(self.guard.caught)) for error in errors)
-            findings = self.notes if is_caught or (is_reference and self._lenient) else self.faults
-            if len(findings) < MAX_FAULTS:  # each takes a search for a near name
-                findings.append(Finding(message(), node))
-        return UNKNOWN
-
-    def _note(self, node: ast.AST, message: Callable[[], str]) -> None:
-        if not self.guard.is_probed and len(self.notes) < MAX_FAULTS:
-            self.notes.append(Finding(message(), node))
-
-    def _source(self, node: ast.AST) -> str:
-        def variable(output: re.Match[str]) -> str:
-            return output[2] if output[1] in self._blocks else output[0]
-
-        source = re.sub(r'\b(\w+)\["(\w+)"\]', variable, to_source(node, {})[:1000])
-        return source if len(source) <= 120 else f"{source[:117]}..."
-
-    @contextmanager
-    def _guarded(self, guard: Guard) -> Iterator[None]:
-        outer, self.guard = self.guard, self.guard.joined(guard)
-        try:
-            yield
-        finally:
-            self.guard = outer
-
-    def _guard_since(self, probes: int) -> Guard:
-        return PROBED if self.probes > probes else UNGUARDED
 
     # Expressions
 
@@ -251,7 +165,7 @@ class Inference:
         if name in self._locals:
             return self._sizes.used(self._locals[name])
         if (found := self._variable(name)) is not None:
-            self.probes += name in self._probed
+            self.probes += name in self._steps.probed
             return self._sizes.used(found)
         if name in AMBIENT or name == "__name__":
             return _JSON_CONSTANTS.get(name) or {MEMBER: name}
@@ -409,17 +323,18 @@ class Inference:
             return f"{value}, which has no {missing}.{remedies.for_member(value, name)}"
 
         names = names_of(self._inferred[owner])
-        if not what and "str" in names and "dict" not in names and self._is_variable(owner):
+        if not what and "str" in names and "dict" not in names and self._may_hold_json(owner):
             problem = f"is text, so `{name}` is found only if it holds JSON"
             self._note(node, lambda: f"`{self._source(owner)}` {problem}")
             return UNKNOWN
         return self.refuse(node, message, _MISSING, is_reference=True)
 
-    def _is_variable(self, node: ast.expr) -> bool:
+    def _may_hold_json(self, node: ast.expr) -> bool:
+        """Whether text may be a tool's whole result."""
         match node:
             case ast.Subscript(ast.Name(step), ast.Constant()):
-                return step in self._blocks
-        return isinstance(node, ast.Name)
+                return step in self._steps.blocks
+        return isinstance(node, ast.Name) and self._inferred[node] != KEY
 
     # Operators
 
@@ -483,6 +398,9 @@ class Inference:
             case ast.Starred(inner):
                 self._bind(inner, collection("list", value), bind)
             case ast.Tuple(parts) | ast.List(parts):
+                if all(operations.items(option) is None for option in options(value)):
+                    problem = f"{describe(value)} cannot be unpacked into `{self._source(target)}`."
+                    self.refuse(target, lambda: f"{problem} For a dict's pairs, use `.items()`.")
                 is_fixed = not any(isinstance(part, ast.Starred) for part in parts)
                 for index, part in enumerate(parts):
                     item = self._unpacked(value, index) if is_fixed else self._item_of(value)
@@ -558,7 +476,9 @@ class Inference:
     def _apply(self, function: ast.expr, argument: Schema | None) -> Schema:
         """Return what a function that is passed to a built-in gives, for one argument if known."""
         if not isinstance(function, ast.Lambda):
-            self._type_of(function)
+            if names_of(self._type_of(function)) == {"str"} and isinstance(function, ast.Constant):
+                remedy = f"Write `lambda item: item[{self._source(function)}]`."
+                self.refuse(function, lambda: f"a function is needed here, not a str. {remedy}")
             return UNKNOWN
         signature, outer = function.args, self._locals
         for default in filter(None, [*signature.defaults, *signature.kw_defaults]):
@@ -692,6 +612,6 @@ def _may_name_store(node: ast.Call) -> bool:
 def _may_lack(container: Schema, key: Any) -> bool:
     """Whether `key in container` may ask for a field that a record does not declare."""
     return any(
-        (is_closed(option) and key not in fields(option)) or option == collection("Iterable", TEXT)
+        (is_closed(option) and key not in fields(option)) or option == collection("Iterable", KEY)
         for option in options(container)
     )

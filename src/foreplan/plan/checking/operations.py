@@ -36,6 +36,8 @@ INTEGER: Schema = {"type": "integer"}
 BOOLEAN: Schema = {"type": "boolean"}
 EMPTY_LIST: Schema = {"type": "array", "maxItems": 0}
 EMPTY_DICT: Schema = {"type": "object", "maxProperties": 0}
+KEY: Schema = {"type": "string", "x-key": True}
+"""A key of a dict. Unlike a tool's text, it is not taken to hold JSON."""
 METHOD: Schema = {"x-method": True}
 """A method that is not called."""
 NUMERIC = frozenset({"bool", "int", "float", "Decimal"})
@@ -134,7 +136,9 @@ def binary(op: ast.AST, left: Schema, right: Schema, *, in_place: bool = False) 
     if isinstance(op, ast.Mod) and one in ("str", "bytes"):
         return typed(one)
     if one is None or other is None:
-        return UNKNOWN
+        return (
+            None if METHOD in (left, right) and not isinstance(op, ast.In | ast.NotIn) else UNKNOWN
+        )
     function = f"__{'i' * in_place}{_OPERATORS[type(op)]}__"
     result = _tried(function, *((other, one) if function == "__contains__" else (one, other)))
     if not result or result.get("type") not in ("array", "object"):
@@ -189,7 +193,8 @@ def items(option: Schema) -> list[Schema] | None:
 
 
 def keys(option: Schema) -> Schema:
-    return TEXT if is_closed(option) else as_schema(option.get("propertyNames"))
+    declared = as_schema(option.get("propertyNames"))
+    return KEY if is_closed(option) or declared == TEXT else declared
 
 
 def values(option: Schema) -> Schema:

@@ -4,12 +4,15 @@ import ast
 from typing import NamedTuple
 
 from foreplan.errors import nearest, suggest
-from foreplan.plan.checking.operations import DATED, NUMERIC, member_names, names_of
-from foreplan.plan.interpreter import METHOD_NAMES
+from foreplan.plan.checking.operations import DATED, KEY, METHOD, NUMERIC, member_names, names_of
+from foreplan.plan.interpreter import METHOD_NAMES, MODULES
 from foreplan.plan.schemas import describe, fields, kinds, may_fit, options, result_fields
 from foreplan.plan.spec import Schema, script_name
 
 _DATE_MEMBERS = {"year", "month", "day", "hour", "date", "weekday", "strftime", "isoformat"}
+_BUILT_INS = {"sum", "min", "max", "len", "round", "abs", "sorted", "any", "all"}
+_KEYS = " A loop over a dict gives its keys. Loop over one of its fields, or over `.items()`."
+_SORTED = " A method such as `.sort()` gives None. Write `sorted(...)`."
 _TO_DICT = {"dict", "to_dict", "model_dump", "json"}
 
 
@@ -36,8 +39,7 @@ def for_type(value: Operand, wanted: Schema) -> str:
         if "array" not in kinds(wanted):
             return f" Pick an item with `{source}[0]`, or loop over it."
         listed = result_fields(value.type)
-        example = _field("item", listed[0]) if listed else "..."
-        return f" Build the list with `[{example} for item in {source}]`."
+        return f" Write `[{_field('item', listed[0])} for item in {source}]`." if listed else ""
     if have == {"timedelta"} and want <= NUMERIC:
         return f" Write `({source}).days` or `({source}).total_seconds()`."
     if want == {"list"}:
@@ -64,9 +66,14 @@ def _from_text(source: str, wanted: Schema) -> str:
 def for_operands(op: ast.AST, left: Operand, right: Operand) -> str:
     """Say how to make the operands of an operator fit each other."""
     if isinstance(op, ast.In | ast.NotIn):
-        return f" Write `str({left.source})`." if names_of(right.type) == {"str"} else ""
+        is_in_text = names_of(right.type) == {"str"}
+        return f" Write `str({left.source if is_in_text else right.source})`."
     for one, other in (left, right), (right, left):
         mine, theirs = names_of(one.type), names_of(other.type)
+        if one.type == METHOD:
+            return f" Call the method: `{one.source}()`."
+        if mine == {"list"} and theirs <= NUMERIC:
+            return f" Write `len({one.source})` or `sum({one.source})`, or loop over it."
         if "None" in mine:
             return f" Give `{one.source}` a value first."
         if mine == {"str"} and isinstance(op, ast.Add) and one.is_literal:
@@ -84,7 +91,7 @@ def for_operands(op: ast.AST, left: Operand, right: Operand) -> str:
             return f" Write `timedelta(days={other.source})`."
         if mine <= {"dict", "Row", "list", "timedelta"} and mine != theirs:
             return for_type(one, other.type)
-    return f" Use one field of `{left.source}`." if result_fields(left.type) else ""
+    return f" Use one field of `{left.source}`." if fields(left.type) else ""
 
 
 def for_member(owner: Operand, name: str) -> str:
@@ -92,7 +99,15 @@ def for_member(owner: Operand, name: str) -> str:
     source, have = owner.source, names_of(owner.type)
     members = member_names(owner.type)
     if have == {"None"}:
-        return " A call that returns nothing, such as `.sort()`, gives None."
+        return _SORTED if source.endswith(")") else ""
+    if owner.type == KEY and not nearest(name, members):
+        return _KEYS
+    if name in _BUILT_INS and "dict" not in have:
+        return f" Write `{name}({source})`."
+    if name in ("filter", "map", "where") and have == {"list"}:
+        return f" Write `[item for item in {source} if ...]`."
+    if hasattr(str, name) and have <= DATED | NUMERIC | {"UUID"}:
+        return f" Write `str({source}).{name}(...)`."
     if name in ("length", "size") and have <= {"str", "list", "tuple", "set"}:
         return f" Write `len({source})`."
     if name in _DATE_MEMBERS and have == {"str"}:
@@ -111,6 +126,16 @@ def for_member(owner: Operand, name: str) -> str:
     return suggest(name, members, "" if is_record else f"Use `{source}` itself.")
 
 
+def for_function(name: str, tools: list[str]) -> str:
+    """Say what to write for a call of something that does not exist."""
+    if name in ("today", "now"):
+        return " Write `date.today()` or `datetime.now()`."
+    if modules := [module for module, members in MODULES.items() if name in members]:
+        return f" Write `from {modules[0]} import {name}` first."
+    is_class = name.isidentifier() and name[0].isupper() and not name.isupper()
+    return suggest(name, tools) + ' For a record, write a dict: `{"field": value}`.' * is_class
+
+
 def for_method(name: str) -> str:
     """Say what to write for a method that no value in a plan has."""
     if name in _TO_DICT:
@@ -122,6 +147,10 @@ def for_items(value: Operand) -> str:
     """Say what to write where a list is needed."""
     if names_of(value.type) == {"str"}:
         return _from_text(value.source, {"type": "array", "items": {"type": "string"}})
+    if names_of(value.type) == {"None"}:
+        return _SORTED if value.source.endswith(")") else ""
+    if names_of(value.type) <= DATED:
+        return f" Use `{value.source}.year`, `.month` and `.day`, or `str({value.source})`."
     if names_of(value.type) == {"int"}:
         return f" Write `range({value.source})`."
     if names_of(value.type) == {"dict"}:
