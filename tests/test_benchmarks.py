@@ -8,7 +8,7 @@ import pytest
 from benchmarks.latency import baselines, graphs, planned
 from benchmarks.latency.graphs import Call, Graph
 from benchmarks.latency.model import Pace
-from benchmarks.speed import workloads
+from benchmarks.speed import compute, workloads
 from benchmarks.speed.crowd import crowd
 from benchmarks.speed.runtimes import ASYNC, BLOCKING, FOREPLAN
 from benchmarks.speed.trials import trial
@@ -51,6 +51,20 @@ async def test_each_runtime_makes_each_step_once_and_after_its_needs(
     monkeypatch.setattr(Workload, "perform_sync", end)
     await trial(runtime, workload, tmp_path)
     assert sorted(ended) == list(range(len(workload.steps)))
+
+
+@pytest.mark.parametrize("runtime", [compute.FOREPLAN, compute.SMOLAGENTS])
+async def test_a_computation_is_timed_only_if_it_gives_cpythons_result(
+    runtime, tmp_path, monkeypatch
+):
+    await compute.seconds(runtime, 20, tmp_path / "runs.db")
+
+    async def other(data, store):
+        return None
+
+    monkeypatch.setattr(compute, "_on_cpython", other)
+    with pytest.raises(RuntimeError, match="did not give"):
+        await compute.seconds(runtime, 20, tmp_path / "runs.db")
 
 
 async def test_a_trial_with_wrong_results_gives_no_figure(tmp_path, monkeypatch):

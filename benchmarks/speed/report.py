@@ -8,7 +8,7 @@ from benchmarks.speed.suite import MANY_STEPS, RUNS_AT_ONCE, STEPS, Figures, Gro
 from benchmarks.speed.targets import verdicts
 from benchmarks.tables import figure, table
 
-_PEERS = "langgraph", "langgraph-checkpoint-sqlite"
+_PEERS = "langgraph", "langgraph-checkpoint-sqlite", "smolagents"
 
 
 def report(figures: Figures) -> str:
@@ -21,6 +21,7 @@ def report(figures: Figures) -> str:
             [f"Completed of {RUNS_AT_ONCE:,} at once", "Seconds", "Peak MB"],
             [[figures.crowd_completed, crowd.seconds, crowd.peak_megabytes]],
         ),
+        table(["Computing", "Seconds"], figures.compute_seconds.items()),
         table(["Start-up", "Seconds"], figures.startup_seconds.items()),
         table(
             ["Target", "At most", "Measured", "Met"],

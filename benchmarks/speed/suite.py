@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-from benchmarks.speed import workloads
+from benchmarks.speed import compute, workloads
 from benchmarks.speed.isolation import Cost, Gauge, in_fresh_process, measured, traced
 from benchmarks.speed.runtimes import ASYNC, BLOCKING, COMPREHENSION, Runtime
 from benchmarks.speed.startup import startup_seconds
@@ -48,6 +48,7 @@ class Figures:
     crowd_completed: int
     crowd: Cost
     startup_seconds: dict[str, float]
+    compute_seconds: ByRuntime
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,19 @@ class Suite:
             [*self.growth(workloads.chain), *self.growth(workloads.fan)],
             *self.crowd(RUNS_AT_ONCE),
             startup_seconds(self.rounds),
+            self.compute_seconds(),
         )
+
+    def compute_seconds(self) -> ByRuntime:
+        _announce("computing")
+        seconds = defaultdict(list)
+        for _ in range(self.rounds):
+            for runtime in compute.CPYTHON, compute.FOREPLAN, compute.SMOLAGENTS:
+                with TemporaryDirectory(dir=self.folder) as own:
+                    arguments = runtime, compute.ORDERS, Path(own, "runs.db")
+                    taken = in_fresh_process("benchmarks.speed.compute:seconds", *arguments)
+                seconds[runtime].append(taken)
+        return {runtime: median(times) for runtime, times in seconds.items()}
 
     def step_milliseconds(self, workload: Workload, runtimes: Sequence[Runtime]) -> ByRuntime:
         _announce(workload.shape.name.lower())

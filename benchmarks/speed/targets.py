@@ -2,11 +2,12 @@
 
 from typing import NamedTuple
 
-from benchmarks.speed import startup
+from benchmarks.speed import compute, startup
 from benchmarks.speed.runtimes import AS_LOOP, FOREPLAN, FUNCTIONAL_API, STATE_GRAPH
 from benchmarks.speed.suite import RUNS_AT_ONCE, ByRuntime, Figures
 
 CHAIN_SHARE, FAN_SHARE, STARTUP_SHARE = 0.4, 0.15, 0.5
+COMPUTE_SHARE = 0.5
 DAG_RATIO, STORED_MEGABYTES = 1.03, 2.5
 GROWTH, SCALE_MEGABYTES, CROWD_MEGABYTES = 12, 300, 500
 
@@ -28,12 +29,18 @@ def best_peer(figures: ByRuntime) -> float:
 def verdicts(figures: Figures) -> list[Verdict]:
     chain, fan, growth = figures.chain_milliseconds, figures.fan_milliseconds, figures.growth
     seconds = figures.startup_seconds
+    computing = figures.compute_seconds
     peak = max(each.large.peak_megabytes for each in growth)
     return [
         Verdict("chain ÷ LangGraph", chain[FOREPLAN] / best_peer(chain), CHAIN_SHARE),
         Verdict("fan ÷ LangGraph", fan[FOREPLAN] / best_peer(fan), FAN_SHARE),
         Verdict("fan as a comprehension ÷ LangGraph", fan[AS_LOOP] / best_peer(fan), FAN_SHARE),
         Verdict("dag ÷ critical path", figures.dag_over_critical_path[FOREPLAN], DAG_RATIO),
+        Verdict(
+            "computing ÷ smolagents",
+            computing[FOREPLAN] / computing[compute.SMOLAGENTS],
+            COMPUTE_SHARE,
+        ),
         Verdict("storage, MB", figures.stored_megabytes[FOREPLAN], STORED_MEGABYTES),
         Verdict("scale, worst growth in time", max(each.in_time for each in growth), GROWTH),
         Verdict("scale, worst growth in memory", max(each.in_memory for each in growth), GROWTH),
