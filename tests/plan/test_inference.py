@@ -191,7 +191,6 @@ def test_what_python_runs_is_not_refused(script, form):
 @pytest.mark.parametrize(
     ("script", "message"),
     [
-        ("pya('a', 1)", "no tool `pya`. Did you mean `pay`?"),
         ("pay('a')", "needs the argument `amount` (float)"),
         ("pay('a', amout=1)", "Did you mean `amount`?"),
         ("lookup('a', 'b')", "at most 1 arguments. Write `lookup(query=...)`"),
@@ -213,7 +212,6 @@ def test_what_python_runs_is_not_refused(script, form):
         ("x = think('Fee?', returns={'fee': float}).fees", "Did you mean `fee`?"),
         ("x = invoice('B').totl", ")` is {id: str"),
         ("think('Fee?', v, int)", "pass it by name"),
-        ("x = mean([1])", "Write `from statistics import mean`"),
         ("for n in v: pay(n.sku, 1)", "A loop over a dict gives its keys"),
         ("for k, n in stock(): pay('a', n)", "use `.items()`"),
         ("x = v.sent.date > v.due", "Call the method: `v.sent.date()`"),
@@ -320,7 +318,7 @@ def test_a_block_sees_the_inputs_of_the_run():
 
 def test_a_block_in_json_lists_its_tools():
     [fault] = check(as_block("lookup('a')", tools={})).faults
-    assert 'Add "lookup": "lookup" to the "tools"' in fault.message
+    assert 'Add "lookup": "lookup" to "tools"' in fault.message
     [fault] = check(as_block("x = 1", tools={"find": "lokup"})).faults
     assert "Did you mean `lookup`?" in fault.message
     [fault] = check(as_block("find(1)", tools={"find": "lookup"})).faults
@@ -331,6 +329,41 @@ def test_a_block_gets_the_real_names_of_its_tools():
     checker = Checker(Agent([tool(name="web.look-up")(lookup)]).specs)
     [block] = checker.check_text("while web.look_up('a'):\n  pass").passed().steps
     assert block.tools == {"web.look_up": "web.look-up"}
+    [fault] = checker.check_text(as_block("web.look_up('a')", tools={})).faults
+    assert 'Add "web.look_up": "web.look-up" to "tools"' in fault.message
+
+
+@pytest.mark.parametrize("start", ["x = 1\nx = ", "while lookup('a'):\n  x = "])
+@pytest.mark.parametrize(
+    ("call", "remedy"),
+    [("pya('a', 1)", "Did you mean `pay`?"), ("mean([1])", "`from statistics import mean`")],
+)
+def test_an_unknown_tool_is_refused(start, call, remedy):
+    [fault] = check(start + call).faults
+    assert (fault.line, remedy in fault.message) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("version", "amount", "message"),
+    [
+        (2, "{{v.lines.0.count}}", None),
+        (2, "{{held.1}}", None),
+        (2, "{{v.lines.0.cont}}", "Did you mean `count`?"),
+        (2, "{{v.rate.0}}", "has no items"),
+        (2, {"$expr": "int(v.due[:4])"}, "is date"),
+        (1, {"$expr": "int(v.due[:4]) + v.total + held['1']"}, None),
+        (1, "{{v.lines.0.sku}}", "Write `float(v.lines[0].sku)`"),
+        (1, {"$expr": "v.id + 1"}, "`v.id + 1` cannot work on str and int"),
+    ],
+)
+def test_templates_and_migrated_expressions_are_checked(version, amount, message):
+    steps = [
+        {"id": "v", "tool": "invoice", "args": {"id": "A"}},
+        {"id": "held", "tool": "stock"},
+        {"id": "paid", "tool": "pay", "args": {"to": "{{v.id}} {{v.due}}", "amount": amount}},
+    ]
+    faults = check(json.dumps({"version": version, "steps": steps})).faults
+    assert [message in fault.message for fault in faults] == [True] * bool(message), faults
 
 
 @pytest.mark.parametrize(

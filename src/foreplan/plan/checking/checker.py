@@ -283,7 +283,7 @@ class _Walk:
             if spec and written in step.tools:
                 check_block_call(node, spec, block)
             elif spec:
-                remedy = f'Add "{written}": "{spec.name}" to the "tools" of this step.'
+                remedy = f'Add "{written}": "{spec.name}" to "tools".'
                 block.faults.append(Finding(f"`{written}` is not listed. {remedy}", node))
             else:
                 block.faults.append(Finding(self._no_tool(step.tools.get(written, written)), node))

@@ -19,6 +19,7 @@ from typing import NamedTuple
 
 from foreplan.plan.checking.operations import UNKNOWN
 from foreplan.plan.expressions.printer import to_source
+from foreplan.plan.references import as_written
 from foreplan.plan.schemas import Sizes
 from foreplan.plan.sizes import MAX_FAULTS
 from foreplan.plan.spec import Schema
@@ -105,6 +106,7 @@ class Findings:
         def variable(output: re.Match[str]) -> str:
             return output[2] if output[1] in self._steps.blocks else output[0]
 
+        node = as_written(node) if isinstance(node, ast.expr) else node
         unnamed, names = self._steps.unnamed, (n for n in ast.walk(node) if isinstance(n, ast.Name))
         calls = {name: f"{unnamed[name.id]}(...)" for name in names if name.id in unnamed}
         source = re.sub(r'\b(\w+)\["(\w+)"\]', variable, to_source(node, calls)[:1000])

@@ -123,8 +123,8 @@ class Inference(Findings):
                 return self._name(node, name)
             case ast.Attribute():
                 return self._attribute(node)
-            case ast.Subscript():
-                return self._subscript(node)
+            case ast.Subscript(container, index):
+                return self._subscript(node, container, index, operations.subscript)
             case ast.Call():
                 return self._call(node)
             case ast.BinOp(left, op, right):
@@ -297,14 +297,20 @@ class Inference(Findings):
         found = [operations.attribute(option, name) for option in self._stores.options(owner)]
         return _possible(found, lambda: self._refuse_member(node, node.value, name))
 
-    def _subscript(self, node: ast.Subscript) -> Schema:
-        owner, key = self._type_of(node.value), self._key(node.slice)
-        found = [operations.subscript(option, key) for option in self._stores.options(owner)]
+    def _subscript(
+        self,
+        node: ast.expr,
+        container: ast.expr,
+        index: ast.expr,
+        look_up: Callable[[Schema, Any], Schema | None],
+    ) -> Schema:
+        owner, key = self._type_of(container), self._key(index)
+        found = [look_up(option, key) for option in self._stores.options(owner)]
         if isinstance(key, str):
-            return _possible(found, lambda: self._refuse_member(node, node.value, key))
+            return _possible(found, lambda: self._refuse_member(node, container, key))
 
         def message() -> str:
-            value = self.operand(node.value)
+            value = self.operand(container)
             remedy = " Write `sorted(...)` first." if "set" in names_of(owner) else ""
             return f"{value}, which has no items.{remedy or remedies.for_items(value)}"
 
@@ -491,6 +497,12 @@ class Inference(Findings):
         return result
 
     def _function(self, node: ast.Call, path: str) -> Schema:
+        match path, node.args:  # templates and migrated plans are written with these
+            case "json_item", [container, index]:
+                return self._subscript(node, container, index, operations.path_item)
+            case "json_value", [value]:
+                self._type_of(value)
+                return operations.as_json(self._stores.resolved(self._inferred[value], {}))
         last = path.rpartition(".")[2]
         function = _key_function(node) if path in ("sorted", "min", "max") else None
         if path in ("map", "filter") and len(node.args) == 2:

@@ -59,6 +59,7 @@ _FUNCTIONS: dict[str, Schema] = {
     **dict.fromkeys(["float", "math.sqrt", "math.log", "math.exp", "time.time"], NUMBER),
     **dict.fromkeys(["all", "any", "bool", "isinstance", "hasattr", FAILED], BOOLEAN),
     **dict.fromkeys(["str", "repr", "format", "chr", "json.dumps", "re.escape"], TEXT),
+    **dict.fromkeys(["as_text", "json_text"], TEXT),
     **dict.fromkeys(["Counter", "defaultdict", "OrderedDict"], _MAPPING),
     **{name: typed(name) for name in ("Decimal", "UUID", "timedelta", "date", "datetime")},
     "range": collection("Iterable", INTEGER),

@@ -238,6 +238,35 @@ def _entry(option: Schema, key: Any) -> Schema | None:
     return UNKNOWN if known.keys() == _AGENT_RESULT or str(key) in known else None
 
 
+def path_item(option: Schema, key: Any) -> Schema | None:
+    """Return the type of one part of a template's path, which sees the value as JSON."""
+    if option.get("type") == "object" and name_of(option) != "Row":
+        is_listed = str(key) in option.get("properties", ())
+        is_decided = key is not ... and (is_listed or is_closed(option))
+        return _entry(option, str(key)) if is_decided else values(option)
+    if option.get("type") == "array" and not isinstance(key, str):
+        return union(item_types(option)) if name_of(option) == "set" else subscript(option, key)
+    return UNKNOWN if name_of(option) not in {*NUMERIC, "None", "list", "tuple", "set"} else None
+
+
+def as_json(schema: Schema) -> Schema:
+    """Return the type of a value once `json_value` has converted it."""
+    return union(map(_option_as_json, options(schema)))
+
+
+def _option_as_json(option: Schema) -> Schema:
+    name = name_of(option)
+    if option.get("type") == "array":
+        return collection("list", as_json(union(items(option) or ())))
+    if name == "dict" and is_closed(option):
+        return option | {"properties": {k: as_json(part) for k, part in fields(option).items()}}
+    if name == "dict":
+        return dict_of(TEXT, as_json(values(option)))
+    if name in (None, "Row"):
+        return UNKNOWN
+    return option if PYTHON_TYPE not in option else NUMBER if name == "Decimal" else TEXT
+
+
 def attribute(option: Schema, name: str) -> Schema | None:
     """Return the type of `value.name`, where a field wins over a method."""
     kind = name_of(option)
