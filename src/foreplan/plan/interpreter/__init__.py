@@ -6,7 +6,8 @@ Plan text never reaches `exec`. Its syntax tree goes through three passes:
 
 1. `refusals` lists the constructs that are not supported, before anything runs.
 2. `scopes` decides which function's variable each name means.
-3. `expressions`, `statements` and `matching` compile each node to a closure that takes a frame.
+3. `statements` and `expressions` compile each node to a closure that takes a frame, with
+   `variables`, `calls`, `loops` and `matching` for their parts.
 
 The closures work on real Python objects, so results and error messages are CPython's own. Three
 rules keep that safe:
@@ -17,9 +18,11 @@ rules keep that safe:
   The wrappers cannot be mutated, show no address, and do not depend on the hash seed.
 - *Pay first.* Native code cannot be interrupted, so each table entry names a guard (`guards`) that
   charges the run (`run`) for the work before it starts. The guard is part of the function, so
-  it also applies when that function is passed as a callback.
+  it also applies when that function is passed as a callback. Functions that need a guard of their
+  own have it in `text`, `numeric`, `iteration`, `constructors`, `utilities` or `patterns`.
 
-The interpreter is synchronous and does no I/O. Tools, time and output go through a `Host`.
+The interpreter is synchronous and does no I/O. Tools, time and output go through a `Host`
+(`effects`), and values cross by `transfer`.
 """
 
 from foreplan.plan.interpreter.errors import (

@@ -11,7 +11,15 @@ from contextlib import contextmanager
 from itertools import islice
 from typing import Any, Self
 
-from foreplan.plan.interpreter import bounds, guards, library, methods, operators, text
+from foreplan.plan.interpreter import (
+    bounds,
+    calls,
+    guards,
+    loops,
+    methods,
+    operators,
+    text,
+)
 from foreplan.plan.interpreter.errors import PlanRuntimeError, note_line
 from foreplan.plan.interpreter.functions import (
     Code,
@@ -21,18 +29,13 @@ from foreplan.plan.interpreter.functions import (
     raise_recursion_limit,
 )
 from foreplan.plan.interpreter.guards import SHORT
-from foreplan.plan.interpreter.objects import Builtin, Class, Tool, metered
-from foreplan.plan.interpreter.parsed import retry_with_text
 from foreplan.plan.interpreter.refusals import unsupported
-from foreplan.plan.interpreter.scopes import Scope, dotted_name
-from foreplan.plan.interpreter.sets import BaseSet, Set, has_fixed_hash
+from foreplan.plan.interpreter.scopes import Scope
+from foreplan.plan.interpreter.sets import Set, has_fixed_hash
 from foreplan.plan.interpreter.variables import UNBOUND, Store, Variables
 
 _DEEP = 50
 _SMALL = 2**62
-_MOST_WATCHED = 100_000
-_WATCHED_TYPES: Any = (range, dict, *bounds.COLLECTIONS)
-_ADAPTERS: dict[str | None, Any] = {"zip": zip, "enumerate": enumerate, "reversed": reversed}
 
 
 class ExpressionCompiler:
@@ -199,7 +202,7 @@ class ExpressionCompiler:
 
     # Displays
 
-    def _items(self, nodes: list[ast.expr], where: str = "Value") -> Code:
+    def items(self, nodes: list[ast.expr], where: str = "Value") -> Code:
         """Compile the items of a display or the positional arguments of a call to a new list."""
         self.cost += len(nodes) // 2
         if not any(isinstance(node, ast.Starred) for node in nodes):
@@ -236,10 +239,10 @@ class ExpressionCompiler:
 
     def _list(self, node: ast.List) -> Code:
         self.cost += 1
-        return self._items(node.elts)
+        return self.items(node.elts)
 
     def _tuple(self, node: ast.Tuple) -> Code:
-        items = self._items(node.elts)
+        items = self.items(node.elts)
         self.cost += 1
         if any(isinstance(item, ast.Starred) for item in node.elts):
             return lambda frame: frame.run.made(tuple(items(frame)))
@@ -253,7 +256,7 @@ class ExpressionCompiler:
             folded = frozenset(tuple(frozenset(constants)))
             is_fixed = has_fixed_hash(folded)
             return lambda _: Set.around(set(folded), is_fixed)
-        items = self._items(node.elts)
+        items = self.items(node.elts)
         return lambda frame: frame.run.made(Set(guards.whole_items(frame.run, items(frame))))
 
     def _dict(self, node: ast.Dict) -> Code:
@@ -310,120 +313,9 @@ class ExpressionCompiler:
 
         return formatted
 
-    # Calls
+    # Calls, functions and comprehensions
 
-    def _call(self, node: ast.Call) -> Code:
-        name = dotted_name(node.func)
-        self.cost += 2
-        if name and name in self.variables.tools:
-            callee = self._tool_callee(node, name)
-        elif name in library.OUTCOMES:
-            return self._outcome(node, name)
-        elif isinstance(node.func, ast.Attribute):
-            return self._method_call(node, node.func)
-        elif name in library.AMBIENT and callable(builtin := library.ambient(name)):
-            self.names.add(name)
-            callee = self.variables.callee(name, builtin)
-        else:
-            callee = self.expression(node.func)
-        return self._invocation(node, callee)
-
-    def _invocation(self, node: ast.Call, callee: Code) -> Code:
-        positional, keywords = self._arguments(node)
-
-        def call(frame: Frame) -> Any:
-            function = callee(frame)
-            kind = type(function)
-            if kind is Function:
-                function = function.call
-            elif kind is Builtin or kind is Class:
-                frame.run.fuel -= 2
-                args, kwargs = positional(frame), keywords(frame) if keywords else {}
-                try:
-                    return function.guarded(*args, **kwargs)
-                except TypeError as error:
-                    return retry_with_text(error, function.guarded, args, kwargs)
-            if keywords:
-                return function(*positional(frame), **keywords(frame))
-            return function(*positional(frame))
-
-        return call
-
-    def _method_call(self, node: ast.Call, method: ast.Attribute) -> Code:
-        owner, name = self.expression(method.value), method.attr
-        positional, keywords = self._arguments(node)
-        self.names.add(name)
-        by_type = methods.by_type(name)
-        self.cost += 1
-
-        def call(frame: Frame) -> Any:
-            value = owner(frame)
-            if (function := by_type.get(type(value))) is None:
-                frame.run.fuel -= 4
-                function, args = methods.get_method(value, name), positional(frame)
-            else:
-                args = (value, *positional(frame))
-            kwargs = keywords(frame) if keywords else {}
-            try:
-                return function(*args, **kwargs)
-            except TypeError as error:
-                return retry_with_text(error, function, args, kwargs)
-
-        return call
-
-    def _tool_callee(self, node: ast.Call, name: str) -> Code:
-        tool = Tool(name, node)
-        if isinstance(node.func, ast.Name):
-            return self.variables.callee(name, tool)
-        root, shadowed = (
-            self.variables.callee(name.partition(".")[0], None),
-            self.expression(node.func),
-        )
-        return lambda frame: shadowed(frame) if root(frame) else tool
-
-    def _outcome(self, node: ast.Call, name: str) -> Code:
-        steps = [step.id for step in node.args if isinstance(step, ast.Name)]
-        own = self.variables.callee(name, None)
-        call_own = self._invocation(node, own)
-
-        def outcome(frame: Frame) -> Any:
-            if own(frame):
-                return call_own(frame)
-            if len(steps) != len(node.args) + len(node.keywords):
-                raise PlanRuntimeError(f"`{name}` must be called with the names of steps")
-            reasons = (frame.run.host.failure(step) for step in steps)
-            reason = next((reason for reason in reasons if reason is not None), None)
-            return reason if name == "failure" else reason is not None
-
-        return outcome
-
-    def _arguments(self, node: ast.Call) -> tuple[Code, Code | None]:
-        callee = f"{dotted_name(node.func) or 'function'}()"
-        positional = self._items(
-            node.args, f"{callee} argument" if len(node.args) == 1 else "Value"
-        )
-        entries = [(keyword.arg, self.expression(keyword.value)) for keyword in node.keywords]
-        self.cost += len(entries)
-
-        def keywords(frame: Frame) -> dict[Any, Any]:
-            given: dict[Any, Any] = {}
-            for name, code in entries:
-                value = code(frame)
-                if name is None and not isinstance(value, dict):
-                    kind = methods.type_name(type(value))
-                    raise TypeError(f"{callee} argument after ** must be a mapping, not {kind}")
-                for key, item in [(name, value)] if name else value.items():
-                    frame.run.spend(1)
-                    if key in given:
-                        raise TypeError(
-                            f"{callee} got multiple values for keyword argument '{key}'"
-                        )
-                    given[key] = item
-            return given
-
-        return positional, keywords if entries else None
-
-    # Functions
+    _call = calls.call
 
     def _lambda(self, node: ast.Lambda) -> Code:
         return self.function("<lambda>", node.args, [node.body], lambda c: c.expression(node.body))
@@ -461,117 +353,8 @@ class ExpressionCompiler:
 
         return define
 
-    # Comprehensions
-
-    def _listcomp(self, node: ast.ListComp) -> Code:
-        [element], rounds = self._rounds(node, [node.elt])
-        return lambda frame: frame.run.made([element(f) for f in rounds(frame)])
-
-    def _setcomp(self, node: ast.SetComp) -> Code:
-        [element], rounds = self._rounds(node, [node.elt], 3)
-
-        def build(frame: Frame) -> Set:
-            items = Set()
-            for inner in rounds(frame):
-                items.add(frame.run.read(element(inner)))
-            return frame.run.made(items)
-
-        return build
-
-    def _dictcomp(self, node: ast.DictComp) -> Code:
-        (key, value), rounds = self._rounds(node, [node.key, node.value], 2)
-        return lambda frame: frame.run.made({f.run.read(key(f)): value(f) for f in rounds(frame)})
-
-    def _generatorexp(self, node: ast.GeneratorExp) -> Code:
-        [element], rounds = self._rounds(node, [node.elt])
-        self.cost += 30
-        return lambda frame: metered((element(f) for f in rounds(frame)), cost=1)
-
-    def _rounds(
-        self, node: Any, results: list[ast.expr], extra_cost: int = 0
-    ) -> tuple[list[Code], Callable[[Frame], Iterator[Frame]]]:
-        """Compile a comprehension's results, and a generator of its frame for each of them."""
-        first = self.iterable(node.generators[0].iter, node, node.generators[0])
-        inner = self.nested(self.variables.scope.comprehension(node.generators))
-        clauses = [
-            (
-                inner.iterable(clause.iter, clause) if index else first,
-                inner.target(clause.target),
-                list(map(inner.expression, clause.ifs)),
-            )
-            for index, clause in enumerate(node.generators)
-        ]
-        codes = list(map(inner.expression, results))
-        cost, last = 1 + extra_cost + inner.cost + len(clauses) // 2, len(clauses) - 1
-        self.cost += 8
-
-        def loop(frame: Frame, items: Iterator[Any], index: int) -> Iterator[Frame]:
-            _, store, conditions = clauses[index]
-            run = frame.run
-            for item in items:
-                run.fuel -= cost
-                if run.fuel < 0:
-                    run.refuel()
-                store(frame, item)
-                for condition in conditions:
-                    if not condition(frame):
-                        break
-                else:
-                    if index == last:
-                        yield frame
-                    else:
-                        yield from loop(frame, clauses[index + 1][0](frame), index + 1)
-
-        return codes, lambda f: loop(Frame({}, f, f.top, f.run), iter(first(f)), 0)
-
-    def iterable(self, node: ast.expr, *loops: ast.AST) -> Code:
-        """Compile what a loop iterates over, and tell the host of its items if it is watched."""
-        watched = next((loop for loop in loops if loop in self.watched), None)
-        if watched is None:
-            code = self.expression(node)
-            return lambda frame: guards.iterable(code(frame))
-        previewed = self._previewed(node)
-
-        def watch(frame: Frame) -> Any:
-            value, twin = previewed(frame)
-            if twin is not None:
-                items = list(islice(twin, _MOST_WATCHED + 1))
-                frame.run.spend(len(items) // 16)
-                if len(items) <= _MOST_WATCHED:
-                    frame.run.host.loop(watched, items, self.variables.lookup(frame))
-            return guards.iterable(value)
-
-        return watch
-
-    def _previewed(self, node: ast.expr) -> Code:
-        """Compile an iterable to its value and a twin that can be used up, if there is one."""
-        name = dotted_name(node.func) if isinstance(node, ast.Call) else None
-        if (
-            not isinstance(node, ast.Call)
-            or name not in _ADAPTERS
-            or name in self.variables.tools
-            or any(isinstance(arg, ast.Starred) for arg in node.args)
-        ):
-            code = self.expression(node)
-            return lambda frame: ((value := code(frame)), _twin(value))
-        builtin = library.ambient(name)
-        callee = self.variables.callee(name or "", builtin)
-        arguments = list(map(self._previewed, node.args))
-        _, keywords = self._arguments(ast.Call(node.func, [], node.keywords))
-
-        def adapt(frame: Frame) -> tuple[Any, Any]:
-            function = callee(frame)
-            pairs = [argument(frame) for argument in arguments]
-            named = keywords(frame) if keywords else {}
-            value = function(*(value for value, _ in pairs), **named)
-            twins = [given if type(given) is int else twin for given, twin in pairs]
-            if function is not builtin or "iterable" in named or any(t is None for t in twins):
-                return value, None
-            return value, _ADAPTERS[name](
-                *twins, **{k: v for k, v in named.items() if k != "strict"}
-            )
-
-        return adapt
+    _listcomp, _setcomp = loops.list_comprehension, loops.set_comprehension
+    _dictcomp, _generatorexp = loops.dict_comprehension, loops.generator_expression
 
     # Assignment targets
 
@@ -665,12 +448,6 @@ def _constant(node: ast.expr) -> Any:
             parts = tuple(map(_constant, node.elts))
             return UNBOUND if any(part is UNBOUND for part in parts) else parts
     return UNBOUND
-
-
-def _twin(value: Any) -> Any:
-    if not isinstance(value, _WATCHED_TYPES):
-        return None
-    return guards.iterable(value) if isinstance(value, BaseSet | set | frozenset) else value
 
 
 def _unpacked(frame: Frame, value: Any, count: int, star: int | None) -> list[Any]:

@@ -8,7 +8,7 @@ from uuid import UUID
 
 from foreplan.errors import suggest
 from foreplan.plan import values
-from foreplan.plan.interpreter import bounds, guards, natives
+from foreplan.plan.interpreter import bounds, guards, numeric, utilities
 from foreplan.plan.interpreter.objects import Iterator
 from foreplan.plan.interpreter.operators import AGENT_RESULT
 from foreplan.plan.interpreter.run import current
@@ -115,7 +115,7 @@ def json_item(container: Any, key: Any, /) -> Any:
         container = _encoded(container)
     if isinstance(container, str) and current().read(container).lstrip().startswith(("{", "[")):
         with suppress(ValueError):
-            container = natives.json_loads(container)
+            container = utilities.json_loads(container)
     if isinstance(container, Row | BaseSet | set | frozenset):
         container = list(guards.all_items(current(), container))
     if isinstance(container, dict):
@@ -149,7 +149,7 @@ def json_sum(items: Any, start: Any, /) -> Any:
     parts = [start, *guards.all_items(run, items)]
     run.spend(len(parts))
     if not isinstance(start, str | list | dict):
-        return natives.total(parts)
+        return numeric.total(parts)
     run.read(parts)  # which also bounds the result
     if isinstance(start, str):
         return run.made("".join(map(as_text, parts)))

@@ -9,7 +9,18 @@ from importlib import import_module
 from typing import Any
 
 from foreplan.errors import suggest
-from foreplan.plan.interpreter import bounds, json_functions, natives, operators, patterns, text
+from foreplan.plan.interpreter import (
+    bounds,
+    constructors,
+    effects,
+    iteration,
+    json_functions,
+    numeric,
+    operators,
+    patterns,
+    text,
+    utilities,
+)
 from foreplan.plan.interpreter.errors import EXCEPTIONS, PlanRuntimeError
 from foreplan.plan.interpreter.functions import Signature
 from foreplan.plan.interpreter.guards import (
@@ -110,7 +121,7 @@ def _methodcaller(name: Any, /, *args: Any, **kwargs: Any) -> Builtin:
 
 
 def _namedtuple(typename: Any, field_names: Any, *, defaults: Any = None) -> Class:
-    kind = natives.named_tuple_class(typename, field_names)
+    kind = constructors.named_tuple_class(typename, field_names)
     names, values = kind.__match_args__, copies(tuple)(defaults or ())
     if len(values) > len(names):
         raise TypeError("Got more default values than field names")
@@ -165,33 +176,37 @@ _BUILTINS: Table = {
     text.writes: "ascii repr",
     in_step: "enumerate map reversed zip",
     partial(lazy, iterables=slice(1, 2)): "filter",
-    natives.short_circuits: "all any",
-    natives.selects: "max min",
-    natives.sorts: "sorted",
-    after(natives.check_round): "round",
+    iteration.short_circuits: "all any",
+    iteration.selects: "max min",
+    iteration.sorts: "sorted",
+    after(numeric.check_round): "round",
     instead(text.format_value): "format",
-    instead(natives.fixed_hash): "hash",
-    instead(natives.iterate): "iter",
-    instead(natives.power): "pow",
-    instead(natives.total): "sum",
-    instead(natives.write): "print",
+    instead(numeric.fixed_hash): "hash",
+    instead(iteration.iterate): "iter",
+    instead(numeric.power): "pow",
+    instead(numeric.total): "sum",
+    instead(effects.write): "print",
     instead(_getattr): "getattr",
     instead(_hasattr): "hasattr",
     instead(_isinstance): "isinstance",
     instead(_issubclass): "issubclass",
 }
 _CHAIN = Builtin(
-    "chain", natives.chain, {"from_iterable": Builtin("from_iterable", natives.chain_from_iterable)}
+    "chain",
+    iteration.chain,
+    {"from_iterable": Builtin("from_iterable", iteration.chain_from_iterable)},
 )
 _MODULES: dict[str, Table] = {
     "__future__": {instead(None): "annotations division print_function unicode_literals"},
     "asyncio": {
-        instead(natives.gather): "gather",
-        instead(natives.async_sleep): "sleep",
+        instead(effects.gather): "gather",
+        instead(effects.async_sleep): "sleep",
         instead(lambda result: result): "run create_task",
         instead(class_of(TimeoutError)): "TimeoutError",
     },
-    "bisect": {natives.bisects: "bisect bisect_left bisect_right insort insort_left insort_right"},
+    "bisect": {
+        iteration.bisects: "bisect bisect_left bisect_right insort insort_left insort_right"
+    },
     "calendar": {
         _slow: "isleap leapdays monthcalendar monthrange weekday",
         _names: "day_abbr day_name month_abbr month_name",
@@ -203,7 +218,7 @@ _MODULES: dict[str, Table] = {
         instead(class_of(Deque)): "deque",
         instead(_namedtuple): "namedtuple",
     },
-    "copy": {natives.copies_one: "copy", after(natives.check_deep_copy): "deepcopy"},
+    "copy": {utilities.copies_one: "copy", after(utilities.check_deep_copy): "deepcopy"},
     "datetime": {
         class_of: "date datetime time timedelta timezone",
         _constant: "MAXYEAR MINYEAR UTC",
@@ -215,37 +230,37 @@ _MODULES: dict[str, Table] = {
         "ROUND_HALF_EVEN ROUND_HALF_UP ROUND_UP",
     },
     "functools": {
-        instead(natives.cmp_to_key): "cmp_to_key",
-        instead(natives.lru_cache): "lru_cache",
-        instead(lambda function: natives.lru_cache(None)(function)): "cache",
-        instead(natives.partial): "partial",
-        instead(natives.reduce): "reduce",
+        instead(iteration.cmp_to_key): "cmp_to_key",
+        instead(utilities.lru_cache): "lru_cache",
+        instead(lambda function: utilities.lru_cache(None)(function)): "cache",
+        instead(utilities.partial): "partial",
+        instead(utilities.reduce): "reduce",
         # A plan cannot read the attributes that `wraps` would copy.
         instead(lambda wrapped: Builtin("wraps", lambda wrapper: wrapper)): "wraps",
     },
     "heapq": {
         consumes: "heapify",
-        natives.sifts: "heappop heappush heappushpop heapreplace",
-        natives.sorts: "nlargest nsmallest",
-        natives.merges: "merge",
+        iteration.sifts: "heappop heappush heappushpop heapreplace",
+        iteration.sorts: "nlargest nsmallest",
+        iteration.merges: "merge",
     },
     "itertools": {
         in_step: "cycle pairwise zip_longest",
-        natives.endless: "count repeat",
-        natives.spreads: "starmap",
+        iteration.endless: "count repeat",
+        iteration.spreads: "starmap",
         lazy: "compress",
         partial(lazy, iterables=slice(0, 1)): "islice",
         partial(lazy, iterables=slice(1, 2)): "dropwhile filterfalse takewhile",
-        natives.combines: "combinations combinations_with_replacement permutations product",
-        instead(natives.accumulate): "accumulate",
+        iteration.combines: "combinations combinations_with_replacement permutations product",
+        instead(iteration.accumulate): "accumulate",
         instead(_CHAIN): "chain",
-        instead(natives.groupby): "groupby",
-        instead(natives.tee): "tee",
+        instead(iteration.groupby): "groupby",
+        instead(iteration.tee): "tee",
     },
     "json": {
         class_of: "JSONDecodeError",
-        instead(natives.json_dumps): "dumps",
-        instead(natives.json_loads): "loads",
+        instead(utilities.json_dumps): "dumps",
+        instead(utilities.json_loads): "loads",
     },
     "math": {
         reads: "acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh degrees erf "
@@ -253,10 +268,10 @@ _MODULES: dict[str, Table] = {
         "isqrt ldexp lgamma log log10 log1p log2 modf nextafter pow radians remainder sin sinh "
         "sqrt tan tanh trunc ulp",
         consumes: "dist fsum",
-        after(natives.check_factors): "factorial perm",
-        after(natives.check_comb): "comb",
-        instead(natives.lcm): "lcm",
-        instead(natives.product): "prod",
+        after(numeric.check_factors): "factorial perm",
+        after(numeric.check_comb): "comb",
+        instead(numeric.lcm): "lcm",
+        instead(numeric.product): "prod",
         _constant: "e inf nan pi tau",
     },
     "operator": {
@@ -301,7 +316,7 @@ _MODULES: dict[str, Table] = {
         _constant: "A ASCII DOTALL I IGNORECASE M MULTILINE NOFLAG S U UNICODE VERBOSE X",
     },
     "statistics": {
-        natives.statistic: "correlation covariance fmean geometric_mean harmonic_mean "
+        numeric.statistic: "correlation covariance fmean geometric_mean harmonic_mean "
         "linear_regression mean median median_high median_low mode multimode pstdev pvariance "
         "quantiles stdev variance",
         class_of: "StatisticsError",
@@ -312,8 +327,8 @@ _MODULES: dict[str, Table] = {
         "printable punctuation whitespace",
     },
     "time": {
-        instead(natives.sleep): "sleep",
-        instead(lambda: natives.now(UTC).timestamp()): "time",
+        instead(effects.sleep): "sleep",
+        instead(lambda: effects.now(UTC).timestamp()): "time",
     },
     "typing": {
         _hint: "Annotated Any Callable Counter DefaultDict Deque Dict Final FrozenSet Generator "

@@ -10,7 +10,15 @@ from typing import Any, NoReturn
 from uuid import UUID
 
 from foreplan.errors import suggest
-from foreplan.plan.interpreter import bounds, natives, operators, text
+from foreplan.plan.interpreter import (
+    bounds,
+    constructors,
+    effects,
+    iteration,
+    numeric,
+    operators,
+    text,
+)
 from foreplan.plan.interpreter.errors import FailedCall, PlanRuntimeError
 from foreplan.plan.interpreter.guards import (
     Guard,
@@ -106,7 +114,7 @@ _SET: Table = {
 }
 _DATE = "ctime isocalendar isoformat isoweekday replace toordinal weekday"
 _strftime = after(text.check_date_format)
-_from_keys: Table = {natives.from_keys: "fromkeys"}
+_from_keys: Table = {constructors.from_keys: "fromkeys"}
 
 _TYPES: dict[type, _Allowed] = {
     Opaque: _Allowed(),
@@ -115,7 +123,7 @@ _TYPES: dict[type, _Allowed] = {
     int: _Allowed(
         reads,
         {reads: "as_integer_ratio bit_count bit_length conjugate"}
-        | {after(natives.check_byte_count): "to_bytes"},
+        | {after(numeric.check_byte_count): "to_bytes"},
         "real imag numerator denominator",
         {consumes: "from_bytes"},
     ),
@@ -124,7 +132,7 @@ _TYPES: dict[type, _Allowed] = {
     ),
     complex: _Allowed(reads, {free: "conjugate"}, "real imag"),
     str: _Allowed(
-        natives.makes_str,
+        constructors.makes_str,
         _TEXT
         | {
             reads: f"{_TEXT_READS} casefold isdecimal isidentifier isnumeric isprintable",
@@ -136,7 +144,7 @@ _TYPES: dict[type, _Allowed] = {
         class_methods={consumes: "maketrans"},
     ),
     bytes: _Allowed(
-        natives.makes_bytes,
+        constructors.makes_bytes,
         _TEXT | {after(text.check_codec): "decode", reads: f"{_TEXT_READS} hex"},
         class_methods={reads: "fromhex"},
     ),
@@ -148,20 +156,22 @@ _TYPES: dict[type, _Allowed] = {
             searches: "count index remove",
             copies: "copy reverse",
             grows(all_items): "extend",
-            natives.sorts: "sort",
+            iteration.sorts: "sort",
         },
     ),
     tuple: _Allowed(copies, {searches: "count index"}),
-    range: _Allowed(natives.makes_range, {searches: "count index"}, "start stop step"),
+    range: _Allowed(constructors.makes_range, {searches: "count index"}, "start stop step"),
     slice: _Allowed(reads, {reads: "indices"}, "start stop step"),
-    dict: _Allowed(natives.makes_dict, _DICT | {grows(pairs): "update"}, class_methods=_from_keys),
-    DefaultDict: _Allowed(natives.makes_defaultdict, fields="default_factory"),
-    OrderedDict: _Allowed(natives.makes_dict, {keyed: "move_to_end"}),
+    dict: _Allowed(
+        constructors.makes_dict, _DICT | {grows(pairs): "update"}, class_methods=_from_keys
+    ),
+    DefaultDict: _Allowed(constructors.makes_defaultdict, fields="default_factory"),
+    OrderedDict: _Allowed(constructors.makes_dict, {keyed: "move_to_end"}),
     Counter: _Allowed(
         consumes,
         {
             grows(whole_items): "update subtract",
-            natives.counts: "most_common total",
+            iteration.counts: "most_common total",
             in_step: "elements",
         },
     ),
@@ -169,7 +179,7 @@ _TYPES: dict[type, _Allowed] = {
         copies,
         {
             free: "append appendleft pop popleft clear",
-            natives.rotates: "rotate",
+            iteration.rotates: "rotate",
             searches: "count index remove",
             copies: "copy reverse",
             shifts: "insert",
@@ -191,13 +201,13 @@ _TYPES: dict[type, _Allowed] = {
         },
     ),
     Decimal: _Allowed(
-        natives.makes_decimal,
+        constructors.makes_decimal,
         {
             reads: "adjusted as_integer_ratio as_tuple compare copy_abs copy_negate copy_sign "
             "is_finite is_infinite is_nan is_signed is_zero max min normalize quantize "
             "remainder_near same_quantum scaleb to_eng_string to_integral to_integral_exact "
             "to_integral_value",
-            after(natives.check_slow_decimal): "exp ln log10 sqrt",
+            after(numeric.check_slow_decimal): "exp ln log10 sqrt",
         },
         "real imag",
         {reads: "from_float"},
@@ -209,7 +219,7 @@ _TYPES: dict[type, _Allowed] = {
         "year month day",
         {
             reads: "fromisocalendar fromisoformat fromordinal fromtimestamp",
-            instead(lambda: natives.now().date()): "today",
+            instead(lambda: effects.now().date()): "today",
         },
         "min max resolution",
     ),
@@ -219,10 +229,10 @@ _TYPES: dict[type, _Allowed] = {
         "hour minute second microsecond tzinfo fold",
         {
             reads: "combine",
-            after(natives.check_strptime): "strptime",
-            instead(natives.now): "now today",
-            instead(lambda: natives.now(UTC).replace(tzinfo=None)): "utcnow",
-            instead(natives.utc_from_timestamp): "utcfromtimestamp",
+            after(effects.check_strptime): "strptime",
+            instead(effects.now): "now today",
+            instead(lambda: effects.now(UTC).replace(tzinfo=None)): "utcnow",
+            instead(effects.utc_from_timestamp): "utcfromtimestamp",
         },
     ),
     time: _Allowed(
@@ -236,7 +246,9 @@ _TYPES: dict[type, _Allowed] = {
         reads, {free: "total_seconds"}, "days seconds microseconds", constants="min max resolution"
     ),
     timezone: _Allowed(
-        after(natives.check_zone_name), {reads: "dst tzname utcoffset"}, constants="utc min max"
+        after(constructors.check_zone_name),
+        {reads: "dst tzname utcoffset"},
+        constants="utc min max",
     ),
     UUID: _Allowed(reads, fields="bytes hex int urn version"),
     Pattern: _Allowed(
@@ -247,13 +259,13 @@ _TYPES: dict[type, _Allowed] = {
         methods={free: "end expand group groupdict groups span start"},
         fields="string pos endpos lastindex lastgroup re",
     ),
-    Exception: _Allowed(natives.makes_exception, fields="args"),
+    Exception: _Allowed(constructors.makes_exception, fields="args"),
     StopIteration: _Allowed(fields="value"),
     OSError: _Allowed(fields="errno strerror filename"),
 }
 # These are listed by name, because importing their modules is slow or their classes are private.
 _TYPES_BY_NAME = {
-    "zoneinfo.ZoneInfo": _Allowed(natives.makes_zone, {reads: "dst tzname utcoffset"}, "key"),
+    "zoneinfo.ZoneInfo": _Allowed(constructors.makes_zone, {reads: "dst tzname utcoffset"}, "key"),
     "datetime.IsoCalendarDate": _Allowed(fields="year week weekday"),
     "decimal.DecimalTuple": _Allowed(fields="sign digits exponent"),
     "json.decoder.JSONDecodeError": _Allowed(fields="msg doc pos lineno colno"),
@@ -340,7 +352,7 @@ def _members(kind: type) -> _Members:
             for name, guard in by_name(allowed.class_methods).items():
                 of_class[name] = Builtin(name, with_name(name, guard(getattr(kind, name))))
             of_class |= {name: getattr(kind, name) for name in allowed.constants.split()}
-    if issubclass(kind, natives.NamedTuple):
+    if issubclass(kind, constructors.NamedTuple):
         fields.update(kind.__match_args__)
         methods = {name: method for name, method in methods.items() if name not in fields}
     if issubclass(kind, FailedCall):  # only its message and arguments are kept
@@ -360,7 +372,7 @@ def class_of(kind: type) -> Class:
         return known
     guard = free if kind is Opaque else _members(kind).constructor
     made = Class(kind, guard(kind) if guard else partial(_refuse_constructor, kind))
-    if issubclass(kind, natives.NamedTuple | FailedCall):
+    if issubclass(kind, constructors.NamedTuple | FailedCall):
         kind._stand_in = made  # type: ignore[union-attr]  # so that it is freed with the class
         return made
     return _CLASSES.setdefault(kind, made)

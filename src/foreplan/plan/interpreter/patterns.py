@@ -71,7 +71,11 @@ class _Writer:
                 return f"(?:{body}){{{least},{'' if most == _parser.MAXREPEAT else most}}}{mode}"
             case "ASSERT" | "ASSERT_NOT":
                 sign = "=" if kind == "ASSERT" else "!"
-                return f"(?{'<' if value[0] < 0 else ''}{sign}{inner(value[1])})"
+                if value[0] > 0:
+                    return f"(?{sign}{inner(value[1])})"
+                # `regex` would match backwards, and so capture the first repeat and not the last.
+                self._grow(copies * (width := value[1].getwidth()[0]))
+                return f"(?<{sign}(?={inner(value[1])})(?s:.){{{width}}})"
             case "ATOMIC_GROUP":
                 return f"(?>{inner(value)})"
             case "GROUPREF":

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from foreplan.errors import Fault
-from foreplan.plan.interpreter import library, natives
+from foreplan.plan.interpreter import effects, library
 from foreplan.plan.interpreter.methods import underscore_refusal
 from foreplan.plan.interpreter.scopes import FUNCTIONS, bound_names, dotted_name
 
@@ -171,7 +171,7 @@ class _Finder:
             paths = texts if last == "attrgetter" else texts[:1]
             yield from _underscores(part for path in paths for part in path.split("."))
         elif last == "gather" and any(_is_set(k, "return_exceptions") for k in node.keywords):
-            yield natives.NO_RETURN_EXCEPTIONS
+            yield effects.NO_RETURN_EXCEPTIONS
         match node.func:
             case ast.Attribute(value=ast.Constant(value=str(text)), attr="format" | "format_map"):
                 with suppress(ValueError):

@@ -8,7 +8,7 @@ import ast
 from collections.abc import Callable
 from typing import Any
 
-from foreplan.plan.interpreter import library, methods, operators
+from foreplan.plan.interpreter import library, loops, methods, operators
 from foreplan.plan.interpreter.errors import FailedCall, PlanRuntimeError, note_line
 from foreplan.plan.interpreter.expressions import ExpressionCompiler, arithmetic, refusing
 from foreplan.plan.interpreter.functions import Code, Frame, Returned
@@ -211,7 +211,7 @@ class Compiler(ExpressionCompiler):
         return loop
 
     def _for(self, node: ast.For) -> Code:
-        items = self.iterable(node.iter, node)
+        items = loops.iterable(self, node.iter, node)
         with self.separate_cost():
             store = self.target(node.target)
             cost = self.cost + 1
