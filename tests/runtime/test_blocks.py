@@ -375,7 +375,7 @@ async def test_a_bound_fails_the_run_and_no_except_catches_it(office, code, boun
 
 @pytest.mark.local("it patches this process")
 async def test_an_endless_loop_of_calls_names_its_bound(office, monkeypatch):
-    monkeypatch.setattr("foreplan.runtime.blocks.MAX_CALLS_WITH_WHILE", 20)
+    monkeypatch.setattr("foreplan.runtime.blocks.run.MAX_CALLS_WITH_WHILE", 20)
     run = await office.agent().execute("while price(1):\n    pass")
     assert ("has made 20 calls" in run.reason, len(office.calls)) == (True, 20)
 
@@ -392,7 +392,7 @@ async def test_the_time_limit_interrupts_a_computation_and_leaves_it_resumable(o
 async def test_a_replay_that_diverges_fails_clearly_and_calls_nothing(office, monkeypatch):
     agent = office.agent()
     run = await agent.execute("n = 0\nwhile n < 2:\n    charge(n)\n    mail('ada')\n    n += 1")
-    monkeypatch.setattr("foreplan.runtime.block_code.canonical", lambda args: "other")
+    monkeypatch.setattr("foreplan.runtime.blocks.code.canonical", lambda args: "other")
     run = await agent.resume(run.id)
     assert (run.status, office.calls) == ("failed", [("charge", 0)])
     assert "replay diverged" in run.reason

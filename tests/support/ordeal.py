@@ -14,6 +14,7 @@ from foreplan.engine.limits import allowed_revisions
 from foreplan.plan import Effect
 from foreplan.plan.script import write_script
 from foreplan.plan.steps import CallStep
+from support.python_scripts import PythonWriter
 from support.random_scripts import SPECS, ScriptWriter, World, run_top_to_bottom
 from support.simulation import Simulation
 
@@ -102,7 +103,8 @@ class Ordeal(Simulation):
 
     def _finish_call(self):
         task = self.state.tasks[self.rng.choice(sorted(self.running))]
-        is_caught = self.is_fair and task.node.step.tries  # a further failure would change the path
+        may_be_caught = "try:" in self.script if task.issued else task.node.step.tries
+        is_caught = self.is_fair and may_be_caught  # a further failure would change the path
         if task.tool != "expect" and not (is_caught and task.failures) and self._is_unlucky(0.15):
             causes = [Cause.TRANSIENT, Cause.TIMEOUT] + [Cause.ERROR] * 2 * (not is_caught)
             cause = self.rng.choice(causes)
@@ -253,9 +255,12 @@ class Ordeal(Simulation):
 
 
 def _short_script(rng):
-    while (script := ScriptWriter(rng).script()).count("\n") > MOST_LINES:
-        pass
-    return script
+    """Half use the whole language, and so have blocks."""
+    is_python = rng.random() < 0.5
+    while True:
+        script = (PythonWriter(rng, catches=False) if is_python else ScriptWriter(rng)).script()
+        if script.count("\n") <= MOST_LINES:
+            return script
 
 
 def _call(task):

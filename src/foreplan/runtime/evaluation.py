@@ -32,8 +32,7 @@ from foreplan.plan.steps import BlockStep, CallStep, LoopStep, ReturnStep, Value
 from foreplan.plan.validation import mismatches
 from foreplan.plan.values import kind_of
 from foreplan.runtime.ancestry import given_results
-from foreplan.runtime.block_code import Call
-from foreplan.runtime.blocks import MAX_TASKS, BlockRun
+from foreplan.runtime.blocks import MAX_TASKS, BlockRun, Call
 from foreplan.runtime.thinking import prompt_pieces, think_arguments
 from foreplan.tools import Tool
 from foreplan.tools.protocol import argument_problem

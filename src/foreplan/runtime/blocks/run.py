@@ -45,9 +45,9 @@ from foreplan.plan.interpreter import (
 from foreplan.plan.spec import CLOCK, SLEEP
 from foreplan.plan.steps import PRINTED, RETURNED, BlockStep
 from foreplan.plan.values import Unrepresentable
-from foreplan.runtime.block_code import BlockCode, Call, sleep_call
-from foreplan.runtime.interpreter_thread import Coroutine, Finished
-from foreplan.runtime.lookahead import Lookahead
+from foreplan.runtime.blocks.code import BlockCode, Call, sleep_call
+from foreplan.runtime.blocks.coroutine import Coroutine, Finished
+from foreplan.runtime.blocks.lookahead import Lookahead
 
 MAX_TASKS = 100_000
 MAX_CALLS_WITH_WHILE = 10_000

@@ -1,0 +1,135 @@
+"""What the lookahead can tell from a block's code without running it."""
+
+import ast
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from foreplan.plan import Effect, ToolSpec
+from foreplan.plan.code import is_timed_call
+from foreplan.plan.script.lowering import EAGER
+from foreplan.plan.spec import ASK_USER, EXPECT
+from foreplan.plan.variables import (
+    MUTATORS,
+    Comprehension,
+    Function,
+    assigned_names,
+    free_names,
+    own_nodes,
+    usage,
+)
+from foreplan.runtime.blocks.code import BlockCode
+
+ITEM = "(item)"
+"""The variable from which the body of a loop takes its item."""
+
+_EXITS = ast.Return | ast.Break | ast.Continue | ast.While
+
+
+class Effects(NamedTuple):
+    """What a statement or an expression may do, also through the block's functions."""
+
+    reads_ahead: int
+    """How many reads it may make ahead, where 2 stands for any higher number too."""
+    written: frozenset[str]
+    """Resources."""
+    mutated: frozenset[str]
+    """Variables whose values it changes in place."""
+    changed: frozenset[str]
+    """Those, and the variables that it assigns."""
+    is_timed: bool
+    diverts: bool
+    """Whether the code after it may not be reached, or must wait for it."""
+
+
+class Analysis:
+    def __init__(self, code: BlockCode) -> None:
+        self._code = code
+        self._functions = [s for s in code.statements if isinstance(s, Function)]
+        self._effects: dict[ast.AST, Effects] = {}
+        self.definitions = [s for s in code.statements if self._can_repeat(s)]
+        """The imports and functions that an exploration may run again, on its own variables."""
+        self.globals = {name for function in self._functions for name in usage([function]).reads}
+        self.loops = dict(self._loops())
+        """The statements that one iteration runs, for each loop whose reads may fan out."""
+
+    def effects(self, node: ast.AST) -> Effects:
+        if node not in self._effects:
+            self._effects[node] = self._effects_of(node)
+        return self._effects[node]
+
+    def _effects_of(self, node: ast.AST) -> Effects:
+        names = {name.id for name in free_names(node, callees=True)}
+        uses_functions = any(function.name in names for function in self._functions)
+        nodes = [n for root in (node, *self._functions * uses_functions) for n in ast.walk(root)]
+        callees = (part for part in nodes if not isinstance(part, ast.Call))
+        specs = list(filter(None, map(self._code.spec_of, callees)))
+        is_timed = any(map(is_timed_call, nodes))
+        is_guard = EXPECT in specs or any(isinstance(n, ast.Raise | ast.Assert) for n in nodes)
+        mutated = _mutated(node)
+        return Effects(
+            reads_ahead=sum(map(can_run_ahead, specs)) * (2 if uses_functions else 1),
+            written=frozenset(r for s in specs if s.effect is not Effect.READ for r in s.resources),
+            mutated=mutated,
+            changed=mutated.union(assigned_names(node)),
+            is_timed=is_timed,
+            diverts=is_timed or is_guard or any(isinstance(n, _EXITS) for n in own_nodes(node)),
+        )
+
+    def up_to_last_read(self, statements: list[ast.stmt]) -> list[ast.stmt]:
+        reading = (n for n, s in enumerate(statements, start=1) if self.effects(s).reads_ahead)
+        return statements[: max(reading, default=0)]
+
+    def _can_repeat(self, statement: ast.stmt) -> bool:
+        """A function with state may skip a call that it has made before, as a cache does."""
+        if not isinstance(statement, Function):
+            return isinstance(statement, ast.Import | ast.ImportFrom)
+        changed = assigned_names(*statement.body) | _mutated(*statement.body)
+        return not statement.decorator_list and usage([statement]).reads.isdisjoint(changed)
+
+    def _loops(self) -> Iterator[tuple[ast.AST, list[ast.stmt]]]:
+        nodes = [node for statement in self._code.statements for node in ast.walk(statement)]
+        consumed = {
+            node.args[0] for node in nodes if isinstance(node, ast.Call) and _is_eager(node)
+        }
+        for node in nodes:
+            is_lazy = isinstance(node, ast.GeneratorExp) and node not in consumed
+            if isinstance(node, ast.For | Comprehension) and not is_lazy:
+                may_end = any(isinstance(n, ast.Break | ast.Return) for n in own_nodes(node))
+                body = self.up_to_last_read(_body_of(node))
+                if body and not may_end and not self.effects(node).is_timed:
+                    yield node, body
+
+
+def can_run_ahead(spec: ToolSpec) -> bool:
+    return spec.effect is Effect.READ and not spec.approve and spec not in (ASK_USER, EXPECT)
+
+
+def _is_eager(call: ast.Call) -> bool:
+    return bool(call.args) and getattr(call.func, "attr", getattr(call.func, "id", "")) in EAGER
+
+
+def _body_of(loop: ast.For | Comprehension) -> list[ast.stmt]:
+    if isinstance(loop, ast.For):
+        return [ast.Assign([loop.target], ast.Name(ITEM)), *loop.body]
+    first, *inner = loop.generators
+    item = ast.Tuple([loop.key, loop.value]) if isinstance(loop, ast.DictComp) else loop.elt
+    body: list[ast.stmt] = [ast.Expr(ast.ListComp(item, inner) if inner else item)]
+    for condition in reversed(first.ifs):
+        body = [ast.If(condition, body, [])]
+    return [ast.Assign([first.target], ast.Name(ITEM)), *body]
+
+
+def _mutated(*roots: ast.AST) -> frozenset[str]:
+    owners: list[ast.AST] = []
+    for node in own_nodes(*roots):
+        match node:
+            case ast.Subscript(owner) | ast.Attribute(owner) if isinstance(
+                getattr(node, "ctx", None), ast.Store | ast.Del
+            ):
+                owners.append(owner)
+            case ast.Call(ast.Attribute(owner, method)) if method in MUTATORS:
+                owners.append(owner)
+            case ast.NamedExpr(target):
+                owners.append(ast.Name(target.id))
+    return frozenset(name.id for owner in owners for name in islice(free_names(owner), 1))
