@@ -13,7 +13,7 @@ from foreplan.engine import Approval, Cause, Settlement, events
 from foreplan.engine.limits import allowed_revisions
 from foreplan.plan import Effect
 from foreplan.plan.script import write_script
-from foreplan.plan.steps import CallStep
+from foreplan.plan.steps import CallStep, has_blocks
 from support.python_scripts import PythonWriter
 from support.random_scripts import SPECS, ScriptWriter, World, run_top_to_bottom
 from support.simulation import Simulation
@@ -34,6 +34,8 @@ class Ordeal(Simulation):
         self.by_key = {}
         """What the world remembers of idempotent calls."""
         self.finished = set()
+        self.read_after = {}
+        """How many writes to its resource had started before each finished read."""
         self.approved = set()
         self.in_doubt = {}
         """The result of each interrupted write, or nothing if it did not happen."""
@@ -117,6 +119,7 @@ class Ordeal(Simulation):
         else:
             self.in_doubt.pop(task.id, None)
             self.finished.add(_call(task))
+            self.read_after[_call(task)] = task.changes_seen
             self.complete(task.id, result)
 
     def _perform_call(self, task):
@@ -211,7 +214,11 @@ class Ordeal(Simulation):
         # A result that went to a step of another name is that step's from then on.
         heirs = [*state.tasks.values(), *(() if task.node.commits else self.heirs)]
         was_passed_on = any(heir.reused_from == task.id for heir in heirs)
-        assert _call(task) not in self.finished or was_passed_on, f"{task.id} is repeated"
+        # A replayed plan reads again what a write, even one that failed, may have changed.
+        is_stale = self.read_after.get(_call(task)) != state.changes_to(task.tool)
+        is_replayed = any(has_blocks(revision.plan.steps) for revision in state.revisions)
+        may_repeat = was_passed_on or (is_replayed and is_stale and not task.node.commits)
+        assert _call(task) not in self.finished or may_repeat, f"{task.id} is repeated"
         assert spec.effect is not Effect.WRITE or task.id not in self.in_doubt, (
             "a write is guessed at"
         )

@@ -7,7 +7,7 @@ from dataclasses import replace
 from foreplan.engine import Cause, Remedy
 from foreplan.engine.setbacks import Situation
 from foreplan.errors import Fault, PlanError
-from foreplan.plan import Checker, Effect, Plan
+from foreplan.plan import Checked, Checker, Effect, Plan
 from foreplan.plan.amendment import Amendment, Standing, amend
 from foreplan.plan.checking import check_reading, continuing
 from foreplan.plan.drawing import summary
@@ -27,6 +27,8 @@ from foreplan.plan.steps import (
     tools_called,
     walk,
 )
+from foreplan.plan.variables import assigned_names
+from foreplan.planners.final_answer import has_return
 
 _REFUSALS = {
     Remedy.ARGUMENTS: "a step's arguments may not change",
@@ -46,9 +48,10 @@ def read_amendment(
     reading, script = (
         read(written, later.vocabulary) if isinstance(written, str) else (written, None)
     )
-    if script and has_blocks([*standing.plan.steps, *reading.steps]):
+    checked = check_reading(later, reading, script)
+    if script and _needs_rewriting(checked, standing, whole):
         return _rewritten(script, standing, checker)
-    change = check_reading(later, reading, script).passed()
+    change = checked.passed()
     inputs = known.keys() - earlier.keys()
     amendment = amend(standing, change, checker.known, inputs, whole=whole)
 
@@ -61,6 +64,20 @@ def read_amendment(
     return amendment
 
 
+def _needs_rewriting(change: Checked, standing: Standing, whole: bool) -> bool:
+    """A patch to graph steps is joined by their ids, even if the plan has blocks elsewhere."""
+    if not has_blocks(standing.plan.steps):
+        return has_blocks(change.plan.steps)
+    blocks = [step for step in standing.plan.steps if isinstance(step, BlockStep)]
+    variables = {name for block in blocks for name in assigned_names(*block.code.statements)}
+    is_about_block = any(block.id in standing.suspects[:1] for block in blocks) or any(
+        step.id in variables or not variables.isdisjoint(names_used(step))
+        for step in change.plan.steps
+    )
+    is_patch = not (whole or change.faults or has_return(change.plan))
+    return is_about_block or not is_patch or has_blocks(change.plan.steps)
+
+
 def _rewritten(revision: str, standing: Standing, checker: Checker) -> Amendment:
     script = revised_script(standing, revision, checker.vocabulary)
     checked = checker.check_text(script)
@@ -70,6 +87,11 @@ def _rewritten(revision: str, standing: Standing, checker: Checker) -> Amendment
     for step in old:
         if step.id in standing.binding - standing.finished and step not in plan.steps:
             raise PlanError([Fault(f"`{summary(step)}` is under way. Keep it exactly as it is.")])
+    left = tools_called(*(step for step in old if step.id not in standing.finished))
+    lost = [t for t in left if is_change(t, checker) and t not in tools_called(*plan.steps)]
+    if script == revision and not has_return(plan) and (lost or has_return(standing.plan)):
+        remedy = "Assign the same variable again, or write the whole script and end with `return`."
+        raise PlanError([Fault(f"this would drop the rest of the plan. {remedy}")])
     is_patch = [step.id for step in old] == [step.id for step in plan.steps]
     changed = {step.id: step for step in plan.steps if is_patch and step not in old}
     return Amendment(plan, is_patch, changed)
