@@ -19,8 +19,10 @@ def tight(monkeypatch):
 
 @pytest.mark.usefixtures("tight")
 @pytest.mark.parametrize("case", table(__file__, "unbounded.txt", "\n\n"))
-def test_a_runaway_plan_stops_at_a_bound_that_is_named(case):
+def test_a_runaway_plan_stops_at_a_bound_that_is_named(case, monkeypatch):
     bound, source = case.split("\n", 1)
+    if bound == "operations":
+        monkeypatch.setattr(bounds, "MAX_OPERATIONS", 600_000)
     with pytest.raises(BoundExceeded, match=bound):
         run(source)
 
@@ -40,6 +42,8 @@ def test_a_plan_cannot_catch_a_bound_or_act_after_it():
         ("t = ''\nfor i in range(15_000): t += 'x' * 50\nreturn len(t)", 750_000),
         ("xs = [1] * 5000\nreturn len([x / sum(xs) for x in xs])", 5000),
         ("s = set(map(str, range(50_000)))\nwhile s: last = s.pop()\nreturn last", "9999"),
+        ("xs = list(range(5_000_000))\nreturn len(xs), len('a' * 10**8)", (5_000_000, 10**8)),
+        ("a = 1\nfor _ in range(199): a = [a]\nreturn len(echo(a))", 1),
         ("for _ in range(300): text = 'a' * 10**7\nreturn len(text)", 10**7),
         (
             """

@@ -27,7 +27,7 @@ def sorts(native: Native) -> Native:
         if key := guards.reading_results(kwargs.get("key")):
             kwargs["key"] = key
         prepare = guards.all_items if key else guards.whole_items
-        run.spend(sum(map(bounds.length, args)))
+        run.spend(sum(map(bounds.length, args)) // 4)
         return run.made(native(*[prepare(run, value) for value in args], **kwargs))
 
     return guarded
@@ -44,7 +44,7 @@ def selects(native: Native) -> Native:
             return native(*(args if key else map(run.read, args)), **kwargs)
         if isinstance(args[0], Iterator) and not key:
             return native(map(run.read, args[0]), **kwargs)
-        items = guards.all_items(run, args[0])
+        items = args[0] if type(args[0]) is list else guards.all_items(run, args[0])
         return native(items if key else run.read(items), **kwargs)
 
     return guarded

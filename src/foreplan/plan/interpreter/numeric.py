@@ -21,9 +21,12 @@ def total(items: Any, /, start: Any = 0) -> Any:
     if isinstance(start, str | bytes):
         return sum((), start)  # raises
     run = current()
-    is_listed = isinstance(items, list | tuple | range)
-    if is_listed and {type(start), *map(type, guards.all_items(run, items))} <= {int, float, bool}:
-        return run.made(sum(run.read(items), start))
+    if isinstance(items, range):
+        return run.made(sum(guards.all_items(run, items), start))
+    if isinstance(items, list | tuple):
+        if {type(start), *map(type, items)} <= {int, float, bool}:
+            return run.made(sum(run.read(items), start))
+        run.spend(len(items) // 10)
     rest = iter(guards.lazy_items(items))
     others = []
 

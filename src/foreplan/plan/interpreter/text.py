@@ -199,8 +199,8 @@ def splits(native: Native) -> Native:
             if len(text) > bounds.MAX_ITEMS and not 0 <= limit <= bounds.MAX_ITEMS:
                 args, kwargs = (separator, bounds.MAX_ITEMS), {}  # one too many, at most
             parts = native(text, *args, **kwargs)
-        run.spend(len(parts) + len(text) // 32)
-        return run.made(parts)
+        run.spend(len(run.made(parts)) + len(text) // 32)
+        return parts
 
     return guarded
 
