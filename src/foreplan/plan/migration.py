@@ -30,7 +30,7 @@ from foreplan.plan.expressions import Expr, ExpressionError
 from foreplan.plan.expressions.parsing import parse_expression
 from foreplan.plan.expressions.printer import to_source
 from foreplan.plan.references import call, is_ordinary_key, member
-from foreplan.plan.variables import target_names
+from foreplan.plan.variables import free_names, target_names
 
 _ANY = range(1, 1000)
 # The numbers of arguments that each took, and its keywords.
@@ -218,7 +218,7 @@ class Migration:
         return parts[0] if len(parts) == 1 else ast.BoolOp(ast.And(), parts)
 
     def _comprehension(self, node: ast.ListComp | ast.DictComp) -> ast.expr:
-        inner, loops = self, []
+        inner, loops, node = self, [], _without_late_shadowing(node)
         for loop in node.generators:
             if any(isinstance(part, ast.Starred) for part in ast.walk(loop.target)):
                 raise NotVersion1Error(node)
@@ -299,6 +299,22 @@ def _compared(left: ast.expr, operator: ast.cmpop, right: ast.expr) -> ast.expr 
     return None
 
 
+def _without_late_shadowing(node: ast.ListComp | ast.DictComp) -> ast.ListComp | ast.DictComp:
+    """Rename each variable whose name also stands for an outer value, before its loop binds it."""
+    node = deepcopy(node)
+    outer = set(free_names(node)) - set(ast.walk(node.generators[0].iter))
+    bound = {name for loop in node.generators for name in target_names(loop.target)}
+    names = [part for part in ast.walk(node) if isinstance(part, ast.Name)]
+    local = set(names) - set(free_names(node, callees=True))
+    for hidden in sorted(bound & {name.id for name in outer}):
+        fresh = hidden + "_" * (1 + max(len(name.id) for name in names) - len(hidden))
+        for parameter in (part for part in ast.walk(node) if isinstance(part, ast.arg)):
+            parameter.arg = fresh if parameter.arg == hidden else parameter.arg
+        for name in local:
+            name.id = fresh if name.id == hidden else name.id
+    return node
+
+
 def _iterated(items: ast.expr, target: ast.expr) -> ast.expr:
     """Drop a conversion to a list that a loop over the items cannot tell from the original."""
     match items:
@@ -318,7 +334,7 @@ def _iterated(items: ast.expr, target: ast.expr) -> ast.expr:
 def _formatted(value: ast.expr, spec: ast.expr) -> ast.expr:
     if isinstance(spec, ast.Constant) and isinstance(spec.value, str):
         return call("format", value, spec) if spec.value else _as_text(value)
-    return _filled("format(A, B) if len(B) else json_text(A)", A=value, B=spec)
+    return _filled("format(A, B) if B != '' else json_text(A)", A=value, B=spec)
 
 
 def _as_text(value: ast.expr) -> ast.expr:
