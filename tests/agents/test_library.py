@@ -181,3 +181,48 @@ async def test_a_saved_plan_of_version_1_runs():
     )
     run = await agent.execute(agent.library.load("trip"), inputs={"city": "Rome"})
     assert run.output == "4 nights in Rome"
+
+
+BLOCK_SCRIPT = """\
+stays = []
+while len(stays) < 3:
+    city = "Oslo"
+    for place in ["Paris", city]:
+        stays.append(book(place, 3))
+    match place:
+        case "Paris":
+            stays.append("never")
+        case _:
+            stays.append(f"{weather('Paris')} in Paris, from {date.min}")
+return stays
+"""
+
+
+async def saved_block(**options):
+    agent = Travel().agent(ScriptedModel([BLOCK_SCRIPT]))
+    agent.library.save(await agent.run("Book 3 nights in Paris."), "trip", **options)
+    return agent.library.load("trip")
+
+
+@pytest.mark.parametrize("as_script", [False, True])
+async def test_the_literals_of_a_block_become_inputs(as_script):
+    saved = await saved_block(inputs={"city": "Paris", "nights": 3})
+    assert 'case "Paris":' in str(saved.plan)
+    plan, inputs = str(saved.plan) if as_script else saved, {"city": "Rome", "nights": 7}
+    run = await Travel().agent(ScriptedModel([])).execute(plan, inputs=inputs)
+    assert run.output == ["7 nights in Rome", "7 nights in Oslo", "4 in Rome, from 0001-01-01"]
+
+
+async def test_the_inputs_of_a_block_are_found_in_the_goal_and_hide_no_built_in():
+    assert (await saved_block()).inputs == {"place": "Paris", "nights": 3}
+    with pytest.raises(ForeplanError, match="`date` cannot name a new input"):
+        await saved_block(inputs={"date": "Paris"}, replace=True)
+
+
+async def test_a_changed_tool_that_a_block_calls_is_refused():
+    @tool(effect="read", name="weather")
+    def widened(city: str, day: int) -> int: ...
+
+    agent = Agent([widened, Travel().book], ScriptedModel([]))
+    with pytest.raises(PlanError, match="a tool has changed: weather"):
+        await agent.execute(await saved_block(), inputs={"place": "Rome", "nights": 1})

@@ -145,6 +145,7 @@ async def test_a_saved_plan_is_still_an_example_for_the_planner():
     agent = Bank().agent(["return 1"], library=shutil.copytree(FIXTURES / "saved", "saved"))
     await agent.run("Pay 5 to ann")
     assert "Pay 12 to ann" in agent.model.requests[0].text
+    assert agent.library.load("expressions").example.plan.script is None
 
 
 async def test_a_recording_answers_the_requests_that_it_holds():

@@ -152,7 +152,9 @@ def _write(node: ast.expr, migrate: Rewrite | None) -> Any:
             return text
         case ast.Constant(None | int() | float() as value) if _is_finite(value):
             return value
-        case ast.UnaryOp(ast.USub(), ast.Constant(int() | float() as number)) if _is_finite(number):
+        case ast.UnaryOp(ast.USub(), ast.Constant(int() | float() as number)) if (
+            number and number is not True and _is_finite(number)
+        ):
             return -number
         case ast.List(items) if not any(isinstance(item, ast.Starred) for item in items):
             return [_write(item, migrate) for item in items]
