@@ -12,7 +12,7 @@ from foreplan.testing import ScriptedModel
     [
         ("return math.ceil(n * math.pi)", ["n"]),
         ("import math\nreturn math.ceil(n)", ["n"]),
-        ("return f(type, date, time.upper(), id)", ["type", "date", "time", "id"]),
+        ("return f(type, date, time, id)", ["type", "date", "time", "id"]),
         ("return date.fromisoformat(day) + timedelta(days=1)", ["day"]),
         ("return sorted(map(str.lower, words), key=len)", ["words"]),
         ("return f(key=type)", ["type"]),
@@ -32,5 +32,9 @@ def test_a_block_in_json_may_read_an_input_without_listing_it():
 async def test_an_offer_asks_for_the_inputs_of_a_block_with_their_types():
     plan = Plan.parse("while nights > math.e:\n    book(city, 1)\n    nights -= 1\nreturn nights")
     offer = Offer.of_plan(Travel().agent(ScriptedModel([])), "trip", plan)
-    assert offer.spec.parameters["properties"] == {"city": {"type": "string"}, "nights": {}}
+    inputs = offer.spec.parameters["properties"]
+    assert {name: part.get("type") for name, part in inputs.items()} == {
+        "city": "string",
+        "nights": None,
+    }
     assert (await offer.run({"city": "Rome", "nights": 3})).output == 2

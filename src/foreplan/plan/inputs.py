@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from foreplan.plan.interpreter import AMBIENT, MODULES
 from foreplan.plan.plan import Plan
 from foreplan.plan.source import dotted_name
-from foreplan.plan.steps import BlockStep, CallStep, LoopStep, Step, names_used, walk
+from foreplan.plan.steps import BlockStep, Step, expressions_of, names_used, walk
 from foreplan.plan.variables import free_names, usage
 
 _CONSTANTS = {"true", "false", "null", "__name__"}
@@ -56,18 +56,11 @@ def _uses(plan: Plan) -> Iterator[tuple[str, bool]]:
     """Yield each use of an ambient name, other than a call, with whether it means Python's."""
     trees: list[ast.AST] = [plan.output.tree] if plan.output else []
     for step in walk(plan.steps):
-        parts = [step.when]
-        match step:
-            case BlockStep():
-                trees += step.code.statements
-                parts += [value for name, value in step.inputs.items() if str(value) != name]
-            case CallStep():
-                parts += step.args.values()
-            case LoopStep():
-                parts += step.items, step.collect, step.keep
-            case _:
-                parts.append(step.value)
-        trees += [part.tree for part in parts if part]
+        parts = expressions_of(step)
+        if isinstance(step, BlockStep):  # its code shows how a name that it is given is used
+            trees += step.code.statements
+            parts = [part for part in parts if step.inputs.get(str(part)) is not part]
+        trees += [part.tree for part in parts]
     code = set(_in_code_places(*trees))
     for name in (name for tree in trees for name in free_names(tree) if name.id in AMBIENT):
         yield name.id, name in code or name.id in _CONSTANTS or not name.id.islower()

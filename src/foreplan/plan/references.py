@@ -10,7 +10,7 @@ from typing import Any, TypeGuard
 from foreplan.plan.expressions import Expr, ExpressionError, Scope, evaluate
 from foreplan.plan.expressions.parsing import parse_expression
 from foreplan.plan.expressions.syntax import literal
-from foreplan.plan.interpreter import METHOD_NAMES, MODULES
+from foreplan.plan.interpreter import MODULES
 from foreplan.plan.spec import script_name
 from foreplan.plan.variables import free_names
 
@@ -56,7 +56,8 @@ def member(owner: ast.expr, key: str | int) -> ast.expr:
     """Return the plainest Python for one more part of a template's path."""
     if isinstance(key, int) or not is_ordinary_key(key):
         return call("json_item", owner, ast.Constant(key))
-    is_python = key in METHOD_NAMES or (isinstance(owner, ast.Name) and owner.id in MODULES)
+    is_method = any(hasattr(kind, key) for kind in (dict, list, str))
+    is_python = is_method or (isinstance(owner, ast.Name) and owner.id in MODULES)
     if script_name(key) != key or key.startswith("_") or is_python:
         return ast.Subscript(owner, ast.Constant(key))
     return ast.Attribute(owner, key)
@@ -207,6 +208,8 @@ def _write_path(node: ast.expr) -> str:
             | ast.Call(ast.Name("json_item"), [owner, ast.Constant(str() | int() as key)])
         ):
             return f"{_write_path(owner)}.{key}"
+        case ast.Call(ast.Name("json_item"), [owner, ast.UnaryOp(ast.USub(), ast.Constant(back))]):
+            return f"{_write_path(owner)}.-{back!r}"
         case ast.Call(ast.Name("as_text" | "json_text" | "json_value"), [value]):
             return _write_path(value)
     return ""

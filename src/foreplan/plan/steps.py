@@ -114,6 +114,21 @@ def work_of(step: Step) -> object:
     return replace(step, id="", when=None, tries=())
 
 
+def expressions_of(step: Step) -> list[Expr]:
+    """Return a step's own expressions, without those of the steps in a loop."""
+    parts = [step.when]
+    match step:
+        case CallStep():
+            parts += step.args.values()
+        case ValueStep() | ReturnStep():
+            parts.append(step.value)
+        case BlockStep():
+            parts += step.inputs.values()
+        case LoopStep():
+            parts += step.items, step.collect, step.keep
+    return [part for part in parts if part]
+
+
 def names_used(step: Step) -> tuple[str, ...]:
     """The steps and inputs whose values or outcomes the step looks at."""
     return tuple(dict.fromkeys(_mentions(step)))

@@ -1,15 +1,19 @@
 """Writes steps as a script that reads back with the same meaning."""
 
 import ast
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from copy import deepcopy
 from itertools import groupby
 from typing import Any
 
 from foreplan.plan.expressions import Expr
 from foreplan.plan.expressions.parsing import parse_expression
-from foreplan.plan.expressions.printer import quoted
+from foreplan.plan.expressions.printer import quoted, to_source
 from foreplan.plan.renaming import renamed
+from foreplan.plan.script.aliasing import Aliasing
 from foreplan.plan.script.builder import JSON_CONSTANTS
+from foreplan.plan.script.callees import Callees
+from foreplan.plan.source import dotted_name
 from foreplan.plan.spec import TYPE_ARGUMENTS, script_name, script_tool_name
 from foreplan.plan.steps import (
     PRINTED,
@@ -20,10 +24,11 @@ from foreplan.plan.steps import (
     ReturnStep,
     Step,
     ValueStep,
+    expressions_of,
     names_needed,
     walk,
 )
-from foreplan.plan.variables import assigned_names
+from foreplan.plan.variables import assigned_names, free_names, usage
 
 
 def write_script(steps: Sequence[Step], output: Expr | None) -> str:
@@ -31,6 +36,7 @@ def write_script(steps: Sequence[Step], output: Expr | None) -> str:
     writer = _Writer(steps, output)
     lines = [f"{copy} = {script_name(name)}" for name, copy in writer.input_copies.items()]
     lines += list(writer.block([step for step in steps if not writer.is_implied(step)], depth=0))
+    lines[:0] = ["from copy import deepcopy"] * writer.copies_deeply
     if output is not None and not writer.passes_on_return(output):
         lines.append(f"return {writer.source(output)}")
     return "".join(f"{line}\n" for line in lines)
@@ -51,7 +57,10 @@ class _Writer:
         inputs = self._taken - {*own, *JSON_CONSTANTS}
         self._blocks = {step.id: step for step in every if isinstance(step, BlockStep)}
         self._taken.update(*(assigned_names(*b.code.statements) for b in self._blocks.values()))
-        overwritten = _overwritten(steps, output)
+        self._shared = _shared_inputs(steps, output)
+        self.copies_deeply = bool(self._shared)
+        inputs |= {name for block in self._blocks.values() for name in _unlisted(block)} - {*own}
+        overwritten = _overwritten(steps, output, self._shared)
         self._copies = {
             (block, name): self._unused(name) for block, name in overwritten if block is not None
         }
@@ -127,15 +136,17 @@ class _Writer:
                 yield from self._block_step(step)
 
     def _block_step(self, block: BlockStep) -> Iterator[str]:
-        given = {name: self.source(value) for name, value in block.inputs.items()}
+        inputs = _all_inputs(block, self.input_copies)
+        given = {name: self.source(value) for name, value in inputs.items()}
+        given |= {
+            name: f"deepcopy({given[name]})" for name in given if (block.id, name) in self._shared
+        }
         given = {name: source for name, source in given.items() if name != source}
-        if any(
-            name in block.inputs[other].names for name in given for other in given.keys() - {name}
-        ):
+        if any(name in inputs[other].names for name in given for other in given.keys() - {name}):
             yield f"{', '.join(given)} = {', '.join(f'({source})' for source in given.values())}"
         else:
             yield from (f"{name} = {source}" for name, source in given.items())
-        yield from block.code.source.split("\n")
+        yield from _with_real_tools(block).split("\n")
         for (owner, name), copy in self._copies.items():
             if owner == block.id:
                 yield f"{copy} = {name}"
@@ -196,29 +207,102 @@ class _Variables(ast.NodeTransformer):
         return self.generic_visit(node)
 
 
-def _overwritten(steps: Sequence[Step], output: Expr | None) -> list[tuple[str | None, str]]:
-    """Return what a block would overwrite before a later step reads it.
+Source = tuple[str | None, str]
+"""A variable of a block, or with `None` for the block, a step's id or an input."""
 
-    That is a variable of an earlier block, or with `None` for the block, a step's id or an input.
-    """
-    found: dict[tuple[str | None, str], None] = {}
+
+def _overwritten(
+    steps: Sequence[Step], output: Expr | None, shared: Collection[tuple[str, str]]
+) -> list[Source]:
+    """Return what a block would overwrite before a later step reads it."""
+    found: dict[Source, None] = {}
+    variables: set[str] = set()
     for index, block in enumerate(steps):
-        if not isinstance(block, BlockStep):
-            continue
-        later = [*steps[index + 1 :], ValueStep(id="", value=output or Expr.of(None))]
-        used, text = {name for step in later for name in names_needed(step)}, repr(later)
-        assigned = assigned_names(*block.code.statements)
-        assigned |= {name for name, value in block.inputs.items() if str(value) != name}
-        for name in sorted(assigned & used - {step.id for step in steps}):
-            found[None, name] = None
-        for earlier in (step for step in steps[:index] if step.id in used):
-            if earlier.id in assigned:
-                found[None, earlier.id] = None
-            for name in earlier.outputs if isinstance(earlier, BlockStep) else ():
-                is_read = f'{earlier.id}["{name}"]' in text or f"{earlier.id}.{name}" in text
-                if is_read and name in assigned_names(*block.code.statements):
-                    found[earlier.id, name] = None
+        if isinstance(block, BlockStep):
+            assigned = assigned_names(*block.code.statements)
+            assigned |= {name for name, value in block.inputs.items() if str(value) != name}
+            assigned |= {name for owner, name in shared if owner == block.id}
+            assigned |= _unlisted(block) & variables  # the input is assigned to it again
+            variables |= assigned
+            later = {step.id for step in steps[index:]}
+            for owner, name in _read_after(steps, index, output):
+                if name in assigned and (owner or name) not in later:
+                    found[owner, name] = None
     return list(found)
+
+
+def _shared_inputs(steps: Sequence[Step], output: Expr | None) -> set[tuple[str, str]]:
+    """Return each variable that a block changes in place, while a later step reads its source."""
+    found = set()
+    for index, block in enumerate(steps):
+        if isinstance(block, BlockStep):
+            code, inputs = block.code.statements, _all_inputs(block, _unlisted(block))
+            changed = Aliasing(code, Callees(code, None), inputs).changed_by(0, len(code))
+            later = set(_read_after(steps, index, output)) if changed else set()
+            for name in changed & inputs.keys():
+                if not later.isdisjoint(_sources(inputs[name].tree, steps)):
+                    found.add((block.id, name))
+    return found
+
+
+def _read_after(steps: Sequence[Step], index: int, output: Expr | None) -> Iterator[Source]:
+    expressions = [output] if output else []
+    for step in walk(steps[index + 1 :]):
+        expressions += expressions_of(step)
+        if isinstance(step, BlockStep):
+            yield from ((None, name) for name in sorted(_unlisted(step)))
+        elif isinstance(step, CallStep):
+            yield from ((None, name) for name in (*step.depends_on, *step.after))
+    yield from (source for expr in expressions for source in _sources(expr.tree, steps))
+
+
+def _sources(tree: ast.expr, steps: Sequence[Step]) -> Iterator[Source]:
+    outputs = {step.id: step.outputs for step in steps if isinstance(step, BlockStep)}
+    fields: dict[ast.expr, Any] = {}
+    for node in ast.walk(tree):
+        match node:
+            case (
+                ast.Subscript(owner, ast.Constant(key))
+                | ast.Attribute(owner, key)
+                | ast.Compare(ast.Constant(key), [ast.In()], [owner])
+            ):
+                fields[owner] = key
+    for name in free_names(tree):
+        if name.id not in outputs:
+            yield None, name.id
+        else:
+            yield from ((name.id, key) for key in outputs[name.id] if fields.get(name, key) == key)
+
+
+def _unlisted(block: BlockStep) -> set[str]:
+    """Return the names that a block reads from the inputs of the run, or from Python."""
+    return usage(block.code.statements).reads - block.inputs.keys() - block.tools.keys()
+
+
+def _all_inputs(block: BlockStep, wanted: Collection[str]) -> dict[str, Expr]:
+    unlisted = sorted(_unlisted(block).intersection(wanted))
+    return {**block.inputs, **{name: Expr(ast.Name(name)) for name in unlisted}}
+
+
+def _with_real_tools(block: BlockStep) -> str:
+    """Return the code with each tool under its own name, as a script has no table of them."""
+    real = {
+        name: _tool_name(tool)
+        for name, tool in block.tools.items()
+        if script_tool_name(name) != script_tool_name(tool)
+    }
+    if not real:
+        return block.code.source
+    code, variables = (
+        ast.Module(deepcopy(block.code.statements), []),
+        assigned_names(*block.code.statements),
+    )
+    for node in ast.walk(code):
+        if isinstance(node, ast.Call) and (name := dotted_name(node.func)) in real:
+            node.func = ast.Name(real[name])
+        elif isinstance(node, ast.Name) and node.id not in variables:
+            node.id = real.get(node.id, node.id)
+    return to_source(code, {})
 
 
 def _tool_name(tool: str) -> str:
