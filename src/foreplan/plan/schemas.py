@@ -122,12 +122,14 @@ class Sizes:
 
     def bounded(self, schema: Schema) -> Schema:
         """Return the type, or the unknown type if it is huge."""
+        if _is_scalar(schema):
+            return schema
         size, depth, _ = self._measure(schema)
         return schema if size <= _MOST_TRACKED and depth <= _DEEPEST_TRACKED else {}
 
     def used(self, schema: Schema) -> Schema:
         """Count one use of a name's type. After very many, large types become unknown."""
-        size = self._measure(schema)[0]
+        size = 1 if _is_scalar(schema) else self._measure(schema)[0]
         self._used += size if size > _SMALL else 0
         return schema if size <= _SMALL or self._used <= _MOST_USED else {}
 
@@ -140,6 +142,10 @@ class Sizes:
                     size, depth = size + child_size, max(depth, child_depth)
             self._measured[id(part)] = size, depth + 1, part  # which keeps its id in use
         return self._measured[id(part)]
+
+
+def _is_scalar(schema: Schema) -> bool:
+    return len(schema) == 1 and "type" in schema
 
 
 def python_type(option: Schema) -> str | None:
@@ -180,6 +186,8 @@ def is_closed(schema: Schema) -> bool:
 
 def may_fit(actual: Schema, wanted: Schema) -> bool:
     """False only when no value of `actual` would do, so the check never refuses a good plan."""
+    if _is_scalar(actual) and actual["type"] == wanted.get("type"):
+        return True
     return any(_option_fits(have, want) for have in options(actual) for want in options(wanted))
 
 

@@ -28,6 +28,8 @@ from foreplan.plan.validation import mismatches
 Named = dict[str, ast.expr]
 
 _AFTER = "after"
+_NESTED = ast.List, ast.Dict
+_LITERALS = str, int, float, bytes, type(None)
 _CONSTRUCTORS = frozenset({"Decimal", "UUID", "date", "timedelta"})
 
 
@@ -171,7 +173,7 @@ def _check_values(spec: ToolSpec, args: Named, found: Inference) -> None:
             continue  # `result_type` reports it
         wanted = as_schema(parameters.get(name, extra))
         where = f"`{script_name(name)}` of {spec.name}"
-        is_nested = isinstance(value, ast.List | ast.Dict)
+        is_nested = isinstance(value, _NESTED)
         if is_nested and (unknown := list(_unknown_fields(where, value, wanted))):
             found.faults += unknown
         else:
@@ -197,7 +199,7 @@ def _unknown_fields(where: str, node: ast.expr, wanted: Schema) -> Iterator[Find
 
 
 def _check_value(where: str, node: ast.expr, wanted: Schema, found: Inference) -> None:
-    if _is_literal(node, found.is_ambient):
+    if not isinstance(node, ast.Name) and _is_literal(node, found.is_ambient):
         _check_literal(where, node, wanted, found)
         return
     match node, _shapes(wanted) if isinstance(node, ast.List) else ():
@@ -223,7 +225,7 @@ def _is_literal(node: ast.expr | None, is_ambient: Callable[[str], bool]) -> boo
     parts: Collection[ast.expr | None]
     match node:
         case ast.Constant(value):
-            return value is None or isinstance(value, str | int | float | bytes)
+            return isinstance(value, _LITERALS)
         case ast.List(parts) | ast.Tuple(parts) | ast.Set(parts):
             pass
         case ast.Dict(keys, values):

@@ -192,7 +192,8 @@ class _Walk:
                 checked[id(step)], types[step.id] = step, {}
             if found.probes and not isinstance(step, CallStep):
                 self._steps.probed.add(step.id)
-            self._record(found, step.id, step.line)
+            if found.faults or found.notes:
+                self._record(found, step.id, step.line)
         return tuple(checked[id(step)] for step in steps)
 
     def output(self, output: Expr, line: int | None, types: Types) -> None:

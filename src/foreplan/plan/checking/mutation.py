@@ -93,6 +93,8 @@ class Stores:
             schema: The type.
             memo: Earlier results, which hold for as long as nothing more is stored.
         """
+        if not self._stored:
+            return schema
 
         def resolve(part: Schema, depth: int) -> Schema:
             if depth > _DEEPEST or not part:
@@ -113,7 +115,7 @@ class Stores:
                 made["properties"] = {k: resolve(p, depth) for k, p in fields(option).items()}
             return made
 
-        return resolve(schema, 0) if self._stored else schema
+        return resolve(schema, 0)
 
 
 def _rest(option: Schema) -> Schema:
