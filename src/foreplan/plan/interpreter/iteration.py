@@ -212,7 +212,8 @@ def chain_from_iterable(iterables: Any, /) -> Any:
 
 def accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> Any:
     """Do what `itertools.accumulate` does."""
-    return metered(itertools.accumulate(guards.iterable(iterable), func or _add, initial=initial))
+    combine = _add if func is None else func
+    return metered(itertools.accumulate(guards.iterable(iterable), combine, initial=initial))
 
 
 def groupby(iterable: Any, key: Any = None) -> Any:

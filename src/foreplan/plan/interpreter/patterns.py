@@ -249,6 +249,16 @@ class Pattern(Opaque):
         return metered(matches, "callable_iterator")
 
     def findall(self, string: Any, pos: int = 0, endpos: int = _END) -> list[Any]:
+        if (
+            type(string) is str
+            and len(string) < 200
+            and self.groups < 5
+            and (pos, endpos) == (0, _END)
+        ):
+            # The result cannot be large, so the engine may build it in one go.
+            texts: list[Any] = _timed(lambda s: self._engine.findall(string, timeout=s), string)
+            current().spend(len(texts) * (2 + 4 * self.groups))
+            return texts
         matches, made, empty = self._all(string, 0, pos, endpos), current().made, string[:0]
         if self.groups > 1:
             return [Match(self, found).groups(empty) for found in matches]
