@@ -253,7 +253,7 @@ def _block(entry: dict[str, Any], common: dict[str, Any]) -> BlockStep:
         raise ExpressionError('"inputs" must be an object, with a value for each variable')
     if not (isinstance(tools, dict) and all(isinstance(name, str) for name in tools.values())):
         raise ExpressionError('"tools" must map each name that the code calls to a tool')
-    code, outputs = Code.parse(source, tools), _names(entry, "outputs")
+    code, outputs = Code.parse(source, [*tools, *inputs]), _names(entry, "outputs")
     for name in inputs:
         if script_name(name) != name:
             raise ExpressionError(f'`{name}` in "inputs" cannot name a variable. Rename it.')

@@ -157,7 +157,7 @@ class _Substitution(ast.NodeTransformer):
                 variables[name.id] = _free(name.id, {*taken, *variables.values()})
             name.id = variables[name.id]
         inputs = {variable: Expr(ast.Name(name)) for name, variable in variables.items()}
-        code = Code.parse(to_source(module, {}), block.tools)
+        code = Code.parse(to_source(module, {}), [*block.tools, *block.inputs])
         return replace(block, code=code, inputs={**block.inputs, **inputs})
 
     def _name(self, name: str) -> ast.Name:

@@ -10,7 +10,7 @@ from uuid import UUID
 
 from foreplan.plan.expressions.parsing import parse_expression
 from foreplan.plan.expressions.printer import to_source
-from foreplan.plan.interpreter import AMBIENT, Expression, refusals
+from foreplan.plan.interpreter import AMBIENT, MODULES, Expression, refusals
 from foreplan.plan.values import in_order
 from foreplan.plan.variables import free_names
 
@@ -128,7 +128,7 @@ def _validate(tree: ast.expr) -> int:
             f"the expression is too large or too deeply nested: it may have {MAX_NODES:,} parts "
             f"and {MAX_DEPTH} levels. Split it into steps."
         )
-    for fault in refusals(tree):
+    for fault in refusals(tree, MODULES):  # a step may have the name of a module
         raise ExpressionError(fault.message)
     if called := _unknown_functions(tree):
         raise ExpressionError(f"`{called[0]}(...)` cannot be called here. Give the call a step.")

@@ -35,11 +35,18 @@ class Partition:
                 self._kills[name].append(index)
         inputs = [name for name in list(self._reads) if self.is_live_after(name, -1)]
         self.aliasing = Aliasing(statements, callees, inputs)
+        self._uses_decimal_context = "decimal.getcontext" in callees.imports.values() or any(
+            getattr(node, "attr", getattr(node, "name", None)) == "getcontext"
+            for statement in statements
+            for node in ast.walk(statement)
+        )
 
     def spans(self) -> Iterator[Span]:
         """Yield each block that the analysis requires, and each other statement alone."""
         count = len(self._statements)
         required = [*self.aliasing.mutation_spans(), *self._object_spans()]
+        if self._uses_decimal_context:  # it lasts only for one step
+            required.append((0, count - 1))
         ends: dict[int, int] = {}
         for first, last in required if self.aliasing.has_converged else [(0, count - 1)]:
             ends[first] = max(ends.get(first, first), last)
