@@ -75,6 +75,7 @@ async def test_a_script_gives_what_python_gives(script):
         ("async def main():\n    return await num(2)\nasyncio.run(main())", 6),
         ("k = 1\ndef f():\n    return k\ndef main():\n    k = 2\n    return f()\nmain()", 1),
         ("def main():\n    num = num(2)\n    return num\nmain()", 6),
+        ("def unused():\n    return num(0)\nk = num(2)", None),
         ("return math.floor(2.5), true, null", (2, True, None)),
         ("r = {'a': 1}\nfor k in 'ab':\n    r.a += 1\nreturn r.a", 3),
     ],

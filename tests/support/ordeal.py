@@ -20,6 +20,7 @@ from support.simulation import Simulation
 
 MOST_MOVES = 2000
 MOST_LINES = 30
+MOST_GUIDANCES = 8
 MOST_MISHAPS = 12
 
 
@@ -174,6 +175,9 @@ class Ordeal(Simulation):
                 self.hand_in(events.Approved(question.number, args))
             case "unknown":
                 self._settle(question, is_willing)
+            case "escalation" if self.guidances > MOST_GUIDANCES:  # no revision passes the replay
+                self.seen["retry"] += 1
+                self.restart(retry=True)
             case "escalation" if is_willing:
                 self.guidances += 1
                 self.hand_in(events.Answered(question.number, "Try once more."))

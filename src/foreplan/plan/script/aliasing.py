@@ -96,11 +96,13 @@ class Aliasing:
     ) -> None:
         """`inputs` are the variables that the script may read before it assigns them."""
         self._callees = callees
-        self._variables = {name for s in statements for name in _all_variables(s)}
+        plain = callees.plain_calls
+        targets = {call.target for call in plain.values()}
+        self._variables = targets.union(*(_all_variables(s) for s in statements if s not in plain))
         self._forms: defaultdict[str, Form] = defaultdict(lambda: Form.DATA)
         self._results: dict[str, Form] = {}
         """The form of what each function of the script returns."""
-        self._mutable = set(inputs)
+        self._mutable = targets.union(inputs)
         self._parents: dict[str, str] = {}
         self._links: set[tuple[int, str]] = set()
         self._mutations: set[tuple[int, str]] = set()
@@ -113,7 +115,8 @@ class Aliasing:
         for _ in range(_MAX_PASSES):
             self._has_changed = False
             for self._index, statement in enumerate(statements):
-                self._statement(statement)
+                if statement not in self._callees.plain_calls:
+                    self._statement(statement)
             stored: defaultdict[str, Form] = defaultdict(lambda: Form.DATA)
             for name, form in self._stored:
                 stored[self._root(name)] = max(stored[self._root(name)], form)

@@ -24,11 +24,13 @@ class Partition:
 
     def __init__(self, statements: Sequence[ast.stmt], callees: Callees) -> None:
         self._statements = statements
-        self._assigned = [assigned_names(statement) for statement in statements]
+        self._assigned = list[set[str]]()
         self._reads: defaultdict[str, list[int]] = defaultdict(list)
         self._kills: defaultdict[str, list[int]] = defaultdict(list)
         for index, statement in enumerate(statements):
-            reads, kills = usage([statement])
+            call = callees.plain_calls.get(statement)
+            reads, kills = (call.reads, {call.target}) if call else usage([statement])
+            self._assigned.append(kills if call else assigned_names(statement))
             for name in reads:
                 self._reads[name].append(index)
             for name in kills:

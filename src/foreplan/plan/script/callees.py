@@ -5,6 +5,7 @@ import builtins
 from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from foreplan.plan.interpreter import AMBIENT, METHOD_NAMES, MODULES
 from foreplan.plan.source import dotted_name
@@ -18,6 +19,31 @@ class Vocabulary:
 
     find_tool: Callable[[str], ToolSpec | None]
     inputs: Collection[str] = ()
+
+
+class PlainCall(NamedTuple):
+    """`target = callee(...)` over names and constants, which needs no analysis.
+
+    Most lines of a long plan are like this, so the passes take a short cut for them.
+    """
+
+    target: str
+    callee: str
+    reads: set[str]
+
+
+def _as_plain_call(statement: ast.stmt) -> PlainCall | None:
+    if not isinstance(statement, ast.Assign) or not isinstance(call := statement.value, ast.Call):
+        return None
+    parts = [*statement.targets, call.func, *call.args]
+    for keyword in call.keywords:
+        parts += keyword.value.elts if isinstance(keyword.value, ast.List) else [keyword.value]
+    names = [part.id for part in parts if isinstance(part, ast.Name)]
+    constants = sum(isinstance(part, ast.Constant) for part in parts)
+    has_one_target = len(statement.targets) == 1 and isinstance(call.func, ast.Name)
+    if not has_one_target or len(names) + constants < len(parts) or names[1] in RESERVED_NAMES:
+        return None
+    return PlainCall(names[0], names[1], set(names[1:]))
 
 
 class Callees:
@@ -36,7 +62,10 @@ class Callees:
         self._named_after_callee: set[str] = set()
         """Variables such as `orders` in `orders = orders()`."""
         imports: list[ast.Import | ast.ImportFrom] = []
-        for node in (node for statement in statements for node in ast.walk(statement)):
+        plain = {s: call for s in statements if (call := _as_plain_call(s))}
+        self._variables.update(call.target for call in plain.values())
+        self._named_after_callee.update(c.target for c in plain.values() if c.target == c.callee)
+        for node in (node for s in statements if s not in plain for node in ast.walk(s)):
             match node:
                 case ast.Name(name, ast.Store()):
                     self._variables.add(name)
@@ -53,6 +82,11 @@ class Callees:
         self.imports = self._fixed_imports(statements, imports)
         """The dotted name of each import that holds throughout the script."""
         self._defined.update(name for node in imports for name in imported_names(node))
+        self.plain_calls = {
+            statement: call
+            for statement, call in plain.items()
+            if isinstance(statement, ast.Assign) and self.tool_of(statement.value)
+        }
 
     def _fixed_imports(
         self, statements: list[ast.stmt], imports: list[ast.Import | ast.ImportFrom]

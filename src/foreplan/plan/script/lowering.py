@@ -15,7 +15,7 @@ from foreplan.plan.script.callees import Callees
 from foreplan.plan.source import dotted_name
 from foreplan.plan.spec import EXPECT, TYPE_ARGUMENTS, script_name
 from foreplan.plan.steps import CallStep, LoopStep, ValueStep
-from foreplan.plan.variables import Comprehension, parameters, target_names
+from foreplan.plan.variables import Comprehension, free_names, parameters, target_names
 
 EAGER = frozenset(
     {"sum", "list", "tuple", "set", "frozenset", "dict", "sorted", "min", "max", "join", "extend"}
@@ -145,7 +145,8 @@ class Lowering:
 
         after: tuple[str, ...] = ()
         if self._lists_steps(written.get("after")):
-            after = Expr(self._lower(written.pop("after"))).names
+            listed = free_names(self._lower(written.pop("after")))
+            after = tuple(dict.fromkeys(step.id for step in listed))
         if (typed := TYPE_ARGUMENTS.get(tool)) and typed in written:
             written[typed] = type_as_text(written[typed])
         args = {key: self._lower(value) for key, value in written.items()}

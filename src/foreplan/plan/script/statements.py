@@ -88,7 +88,9 @@ def read_script(
 class _Reader:
     def __init__(self, statements: list[ast.stmt], vocabulary: Vocabulary | None) -> None:
         self._callees = callees = Callees(statements, vocabulary)
-        self._faults = [*refusals(statements, callees.tools_in(*statements))]
+        others = [s for s in statements if s not in callees.plain_calls]
+        targets = (call.target for call in callees.plain_calls.values())
+        self._faults = refusals(others, [*callees.tools_in(*others), *targets])
         self._faults += [
             Fault(f"`{f.name}` is a tool, so do not define it. Just call it.", f.lineno)
             for f in callees.hidden_tools(statements)
@@ -97,8 +99,8 @@ class _Reader:
         work = [s for s in statements if not self._is_fixed_import(s) and not _is_no_op(s)]
         self._units = fold(with_functions_sunk(self._with_final_return(work)))
         self._partition = Partition([unit.statement for unit in self._units], callees)
-        self._has_return = any(isinstance(node, ast.Return) for node in own_nodes(*work))
-        self._asks_outcomes = any(map(_is_outcome, own_nodes(*work)))
+        self._has_return = any(isinstance(node, ast.Return) for node in own_nodes(*others))
+        self._asks_outcomes = any(map(_is_outcome, own_nodes(*others)))
         """A script with `failed()` speaks of steps, so its loops are steps wherever they can be."""
         self._builder = builder = Builder()
         self._lowering = Lowering(builder, callees, self._partition.aliasing)

@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Collection
 
+from foreplan.plan.interpreter import AMBIENT
 from foreplan.plan.source import dotted_name
 from foreplan.plan.variables import (
     Function,
@@ -81,14 +82,19 @@ def _bare(node: ast.expr | None) -> ast.expr | None:
 
 def _uncalled(statements: list[ast.stmt], functions: dict[str, Function]) -> Function | None:
     """Return the last function that nothing uses, if the script does no work of its own."""
-    is_setup = (
-        isinstance(s, Function | ast.Import | ast.ImportFrom | ast.Assign | ast.AnnAssign)
-        or (isinstance(s, ast.Expr) and isinstance(s.value, ast.Constant))
-        for s in statements
-    )
     used = {name for statement in statements for name in usage([statement]).reads}
     unused = [function for name, function in functions.items() if name not in used]
-    return unused[-1] if unused and all(is_setup) else None
+    return unused[-1] if unused and all(map(_is_setup, statements)) else None
+
+
+def _is_setup(statement: ast.stmt) -> bool:
+    match statement:
+        case ast.Assign(value=value) | ast.AnnAssign(value=ast.expr() as value):
+            callees = (dotted_name(n.func) for n in ast.walk(value) if isinstance(n, ast.Call))
+            return all(name and name.partition(".")[0] in AMBIENT for name in callees)
+        case ast.Expr(ast.Constant()):
+            return True
+    return isinstance(statement, Function | ast.Import | ast.ImportFrom)
 
 
 def _can_inline(main: Function, others: list[ast.stmt]) -> bool:
