@@ -80,3 +80,13 @@ def test_a_stored_script_is_shown_only_while_it_reads_as_the_same_steps(script, 
     steps = [{"id": "log", "tool": "log", "args": {"value": value}}]
     stored = {"json": {"version": 1, "ordered": True, "steps": steps}, "script": script}
     assert read_plan(stored).to_script() == shown
+
+
+def test_loops_in_a_try_read_back_from_their_script_as_the_same_steps():
+    inner = [{"id": "log", "tool": "log", "args": {"0": "{{x}}"}, "try": ["try_1"]}]
+    steps = [
+        {"id": "each", "for": "x", "in": [1], "steps": inner, "try": ["try_1"]},
+        {"id": "log_2", "tool": "log", "args": {"0": 0}, "when": {"$expr": "failed(each)"}},
+    ]
+    plan = Plan.from_dict({"version": 1, "ordered": True, "steps": steps})
+    assert Plan.parse(plan.to_script()) == plan

@@ -66,6 +66,15 @@ class Partition:
         read, kill = bisect_right(reads, index), bisect_right(kills, index)
         return read < len(reads) and (kill == len(kills) or reads[read] <= kills[kill])
 
+    def is_needed_after(self, name: str, index: int) -> bool:
+        """Like `is_live_after`, but a later `pay(...)` does not need the data in `pay`."""
+        if not self.is_live_after(name, index):
+            return False
+        later = self._reads[name][bisect_right(self._reads[name], index) :]
+        return not self.aliasing.is_data(name) or any(
+            _mentions(self._statements[read], name) for read in later
+        )
+
     def assigned(self, span: Span) -> set[str]:
         return set().union(*self._assigned[span.first : span.last + 1])
 
@@ -116,3 +125,10 @@ def with_functions_sunk(statements: list[ast.stmt]) -> list[ast.stmt]:
 def _has_constant_header(function: Function) -> bool:
     defaults = [*function.args.defaults, *filter(None, function.args.kw_defaults)]
     return not function.decorator_list and all(isinstance(d, ast.Constant) for d in defaults)
+
+
+def _mentions(statement: ast.stmt, name: str) -> bool:
+    """Whether a statement has the name anywhere but as the function of a call."""
+    callees = {node.func for node in ast.walk(statement) if isinstance(node, ast.Call)}
+    names = (node for node in ast.walk(statement) if isinstance(node, ast.Name))
+    return any(node.id == name and node not in callees for node in names)

@@ -260,7 +260,7 @@ class _Reader:
                 returns = self._statement(statement)
                 for name in assigned:
                     is_lost = isinstance(self._builder.names.get(name), Unusable)
-                    if is_lost and self._partition.is_live_after(name, span.last):
+                    if is_lost and self._partition.is_needed_after(name, span.last):
                         raise NeedsBlock
                 return returns
         except NeedsBlock:
