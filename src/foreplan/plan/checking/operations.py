@@ -27,6 +27,7 @@ from foreplan.plan.schemas import (
     union,
 )
 from foreplan.plan.spec import Schema
+from foreplan.plan.values import as_text
 
 UNKNOWN: Schema = {}
 NONE: Schema = {"type": "null"}
@@ -241,9 +242,10 @@ def _entry(option: Schema, key: Any) -> Schema | None:
 def path_item(option: Schema, key: Any) -> Schema | None:
     """Return the type of one part of a template's path, which sees the value as JSON."""
     if option.get("type") == "object" and name_of(option) != "Row":
-        is_listed = str(key) in option.get("properties", ())
+        name = "" if key is ... or key is slice else as_text(key)
+        is_listed = name in option.get("properties", ())
         is_decided = key is not ... and (is_listed or is_closed(option))
-        return _entry(option, str(key)) if is_decided else values(option)
+        return _entry(option, name) if is_decided else values(option)
     if option.get("type") == "array" and not isinstance(key, str):
         return union(item_types(option)) if name_of(option) == "set" else subscript(option, key)
     return UNKNOWN if name_of(option) not in {*NUMERIC, "None", "list", "tuple", "set"} else None
