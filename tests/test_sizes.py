@@ -62,4 +62,4 @@ async def test_a_tool_that_has_acted_does_not_fail_for_the_depth_of_its_result()
         return value
 
     run = await Agent([nest], ScriptedModel([])).execute("return nest()")
-    assert "has no JSON form" in run.output
+    assert run.status == "completed", run.reason

@@ -10,7 +10,7 @@ from foreplan import Agent, Plan
 from foreplan.classical.syntax import parse
 from foreplan.errors import ForeplanError
 from foreplan.evals import load_cases
-from foreplan.plan.expressions import Expr, ExpressionError, evaluate
+from foreplan.plan.expressions import Expr, ExpressionError, Scope, evaluate
 from foreplan.plan.outlines import outline_of
 from foreplan.testing import ScriptedModel
 
@@ -34,7 +34,7 @@ def execute(text):
 
 
 def value(source):
-    evaluate(Expr.parse(source), None)
+    evaluate(Expr.parse(source), Scope())
 
 
 def case(text):
@@ -72,26 +72,37 @@ INPUTS = {
     "marks in a list": (check, "1. a" + "_" * N + "\n" + " " * N + "b", None),
     "brackets in a table": (check, "|" + "(" * N + "|a|\n", "2 cells"),
     "a long id": (lambda text: outline_of(Plan.parse(text).steps), f"|{'9' * 5000}|a|none|", None),
-    "equality": (value, f"{VAST} == {VAST}", "2,000,000 operations"),
-    "membership": (value, f"{VAST} in [{VAST}]", "operations"),
-    "order": (value, f"sorted([1, 2], key=lambda n: {VAST})", "operations"),
+    "equality": (value, f"{VAST} == {VAST}", "would exceed"),
+    "membership": (value, f"{VAST} in [{VAST}]", "would exceed"),
+    "order": (value, f"sorted([1, 2], key=lambda n: {VAST})", "would exceed"),
     "searches": (value, "['b' in t for t in ['a' * 5000000] for n in range(999999)]", "operations"),
     "fields of text": (
         value,
-        "[t[0] for t in ['[' + ' ' * 999999] for n in range(999999)]",
+        "[t.a for t in ['{\"a\": 1}' + ' ' * 999999] for n in range(999999)]",
         "operations",
     ),
     "zip": (value, "zip('a' * 5000000, 'b' * 5000000)", "would exceed"),
     "split": (value, "('ab,' * 1500000).replace(',', ',ab' * 20 + ',').split(',')", "would exceed"),
-    "strip": (value, "('a' * 4000000).strip('b' * 4000000 + 'a')", "1,000 letters"),
+    "strip": (value, "('a' * 4000000).strip('b' * 4000000 + 'a')", "operations"),
     "long numbers": (value, "[2 ** 4000] * 200000", "would exceed"),
-    "a range of them": (value, "range(2 ** 4000, 2 ** 4000 + 4900000)", "would exceed"),
+    "a range of them": (value, "range(2 ** 4000, 2 ** 4000 + 4900000)", "512 bits"),
     "nested values": (execute, "a = 1\n" + "a = [a]\n" * 300 + "return a", "200 levels"),
     "fan-out": (execute, 'return [think("a") for n in range(200000)]', "100,000 steps"),
-    "empty rounds": (
-        execute,
-        "for a in range(200):\n for b in range(900):\n  pass",
-        "100,000 steps",
+    "many blocks": (check, "a = []\n" + lines("b# = len(a)\nprint(b#)", 1000), None),
+    "a long block": (check, "a = []\n" + lines("a.append(#)", 3000) + "return a", None),
+    "a chain of functions": (
+        check,
+        "def f0():\n  return 1\n"
+        + "".join(f"def f{n + 1}():\n  return f{n}()\n" for n in range(2000))
+        + "return f2000()",
+        "too deeply",
+    ),
+    "nested loops": (
+        check,
+        "".join(" " * n + f"for a{n} in [1]:\n" for n in range(19))
+        + " " * 19
+        + "think('a'); break",
+        None,
     ),
     "aliases": (case, f"---\ninputs:\n  a0: &a0 [1]\n{ALIASES}---\n", "aliases written out"),
     "an alias of itself": (case, "---\ninputs: &a {a: *a}\n---\n", "aliases written out"),

@@ -14,7 +14,7 @@ from foreplan.engine.limits import for_model
 from foreplan.engine.situation import standing_of
 from foreplan.errors import InputError, suggest
 from foreplan.plan import Checked, Plan
-from foreplan.plan.checking import check_reading
+from foreplan.plan.checking import check_reading, vocabulary_of
 from foreplan.plan.plan import read_any
 from foreplan.plan.spec import RESERVED_NAMES
 from foreplan.planners import SolverPlanner
@@ -37,7 +37,7 @@ class Reception:
         given = self.crew.role.definition.defaults | dict(inputs)
         checker = self.crew.checker(given, limits.steps)
         if isinstance(plan, str):
-            return check_reading(checker, *read_any(plan, checker.vocabulary))
+            return check_reading(checker, *read_any(plan, vocabulary_of(checker)))
         if isinstance(plan, SavedPlan):
             plan.require_fit(self.crew.specs, given)
             plan = plan.plan

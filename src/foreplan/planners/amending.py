@@ -9,7 +9,7 @@ from foreplan.engine.setbacks import Situation
 from foreplan.errors import Fault, PlanError
 from foreplan.plan import Checked, Checker, Effect, Plan
 from foreplan.plan.amendment import Amendment, Standing, amend
-from foreplan.plan.checking import check_reading, continuing
+from foreplan.plan.checking import check_reading, continuing, vocabulary_of
 from foreplan.plan.drawing import summary
 from foreplan.plan.expressions.printer import to_source
 from foreplan.plan.ordering import is_expectation
@@ -46,7 +46,7 @@ def read_amendment(
     earlier = {step.id: known[step.id] for step in standing.plan.steps}
     later = continuing(checker, earlier)
     reading, script = (
-        read(written, later.vocabulary) if isinstance(written, str) else (written, None)
+        read(written, vocabulary_of(later)) if isinstance(written, str) else (written, None)
     )
     checked = check_reading(later, reading, script)
     if script and _needs_rewriting(checked, standing, whole):
@@ -79,7 +79,7 @@ def _needs_rewriting(change: Checked, standing: Standing, whole: bool) -> bool:
 
 
 def _rewritten(revision: str, standing: Standing, checker: Checker) -> Amendment:
-    script = revised_script(standing, revision, checker.vocabulary)
+    script = revised_script(standing, revision, vocabulary_of(checker))
     checked = checker.check_text(script)
     if checked.faults and script != revision:  # the lines are not those of the revision
         raise PlanError(Fault(fault.message) for fault in checked.faults)

@@ -2,6 +2,7 @@
 
 from foreplan.errors import PlanError
 from foreplan.plan import Plan
+from foreplan.plan.checking import vocabulary_of
 from foreplan.plan.replies import find_plan, is_json
 from foreplan.plan.script import read_script
 from foreplan.plan.source import parse_source
@@ -32,7 +33,7 @@ class DraftListener:
         except PlanError:
             return None
         script = bare_script(script, self._brief.checker.known) + "\n"
-        reading = read_script(script, self._brief.checker.vocabulary, unfinished=True)
+        reading = read_script(script, vocabulary_of(self._brief.checker), unfinished=True)
         if reading.faults or len(reading.steps) <= self._steps_offered:
             return None
         checked = self._brief.checker.check(Plan(reading.steps, ordered=True))

@@ -94,8 +94,6 @@ class Run:
     warnings: list[str]
     steps: dict[str, StepRun] = field(repr=False)
     inputs: dict[str, Any] = field(repr=False)
-    log: str = field(repr=False)
-    """What the plan has printed, in the order of its lines."""
     plan: Plan | None = field(repr=False)
     """As last revised. Nothing if no plan has passed the check, and any review."""
     revisions: list[Revision] = field(repr=False)
@@ -109,6 +107,8 @@ class Run:
     """The object that came with the final message, if any."""
     plan_state: PlanState | None = field(repr=False)
     """Of an agent file that plans."""
+    log: str = field(repr=False)
+    """What the plan has printed, in the order of its lines."""
     _internals: Internals = field(repr=False, compare=False)
 
     @property

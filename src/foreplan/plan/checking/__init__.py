@@ -7,6 +7,15 @@ from foreplan.plan.checking.checker import (
     continuing,
     find_tool,
     limited_to,
+    vocabulary_of,
 )
 
-__all__ = ["Checked", "Checker", "check_reading", "continuing", "find_tool", "limited_to"]
+__all__ = [
+    "Checked",
+    "Checker",
+    "check_reading",
+    "continuing",
+    "find_tool",
+    "limited_to",
+    "vocabulary_of",
+]

@@ -93,13 +93,9 @@ class Checker:
             return self.check_text(plan.script)
         return self._check(plan, Reading())
 
-    @property
-    def vocabulary(self) -> Vocabulary:
-        return Vocabulary(partial(find_tool, self), self._inputs.keys())
-
     def check_text(self, text: str) -> Checked:
         """Read and check together, so that one report has the faults of both."""
-        return check_reading(self, *read(text, self.vocabulary))
+        return check_reading(self, *read(text, vocabulary_of(self)))
 
     def _check(self, plan: Plan, reading: Reading) -> Checked:
         walk = _Walk(self, plan.ordered, self._inputs)
@@ -144,6 +140,11 @@ def limited_to(checker: Checker, steps: int) -> Checker:
 
 def find_tool(checker: Checker, written: str) -> ToolSpec | None:
     return checker.known.get(written) or checker._spellings.get(script_tool_name(written))
+
+
+def vocabulary_of(checker: Checker) -> Vocabulary:
+    """Return the tools and inputs that the checker's scripts are read for."""
+    return Vocabulary(partial(find_tool, checker), checker._inputs.keys())
 
 
 def check_reading(checker: Checker, reading: Reading, script: str | None = None) -> Checked:
