@@ -353,6 +353,40 @@ async def test_retrying_a_failed_block_makes_only_the_calls_that_are_left(office
     )
 
 
+async def test_reads_that_failed_ahead_are_retried_unless_a_write_rests_on_their_failure(office):
+    script = """
+        total = 0
+        for id in [1, 2, 3]:
+            try:
+                cost = price(id)
+            except KeyError:
+                cost = 0
+            total += cost
+            note(str(total))
+        return total
+    """
+    office.faults["price"] = [KeyError("unlisted"), OSError("down"), OSError("down")]
+    agent = office.agent(limits=Limits(concurrency=1))
+    run = await agent.resume((await agent.execute(script)).id, retry=True)
+    assert (run.output, office.made("note")) == (7.5, ["0", "3.0", "7.5"])
+
+
+async def test_remaining_work_that_restates_a_finished_write_is_sent_back(office):
+    first = "n = 0\nfor id in [1, 2]:\n    charge(id)\n    n += 1\nreturn price(n)"
+    restating = "for item in [1, 2]:\n    charge(item)\n    n += 1\nreturn list_price(n)"
+    office.faults["price"] = ValueError("gone")
+    agent = office.agent(first, restating, "return list_price(n)")
+    assert ((await agent.run("Pay")).output, office.made("charge")) == (4, [1, 2])
+    assert "Write the whole script" in last_prompt(agent)
+
+
+async def test_a_patch_that_fits_nowhere_does_not_replace_the_plan(office):
+    office.faults["price"] = [ValueError("gone")]
+    agent = office.agent(PAYING, "other = list_price(1)", PAYING)
+    assert (await agent.run("Pay for each")).output == 9
+    assert "would drop the rest of the plan" in last_prompt(agent)
+
+
 # Bounds, replays and previews
 
 

@@ -241,7 +241,7 @@ class Ordeal(Simulation):
         if state.is_over or state.plan is None:
             return
         for task in state.tasks.values():
-            if task.status == "pending":
+            if task.status == "pending" and task not in state.deferred:
                 earlier = (state.tasks[name] for name in task.node.waits_for)
                 assert not all(other.is_settled for other in earlier), (
                     f"{task.id} waits for nothing"

@@ -189,6 +189,8 @@ class CallIssued:
     is_result_used: bool = True
     error: str | None = None
     """Why the tool would refuse the arguments, if that is known before a person is asked."""
+    caught: list[str] = field(default_factory=list)
+    """The reads issued ahead whose failure the code has met since its last call."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -58,6 +58,14 @@ class BlockProgress:
         done = (index for index, call in enumerate(self.calls) if call.is_committed)
         return self.calls[max(done, default=-1) + 1 :]
 
+    def failures_to_retry(self) -> list["Task"]:
+        """Return the failed calls on whose failure no committed write depends."""
+        recent = set(self.calls_since_last_write())
+        earlier = [call.issued for call in self.calls if call not in recent and call.issued]
+        met = {step for issued in earlier for step in issued.caught}
+        met.update(issued.step for issued in earlier if not issued.is_ahead)
+        return [c for c in self.calls if c.status is StepStatus.FAILED and c.id not in met]
+
 
 @dataclass(eq=False, slots=True)
 class Task:

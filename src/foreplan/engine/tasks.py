@@ -144,8 +144,8 @@ def _keep_only(state: RunState, kept: set[str], is_replayed: bool) -> None:
     state.returned = None
     state.owed.clear()
     for block in (task.block for task in state.tasks.values() if task.id not in kept):
-        for call in block.calls_since_last_write() if block else ():
-            call.is_spare |= call.status is StepStatus.FAILED  # so that it is tried again
+        for call in block.failures_to_retry() if block else ():
+            call.is_spare = True  # so that its outcome is not offered
     tasks = list(state.tasks.values())
     if is_replayed:  # equal calls must get their outcomes in the order in which they were made
         tasks.sort(key=lambda task: task.position)

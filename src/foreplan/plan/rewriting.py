@@ -12,11 +12,13 @@ import ast
 from collections.abc import Iterator
 from itertools import takewhile
 
+from foreplan.errors import Fault, PlanError
 from foreplan.plan.amendment import Standing
 from foreplan.plan.expressions.printer import to_source
 from foreplan.plan.script import Vocabulary, read_script
 from foreplan.plan.script.wrapper import unwrapped
 from foreplan.plan.source import dotted_name, parse_source
+from foreplan.plan.spec import Effect
 from foreplan.plan.steps import BlockStep, Step, tools_called
 from foreplan.plan.variables import Function, assigned_names, own_nodes, usage
 
@@ -25,14 +27,14 @@ def revised_script(standing: Standing, revision: str, vocabulary: Vocabulary) ->
     """Return the whole script that a revision stands for.
 
     Raises:
-        PlanError: If the revision is not Python.
+        PlanError: If the revision is not Python, or if joining it might repeat a write.
     """
     plan = standing.plan
     text = plan.to_script()
     old = unwrapped(parse_source(text), vocabulary.inputs)
     new = unwrapped(parse_source(revision), vocabulary.inputs)
     tools = set(tools_called(*plan.steps))
-    borrowed = (usage(new).reads & assigned_names(*old)) - _called_names(new).intersection(tools)
+    borrowed = (_read_first(new) & assigned_names(*old)) - (_called_names(new) & tools)
     borrowed -= {name for name in borrowed if name in vocabulary.inputs}
 
     if not _has_return(new) and (borrowed or _has_return(old) or len(new) == 1):
@@ -48,7 +50,28 @@ def revised_script(standing: Standing, revision: str, vocabulary: Vocabulary) ->
     restated = set(map(ast.dump, new))
     before_restated = list(takewhile(lambda statement: ast.dump(statement) not in restated, done))
     is_enough = borrowed & assigned_names(*done) <= assigned_names(*before_restated)
-    return _source([*(before_restated if is_enough else done), *new])
+    kept = before_restated if is_enough else done
+    for name in sorted(_mentioned(kept) & _mentioned(new)):
+        if (spec := vocabulary.find_tool(name)) and spec.effect is not Effect.READ:
+            # Nothing tells a further call from an old one that is written in other words.
+            problem = f"this uses `{min(borrowed)}` from the old script, and calls {name} again."
+            raise PlanError([Fault(f"{problem} Write the whole script, with the finished calls.")])
+    return _source([*kept, *new])
+
+
+def _read_first(statements: list[ast.stmt]) -> set[str]:
+    """Return the variables that are read before any statement may have assigned them."""
+    names: set[str] = set()
+    assigned: set[str] = set()
+    for statement in statements:
+        names |= usage([statement]).reads - assigned
+        assigned |= assigned_names(statement)
+    return names
+
+
+def _mentioned(statements: list[ast.stmt]) -> set[str]:
+    nodes = (node for statement in statements for node in ast.walk(statement))
+    return {dotted_name(node) or "" for node in nodes if isinstance(node, ast.expr)}
 
 
 def _source(statements: list[ast.stmt]) -> str:

@@ -89,7 +89,7 @@ def _rewritten(revision: str, standing: Standing, checker: Checker) -> Amendment
             raise PlanError([Fault(f"`{summary(step)}` is under way. Keep it exactly as it is.")])
     left = tools_called(*(step for step in old if step.id not in standing.finished))
     lost = [t for t in left if is_change(t, checker) and t not in tools_called(*plan.steps)]
-    if script == revision and not has_return(plan) and (lost or has_return(standing.plan)):
+    if not has_return(plan) and (lost or has_return(standing.plan)):
         remedy = "Assign the same variable again, or write the whole script and end with `return`."
         raise PlanError([Fault(f"this would drop the rest of the plan. {remedy}")])
     is_patch = [step.id for step in old] == [step.id for step in plan.steps]

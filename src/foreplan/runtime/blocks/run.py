@@ -140,6 +140,7 @@ class BlockRun:
         self._numbers = Counter[str]()
         self._made = self._made_in_turn = self._settled_seen = 0
         self._awaited: str | None = None
+        self._caught: list[str] = []
         self._raised: dict[int, tuple[Exception, Task]] = {}
         """The failed call behind each exception that was raised in the code, by its `id`."""
         self._lookahead.enter_block(variables)
@@ -213,6 +214,8 @@ class BlockRun:
     def _answer(self, task: Task) -> Finished:
         if task.status is not StepStatus.FAILED:
             return Finished(task.result)
+        if task.issued and task.issued.is_ahead:
+            self._caught.append(task.id)
         kind = _CLASSES.get(task.cause, "Exception")
         raised = task.raised or {"classes": [kind], "message": task.error, "args": [task.error]}
         classes = [*raised["classes"], kind]
@@ -258,7 +261,9 @@ class BlockRun:
     def _use(self, entry: _Entry, call: Call) -> _Entry:
         entry.closed_at = self._made
         self._made += 1
-        self._made_in_turn += not entry.is_ahead
+        if not entry.is_ahead:
+            self._made_in_turn += 1
+            self._caught = []
         if call.spec is SLEEP or call.written_resources:
             written = None if call.spec is SLEEP else set(call.written_resources)
             self._lookahead.invalidate(written)
@@ -289,6 +294,7 @@ class BlockRun:
             is_ahead=is_ahead,
             is_result_used=self._code.uses_result(call),
             error=error,
+            caught=[] if is_ahead else self._caught,
         )
         self._outbox.append(issued)
         return self._enter(issued)
