@@ -1,17 +1,19 @@
 """The Berkeley Function Calling Leaderboard's parallel and multiple-function tasks."""
 
+import asyncio
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from benchmarks.tasks import Task, as_json_schema, read_lines
+from foreplan import Agent, Recovery
 from foreplan.plan import Plan, ToolSpec
-from foreplan.plan.checking.calls import constant
-from foreplan.plan.expressions import ExpressionError
-from foreplan.plan.steps import CallStep, LoopStep
+from foreplan.testing import ScriptedModel
 
 MAY_BE_LEFT_OUT = ""
+_PLACEHOLDER = 7919.5
 
 Call = tuple[str, dict[str, Any]]
 Accepted = dict[str, list[Any]]
@@ -28,14 +30,28 @@ def tasks(data: Path) -> Iterator[Task]:
 
 def is_right(plan: Plan, task: Task) -> bool:
     """Exactly the expected calls, in any order, each argument among its accepted values."""
-    if any(isinstance(step, LoopStep) or step.when for step in plan.steps):
-        return False
-    steps = [step for step in plan.steps if isinstance(step, CallStep) and step.tool != "think"]
-    try:
-        calls = [(step.tool, {k: constant(v) for k, v in step.args.items()}) for step in steps]
-    except ExpressionError:
-        return False
-    return _pair_off(calls, task.expected)
+    # The tools declare no result, so the plan may have taken it for a number or for a record.
+    record = dict.fromkeys(re.findall(r"\w+", str(plan)), _PLACEHOLDER)
+    runs = (asyncio.run(_calls_made(plan, task, result)) for result in (_PLACEHOLDER, record))
+    return _pair_off(max(runs, key=len), task.expected)
+
+
+@dataclass(frozen=True)
+class _Recorder:
+    spec: ToolSpec
+    result: Any
+    calls: list[Call]
+
+    async def invoke(self, args: dict[str, Any]) -> Any:
+        self.calls.append((self.spec.name, dict(args)))
+        return self.result
+
+
+async def _calls_made(plan: Plan, task: Task, result: Any) -> list[Call]:
+    calls: list[Call] = []
+    tools = [_Recorder(spec, result, calls) for spec in task.tools]
+    await Agent(tools, ScriptedModel([]), store=":memory:", recovery=Recovery.off()).execute(plan)
+    return calls
 
 
 def _pair_off(calls: list[Call], expected: list[dict[str, Accepted]]) -> bool:

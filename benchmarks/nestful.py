@@ -1,5 +1,6 @@
 """NESTFUL: requests in which one call's output feeds another."""
 
+import ast
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -8,8 +9,9 @@ from typing import Any
 
 from benchmarks.tasks import Task, as_json_schema, read_lines
 from foreplan.plan import Plan, ToolSpec
+from foreplan.plan.expressions import Expr
 from foreplan.plan.references import to_json
-from foreplan.plan.steps import CallStep, LoopStep
+from foreplan.plan.steps import CallStep, LoopStep, ValueStep
 from foreplan.plan.values import as_text
 
 _PARAMETER_KEYS = ("query_parameters", "path_parameters", "parameters", "arguments")
@@ -45,13 +47,34 @@ def is_right(plan: Plan, task: Task) -> bool:
     """Full-sequence match: the same calls, arguments and references, in any valid order."""
     if any(isinstance(step, LoopStep) or step.when for step in plan.steps):
         return False
+    values = {step.id: step.value.tree for step in plan.steps if isinstance(step, ValueStep)}
     ours = [
-        (step.id, step.tool, {name: to_json(value) for name, value in step.args.items()})
+        (
+            step.id,
+            step.tool,
+            {name: _template(value.tree, values) for name, value in step.args.items()},
+        )
         for step in plan.steps
         if isinstance(step, CallStep) and step.tool != "think"
     ]
     gold = [(call["label"], call["name"], call["arguments"]) for call in task.expected]
     return _spelled_out(ours, _OUR_REFERENCE) == _spelled_out(gold, _GOLD_REFERENCE)
+
+
+def _template(node: ast.expr, values: dict[str, ast.expr]) -> Any:
+    """Return an argument as JSON with `{{step.field}}` references, looking through variables."""
+    match node:
+        case ast.Name(name):
+            return _template(values[name], values) if name in values else f"{{{{{name}}}}}"
+        case ast.Attribute(owner, key) | ast.Subscript(owner, ast.Constant(key)):
+            return f"{str(_template(owner, values)).removesuffix('}}')}.{key}}}}}"
+        case ast.FormattedValue(inner):
+            return _template(inner, values)
+        case ast.JoinedStr(parts):
+            return "".join(_plain(_template(part, values)) for part in parts)
+        case ast.List(items):
+            return [_template(item, values) for item in items]
+    return to_json(Expr(node))
 
 
 def has_right_tools(plan: Plan, task: Task) -> bool:

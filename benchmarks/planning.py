@@ -1,4 +1,4 @@
-"""Measures how often the default planner writes the right plan. No tool runs."""
+"""Measures how often the default planner writes the right plan. No real tool runs."""
 
 import argparse
 import asyncio

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from benchmarks import bfcl, nestful
 from benchmarks.latency import baselines, graphs, planned
 from benchmarks.latency.graphs import Call, Graph
 from benchmarks.latency.model import Pace
@@ -13,6 +14,8 @@ from benchmarks.speed.crowd import crowd
 from benchmarks.speed.runtimes import ASYNC, BLOCKING, FOREPLAN
 from benchmarks.speed.trials import trial
 from benchmarks.speed.workloads import Shape, Step, Workload
+from benchmarks.tasks import Task
+from foreplan.plan import Plan, ToolSpec
 
 DIAMOND = Workload(
     Shape.GRAPH,
@@ -65,6 +68,35 @@ async def test_a_computation_is_timed_only_if_it_gives_cpythons_result(
     monkeypatch.setattr(compute, "_on_cpython", other)
     with pytest.raises(RuntimeError, match="did not give"):
         await compute.seconds(runtime, 20, tmp_path / "runs.db")
+
+
+@pytest.mark.parametrize(
+    ("script", "is_right"),
+    [
+        ("return geo.area(2), geo.area(side=3)", True),
+        (
+            "t = 0\nfor side in [3, 2]:\n    t += geo.area(side)['value']\nreturn t",
+            True,
+        ),
+        ("return geo.area(2) + 9", False),
+        ("return [geo.area(side) for side in (2, 3, 4)]", False),
+        ("return geo.area(geo.area(2))", False),
+    ],
+)
+def test_a_bfcl_plan_is_scored_on_the_calls_that_it_makes(script, is_right):
+    spec = ToolSpec("geo.area", parameters={"type": "object", "properties": {"side": {}}})
+    task = Task("a", "parallel", "", [spec], [{"geo.area": {"side": [side]}} for side in (2, 3)])
+    assert bfcl.is_right(Plan.parse(script), task) is is_right
+
+
+@pytest.mark.parametrize(("key", "is_right"), [("id", True), ("name", False)])
+def test_a_nestful_plan_is_scored_on_its_references_however_they_are_written(key, is_right):
+    calls = [
+        {"label": "var1", "name": "find", "arguments": {"query": "Oslo"}},
+        {"label": "var2", "name": "book", "arguments": {"place": "$var1.hits[0].id$"}},
+    ]
+    script = f"city = 'Oslo'\nhit = find(query=city)['hits'][0]\nreturn book(place=hit.{key})"
+    assert nestful.is_right(Plan.parse(script), Task("a", "", "", [], calls)) is is_right
 
 
 async def test_a_trial_with_wrong_results_gives_no_figure(tmp_path, monkeypatch):
