@@ -3,8 +3,6 @@
 import os
 from typing import Annotated
 
-from annotated_types import Interval
-
 from foreplan.documents import Library, Passage
 from foreplan.errors import InputError, ToolError
 from foreplan.tools.functions import tool
@@ -13,6 +11,8 @@ from foreplan.tools.protocol import Tool
 
 def document_tools(source: str | os.PathLike[str] | Library) -> list[Tool]:
     """`search_docs` and `read_doc`, over the documents of a folder or a file as they are now."""
+    from annotated_types import Interval
+
     library = source if isinstance(source, Library) else Library(source)
 
     @tool(effect="read", resource="docs")
