@@ -202,8 +202,8 @@ def test_what_editors_and_copying_do_makes_no_difference(name, change):
         ("plan.json", '{"steps": [],}', "Take out the comma"),
         (
             "plan.json",
-            '[{"id": "a", "value": NaN}, {"id": "b", "tool": "c", "after": "a"}]',
-            "finite$",
+            '[{"id": "a", "value": "{{}}"}, {"id": "b", "tool": "c", "after": "a"}]',
+            "plain braces.$",
         ),
         ("list.md", "|id|description|\n|---|---x|\n|1|Go|", "line 2: `---` is no id"),
         # Neither may pass for prose, and be left out.

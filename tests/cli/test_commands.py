@@ -137,7 +137,7 @@ def test_check_lists_its_faults_as_json():
     ("arguments", "message"),
     [
         ("exec missing.plan", "cannot read missing.plan"),
-        ("exec tools.py", "a plan has no imports"),
+        ("exec tools.py", "cannot be imported"),
         ("exec a.plan --tools missing.py", "cannot read missing.py"),
         ("exec a.plan --tools syntax.py", "syntax.py, line 1"),
         ("exec a.plan --tools raises.py", "raises.py, line 2: ModuleNotFoundError"),

@@ -209,13 +209,14 @@ async def test_a_tool_gets_the_same_values_with_and_without_a_restart(value):
 
     class Taker:
         spec = ToolSpec("take", parameters={"additionalProperties": True})
+        takes_values = True
 
         async def invoke(self, args):
-            taken.append(repr(args))
-            (args["x"] if isinstance(args["x"], list) else args).clear()
+            taken.append(list(args["x"]))
+            args["x"].clear()
 
     taken, script = [], "given = give()\ntake(x=given)\ntake(x=given)"
     await Agent([Raw(), Taker()]).execute(script)
     gated = Agent([Raw(), Taker()], approve="writes")
     await gated.approve((await gated.execute(script)).id, "take")
-    assert taken == [taken[0]] * 3
+    assert taken == [[value]] * 3

@@ -115,7 +115,7 @@ async def test_a_plain_loop_accumulates_and_can_continue():
     """
     run = await Shop().agent().execute(script)
     assert run.output == [
-        ["desk: ConnectionError: the rate service is down"],
+        ["desk: the rate service is down"],
         {"lamp": 1, "desk": 2},
     ]
 
@@ -124,7 +124,7 @@ async def test_an_item_of_an_empty_result_stops_the_step_that_needs_it():
     shop = Shop()
     run = await shop.agent().execute("send_mail(found[0], 'hi')", inputs={"found": []})
     assert shop.calls == []
-    assert "there is no item 0" in run.reason
+    assert "`found[0]`: IndexError" in run.reason
 
 
 async def test_a_read_that_times_out_fails_and_its_fallback_runs():
