@@ -22,7 +22,10 @@ b = [pay(n) for n in a]
 c = [put(n) for n in a]
 d = broken(sum(b))
 e = think(f"Add one to {d}", returns=int)
-return pay(e + sum(c))
+left = 2
+while left:
+    left -= pay(look(left)) > 0
+return pay(e + sum(c) + left)
 """
 OUTPUT = 13
 
