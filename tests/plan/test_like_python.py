@@ -55,6 +55,22 @@ async def output_of(script, **inputs):
         "max = num(2)\nsum = max + 1\nreturn (max, sum)",
         "from math import floor as down\nmath = 2.5\nreturn down(math)",
         "import re\nm = re.match('a+', 'aab')\nassert m\nreturn m.end()",
+        "return n-num(1)-num(2)",
+        "c = 100\nreturn c-ord('a')",
+        "def failure(why):\n    return {'error': why}\nreturn failure('big')",
+        "get = {'a': 1}.get\nnum(1)\nreturn get('a')",
+        "get = {'a': 1}.get\nreturn list(map(get, 'ab'))",
+        "num = '{}!'.format\nreturn num(2)",
+        "z = 3j\nreturn abs(z)",
+        "return list(map(print, xs))",
+        "rows = [[3, 1]]\nlist(map(list.sort, rows))\nreturn rows",
+        "import heapq\npush = heapq.heappush\npush(xs, 1)\nreturn xs",
+        "def f():\n    from heapq import heappush\n    heappush(xs, 1)\nf()\nreturn xs",
+        "import functools, operator\nr = [[1], [2]]\nfunctools.reduce(operator.iadd, r)\nreturn r",
+        "def f():\n    return n\na = f()\nn = 5\nreturn f()",
+        "k = 1\ndef f(a=k):\n    return a\nk = 2\nreturn f()",
+        "if n:\n    return 1\nelse:\n    return 2\nreturn 3",
+        "try:\n    for x in {}.get(n):\n        num(x)\nexcept Exception:\n    return 0\nreturn 1",
         "s = '''a\n  \nb'''\nreturn len(s.split(chr(10))[1]) > 0",
     ],
 )
@@ -82,6 +98,61 @@ async def test_a_script_gives_what_python_gives(script):
 )
 async def test_what_models_write_beyond_python_has_its_plain_meaning(script, output):
     assert await output_of(script, n=3) == output
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "def notify():\n    send(1)\nnotify()\nnotify()",
+        "def f(a=send(1), b=send(2)):\n    send(3)\nf()",
+        "return max((send(x) for x in [1, 2]), default=send(3))",
+        "try:\n    for a, b in [(1, 2), (3,)]:\n        send(a)\nexcept Exception:\n    send(0)",
+        "try:\n    for a in zip([1, 2], [3], strict=True):\n        send(a)\nexcept:\n    pass",
+        "def row(k):\n    return send(k)\nprint(row(1))\nprint(row(2))",
+        "a = 1\nsend(2, after=[a])",
+        "send(2, after=[])",
+    ],
+)
+@pytest.mark.parametrize("read", [str, Plan.parse])
+async def test_a_script_writes_and_prints_what_python_does(script, read, capsys):
+    sent = []
+
+    def send(value, after: list | None = None) -> int:
+        sent.append((value, after))
+        return len(sent)
+
+    exec("def main():\n    " + script.replace("\n", "\n    ") + "\nmain()", {"send": send})
+    wanted = sent.copy(), capsys.readouterr().out
+    sent.clear()
+    run = await Agent([send], store=":memory:").execute(read(script))
+    assert (run.status, (sent, run.log)) == ("completed", wanted)
+
+
+async def test_no_handler_runs_for_a_value_that_only_cannot_be_stored():
+    script = "try:\n    root = (-n) ** 0.5\nexcept Exception:\n    root = 0\nreturn abs(root)"
+    run = await Agent([num], store=":memory:").execute(script, inputs={"n": 4})
+    assert (run.status, "complex" in run.reason) == ("failed", True)
+
+
+async def test_a_tool_whose_name_looks_like_a_subtraction_is_called():
+    agent = Agent([tool(name="order-sum")(lambda: 7)], store=":memory:")
+    assert (await agent.execute("order = order-sum()\nreturn order")).output == 7
+
+
+async def test_a_while_loop_does_not_start_before_the_return_that_guards_it():
+    script = "if num(num(n)):\n    return 0\nwhile n:\n    n += num(1)"
+    run = await Agent([num], store=":memory:").execute(script, inputs={"n": 3})
+    assert [step for step in run.steps if step.startswith("while_loop[")] == []
+
+
+async def test_a_class_named_like_its_module_survives_json_and_back():
+    script = """
+        from datetime import datetime, timedelta
+        days = [datetime(2024, 1, 1)]
+        days.append(datetime(2024, 1, n))
+        return (days[1] + timedelta(days=1)).day
+    """
+    assert await output_of(Plan.parse(Plan.parse(script).to_json()).to_script(), n=3) == 4
 
 
 async def test_an_input_with_a_dash_survives_becoming_a_script():

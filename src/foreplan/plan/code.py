@@ -32,7 +32,7 @@ class Code:
             ExpressionError: If it is not Python, or uses an unsupported construct.
         """
         try:
-            statements = parse_source(source)
+            statements = parse_source(source, tools.__contains__)
             if faults := refusals(statements, tools):
                 raise PlanError(faults)
         except PlanError as error:

@@ -66,7 +66,12 @@ class Sequencer:
             return Node(node_id, step, uses, _others(follows, uses), commits=commits)
 
         follows += self._after_effects(node_id, touches)
-        if commits or ASK_USER.name in tools:
+        # An early `return` may be all that keeps a `while` loop from being endless.
+        if (
+            commits
+            or ASK_USER.name in tools
+            or (isinstance(step, BlockStep) and step.code.has_while)
+        ):
             follows += self._gates
         if isinstance(step, BlockStep):
             follows += self._around_waits(node_id, step)

@@ -17,7 +17,7 @@ from foreplan.plan.amendment import Standing
 from foreplan.plan.expressions.printer import to_source
 from foreplan.plan.script import Vocabulary, read_script
 from foreplan.plan.script.wrapper import unwrapped
-from foreplan.plan.source import dotted_name, parse_source
+from foreplan.plan.source import dotted_name
 from foreplan.plan.spec import Effect
 from foreplan.plan.steps import BlockStep, Step, tools_called
 from foreplan.plan.variables import Function, assigned_names, own_nodes, usage
@@ -31,8 +31,8 @@ def revised_script(standing: Standing, revision: str, vocabulary: Vocabulary) ->
     """
     plan = standing.plan
     text = plan.to_script()
-    old = unwrapped(parse_source(text), vocabulary.inputs)
-    new = unwrapped(parse_source(revision), vocabulary.inputs)
+    old = unwrapped(vocabulary.parse(text), vocabulary.inputs)
+    new = unwrapped(vocabulary.parse(revision), vocabulary.inputs)
     tools = set(tools_called(*plan.steps))
     borrowed = (_read_first(new) & assigned_names(*old)) - (_called_names(new) & tools)
     borrowed -= {name for name in borrowed if name in vocabulary.inputs}

@@ -4,7 +4,8 @@ import ast
 import keyword
 import re
 import textwrap
-from functools import partial
+from collections.abc import Callable, Collection
+from functools import cached_property
 
 from foreplan.errors import Fault, PlanError
 from foreplan.plan.expressions.parsing import DASH, parse_statements
@@ -23,15 +24,27 @@ _KEYWORD_ARGUMENT = rf"(?<![\w.])(?P<keyword>{'|'.join(keyword.kwlist)})(?= *=[^
 _TOKENS = re.compile(
     f"{TEXT_OR_COMMENT.pattern}|{_DASHED_TOOL}|{_KEYWORD_ARGUMENT}|\xa0", re.DOTALL
 )
+_VARIABLE = re.compile(r"(?<![\w.-])([A-Za-z_]\w*+)(?= *(?:=[^=]|[,:)]|in\b))")
 
 
-def parse_source(text: str) -> list[ast.stmt]:
+def parse_source(
+    text: str, is_tool: Callable[[str], bool] | None = None, inputs: Collection[str] = ()
+) -> list[ast.stmt]:
+    """Parse a script.
+
+    Args:
+        text: The script.
+        is_tool: Whether a tool has exactly this name. It tells `get-max(xs)` from `n-max(xs)`.
+        inputs: The names of the run's inputs.
+
+    Raises:
+        PlanError: If it is not Python.
+    """
     require_readable(text)
     if re.match(r"\s*^[ \t]+\S", text, re.MULTILINE):  # dedent also edits multi-line strings
         text = textwrap.dedent(text)
-    functions = frozenset(re.findall(r"\bdef (\w+)", text))
     try:
-        return parse_statements(_TOKENS.sub(partial(_as_python, functions), text))
+        return parse_statements(_TOKENS.sub(_Respelling(text, is_tool, inputs).token, text))
     except SyntaxError as error:
         written = (error.text or "").strip().replace(DASH, "-")[:100]
         message = f"{error.msg} in `{written}`" if written else error.msg
@@ -40,20 +53,41 @@ def parse_source(text: str) -> list[ast.stmt]:
         raise PlanError([Fault("the script is not text, or is nested too deeply")]) from None
 
 
-def _as_python(functions: frozenset[str], token: re.Match[str]) -> str:
-    if token["dashed"] and not _is_subtraction(token["dashed"], functions):
-        return token["dashed"].replace("-", DASH)
-    if token["keyword"] and token["keyword"] not in ("True", "False", "None"):
-        return token["keyword"] + "_"
-    return " " if token[0] == "\xa0" else token[0]  # web pages keep code in line with these
+class _Respelling:
+    """Spells the tokens of one script so that Python's parser takes them."""
 
+    def __init__(
+        self, text: str, is_tool: Callable[[str], bool] | None, inputs: Collection[str]
+    ) -> None:
+        self._text, self._is_tool, self._inputs = text, is_tool, inputs
 
-def _is_subtraction(dashed: str, functions: frozenset[str]) -> bool:
-    """Tell `n-len(xs)` and `n-row.get("m")` from the tool `get-weather(...)`."""
-    first, *attributes = dashed.rpartition("-")[2].split(".")
-    if attributes:
-        return first in AMBIENT or attributes[-1] in METHOD_NAMES
-    return first in functions or first in _ARITHMETIC
+    def token(self, token: re.Match[str]) -> str:
+        if token["dashed"] and not self._is_subtraction(token["dashed"]):
+            return token["dashed"].replace("-", DASH)
+        if token["keyword"] and token["keyword"] not in ("True", "False", "None"):
+            return token["keyword"] + "_"
+        return " " if token[0] == "\xa0" else token[0]  # web pages keep code in line with these
+
+    def _is_subtraction(self, dashed: str) -> bool:
+        """Tell `n-len(xs)` and `total-price(item)` from the tool `get-weather(...)`."""
+        if self._is_tool:
+            if self._is_tool(dashed):
+                return False
+            root = re.split("[.-]", dashed)[0]
+            if root in self._inputs or root in self._variables:
+                return True
+        first, *attributes = dashed.rpartition("-")[2].split(".")
+        if attributes:
+            return first in AMBIENT or attributes[-1] in METHOD_NAMES
+        return first in self._functions or first in _ARITHMETIC
+
+    @cached_property
+    def _functions(self) -> set[str]:
+        return set(re.findall(r"\bdef (\w+)", self._text))
+
+    @cached_property
+    def _variables(self) -> set[str]:
+        return set(_VARIABLE.findall(TEXT_OR_COMMENT.sub("", self._text)))
 
 
 def dotted_name(node: ast.expr) -> str | None:

@@ -217,11 +217,10 @@ def _parts_used(error: ExpressionError, scope: _Scope) -> Iterator[Any]:
 
 def _items(state: RunState, loop: LoopStep, scope: _Scope) -> list[Any]:
     items = evaluate(loop.items, scope)
-    if not isinstance(
-        items, list | tuple | set | frozenset | dict
-    ):  # a call for each letter of a text is never meant
+    if not isinstance(items, list | tuple | set | frozenset | dict):
+        # A call for each letter of a string is never meant, but Python would not raise.
         message = f"`{loop.items}` is of type {kind_of(items)}, and not a list"
-        raise EvaluationError(message, loop.items)
+        raise EvaluationError(message, loop.items, is_catchable=not isinstance(items, Iterable))
     each = len(loop.steps) or _repeats(scope.round)  # rounds without steps add no tasks
     if len(state.tasks) + len(items) * each > MAX_TASKS:
         raise BoundExceeded(

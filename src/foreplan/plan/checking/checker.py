@@ -20,7 +20,7 @@ from foreplan.plan.estimate import certain_calls
 from foreplan.plan.expressions import Expr
 from foreplan.plan.graph import in_running_order
 from foreplan.plan.plan import Plan, read
-from foreplan.plan.schemas import FITS_TEXT, inlined, schema_of
+from foreplan.plan.schemas import FITS_TEXT, fields, inlined, schema_of
 from foreplan.plan.script import Vocabulary
 from foreplan.plan.sizes import MAX_FAULTS
 from foreplan.plan.spec import (
@@ -86,11 +86,12 @@ class Checker:
 
     def check(self, plan: Plan) -> Checked:
         """Check a plan. A script whose names were misjudged without the tools is read again."""
-        if plan.script and any(
-            (find_tool(self, name) is not None) is not is_tool
-            for name, is_tool in plan.guesses.items()
-        ):
-            return self.check_text(plan.script)
+        for name, is_tool in plan.guesses.items():
+            spec = find_tool(self, name)
+            # A tool's own `after=[...]` may have been taken for a list of steps.
+            is_misjudged = not is_tool or "after" in fields(spec.parameters) if spec else is_tool
+            if plan.script and is_misjudged:
+                return self.check_text(plan.script)
         return self._check(plan, Reading())
 
     def check_text(self, text: str) -> Checked:

@@ -16,14 +16,11 @@ from foreplan.plan.interpreter import (
 class EvaluationError(ExpressionError):
     """An expression raised. The original exception is the `__cause__`."""
 
-    def __init__(self, message: str, expression: Expr) -> None:
+    def __init__(self, message: str, expression: Expr, *, is_catchable: bool = False) -> None:
         super().__init__(message)
         self.expression = expression
-
-    @property
-    def is_catchable(self) -> bool:
+        self.is_catchable = is_catchable
         """False if Python might have gone on, so that an `except` would change the result."""
-        return isinstance(self.__cause__, Exception)
 
 
 class Scope(Host):
@@ -71,12 +68,16 @@ def evaluate(expr: Expr, scope: Scope) -> Any:
         EvaluationError: If it raises, or exceeds a bound.
         OutOfTime: If the run's time limit is reached meanwhile.
     """
+    value = None
     try:
         if isinstance(expr.tree, ast.Constant):
-            return export(expr.tree.value)
-        return export(expr.compiled.evaluate(_Variables(expr, scope), scope))
+            return export(value := expr.tree.value)
+        return export(value := expr.compiled.evaluate(_Variables(expr, scope), scope))
     except (Exception, BoundExceeded, PlanRuntimeError) as error:
-        raise EvaluationError(f"in `{str(expr)[:120]}`: {describe_error(error)}", expr) from error
+        # Python has no error for a value that is computed and cannot be stored.
+        is_catchable = isinstance(error, Exception) and value is None
+        message = f"in `{str(expr)[:120]}`: {describe_error(error)}"
+        raise EvaluationError(message, expr, is_catchable=is_catchable) from error
 
 
 def describe_error(error: BaseException) -> str:

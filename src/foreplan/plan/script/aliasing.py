@@ -14,7 +14,7 @@ in doubt it assumes the worse, which only makes a block larger.
 
 import ast
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -26,6 +26,7 @@ from foreplan.plan.variables import (
     MUTATORS,
     Comprehension,
     assigned_names,
+    imported_names,
     parameters,
     target_names,
 )
@@ -99,6 +100,8 @@ class Aliasing:
         plain = callees.plain_calls
         targets = {call.target for call in plain.values()}
         self._variables = targets.union(*(_all_variables(s) for s in statements if s not in plain))
+        self._called = {name for s in statements if s not in plain for name in _called_names(s)}
+        self._called.update(call.callee for call in plain.values())
         self._forms: defaultdict[str, Form] = defaultdict(lambda: Form.DATA)
         self._results: dict[str, Form] = {}
         """The form of what each function of the script returns."""
@@ -155,6 +158,8 @@ class Aliasing:
         match node:
             case ast.Assign(targets, value):
                 found = self._value(value)
+                if _may_be_method(value) and dotted_name(targets[0]) in self._called:
+                    found = found._replace(form=Form.OBJECT)
                 if len(targets) > 1 and found.is_mutable:
                     found = found._replace(shares=found.shares | _own_identity(node))
                 for target in targets:
@@ -188,7 +193,7 @@ class Aliasing:
                 self._statements(*body)
             case ast.Import() | ast.ImportFrom():
                 for name in assigned_names(node) - self._callees.imports.keys():
-                    self._bind(name, _OBJECT)
+                    self._bind(name, self._member(imported_names(node)[name].split("."), node))
             case ast.expr():
                 self._value(node)
             case ast.AnnAssign():
@@ -274,8 +279,10 @@ class Aliasing:
 
     def _infer(self, node: ast.expr, local: Locals) -> Value:
         match node:
-            case ast.Constant():
-                return _SCALAR
+            case ast.Constant(value):
+                return _OBJECT if value is ... or isinstance(value, complex) else _SCALAR
+            case ast.Name(name) if name in self._callees.imports and name not in local:
+                return self._member(self._qualified(node), node)
             case ast.Name(name):
                 return local[name] if name in local else self._name(name)
             case ast.Call():
@@ -323,7 +330,7 @@ class Aliasing:
         return _merged(parts)
 
     def _name(self, name: str) -> Value:
-        if name in self._callees.imports or self._callees.is_tool_value(name):
+        if self._callees.is_tool_value(name):
             return _OBJECT
         if name in AMBIENT and name not in self._variables:  # or an input of the same name
             is_json = name in ("true", "false", "null")
@@ -342,10 +349,17 @@ class Aliasing:
             [root, *rest] if root in AMBIENT and root not in self._variables and is_member else []
         )
 
+    def _member(self, qualified: list[str], node: ast.AST) -> Value:
+        """A function such as `heappush` or `list.sort` changes whatever it is given later."""
+        if qualified[-1] not in MUTATORS and _MAY_MUTATE.isdisjoint(qualified):
+            return _OBJECT
+        self._mutate(function := Value(Form.OBJECT, _own_identity(node)))
+        return function
+
     def _attribute(self, node: ast.Attribute, local: Locals) -> Value:
         if qualified := self._qualified(node):
             is_constant = qualified[0] in _CONSTANT_MODULES and not _is_function(qualified)
-            return _SCALAR if is_constant else _OBJECT
+            return _SCALAR if is_constant else self._member(qualified, node)
         owner = self._value(node.value, local)
         if node.attr in MUTATORS:  # it may be a bound method, to be called later
             self._mutate(owner)
@@ -407,7 +421,8 @@ class Aliasing:
 def _result(
     name: str, call: ast.Call, operands: list[Value], options: list[Value], *, is_method: bool
 ) -> Value:
-    if name in _RETURN_FRESH:
+    has_hook = any((keyword.arg or "").endswith("_hook") for keyword in call.keywords)
+    if name in _RETURN_FRESH and not has_hook:
         return _FRESH
     if name in _RETURN_SCALAR or (name == "sum" and len(operands) + len(options) == 1):
         return _SCALAR
@@ -459,6 +474,18 @@ def _own_identity(node: ast.AST) -> frozenset[str]:
 
 def _is_function(qualified: list[str]) -> bool:
     return qualified[0] == "math" and qualified[-1] not in ("pi", "e", "tau", "inf", "nan")
+
+
+def _may_be_method(node: ast.expr) -> bool:
+    return isinstance(node, ast.Attribute) and node.attr in METHOD_NAMES
+
+
+def _called_names(statement: ast.stmt) -> Iterator[str | None]:
+    """Yield the names that are called, or passed on to be called."""
+    for call in (node for node in ast.walk(statement) if isinstance(node, ast.Call)):
+        yield (name := dotted_name(call.func))
+        yield from map(dotted_name, call.args[:1] if name in ("map", "filter") else ())
+        yield from (dotted_name(k.value) for k in call.keywords if k.arg == "key")
 
 
 def _all_variables(statement: ast.stmt) -> set[str]:

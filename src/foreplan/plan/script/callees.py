@@ -5,10 +5,12 @@ import builtins
 from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
+from foreplan.plan.expressions.syntax import FAILED, FAILURE
 from foreplan.plan.interpreter import AMBIENT, METHOD_NAMES, MODULES
-from foreplan.plan.source import dotted_name
+from foreplan.plan.schemas import fields, may_fit
+from foreplan.plan.source import dotted_name, parse_source
 from foreplan.plan.spec import RESERVED_NAMES, ToolSpec
 from foreplan.plan.variables import Function, assigned_names, imported_names, parameters
 
@@ -19,6 +21,14 @@ class Vocabulary:
 
     find_tool: Callable[[str], ToolSpec | None]
     inputs: Collection[str] = ()
+
+    def parse(self, text: str) -> list[ast.stmt]:
+        """Parse a script. Raises `PlanError` if it is not Python."""
+        return parse_source(text, self._is_spelled_out, self.inputs)
+
+    def _is_spelled_out(self, name: str) -> bool:
+        spec = self.find_tool(name)
+        return spec is not None and spec.name == name
 
 
 class PlainCall(NamedTuple):
@@ -82,7 +92,7 @@ class Callees:
         self.imports = self._fixed_imports(statements, imports)
         """The dotted name of each import that holds throughout the script."""
         self._defined.update(name for node in imports for name in imported_names(node))
-        self.plain_calls = {
+        self.plain_calls: dict[ast.stmt, PlainCall] = {
             statement: call
             for statement, call in plain.items()
             if isinstance(statement, ast.Assign) and self.tool_of(statement.value)
@@ -123,6 +133,17 @@ class Callees:
             self.guesses.setdefault(name, False)
             return False
         return name not in self._vocabulary.inputs and bool(self._vocabulary.find_tool(name))
+
+    def is_outcome(self, node: ast.AST) -> TypeGuard[ast.Call]:
+        """Whether this is a call of the built-in `failed` or `failure`."""
+        name = dotted_name(node.func) if isinstance(node, ast.Call) else None
+        return name in (FAILED, FAILURE) and name not in self._defined
+
+    def takes_list(self, tool: str, parameter: str) -> bool:
+        """Whether the tool has a parameter of this name that a list could fit."""
+        spec = self._vocabulary.find_tool(tool) if self._vocabulary else None
+        schema = fields(spec.parameters).get(parameter) if spec else None
+        return schema is not None and may_fit({"type": "array"}, schema)
 
     def tools_in(self, *nodes: ast.AST) -> list[str]:
         """Return each tool that the code may call, as written."""

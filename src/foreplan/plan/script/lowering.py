@@ -67,7 +67,7 @@ class Lowering:
         match node:
             case ast.Constant():
                 return node
-            case ast.Name(used) if not self._callees.is_tool_value(used):
+            case ast.Name(used) if used != "print" and not self._callees.is_tool_value(used):
                 return builder.look_up(used)
             case ast.Await(inner):
                 return self._lower(inner, name)
@@ -122,6 +122,8 @@ class Lowering:
         arguments = list(node.args)
         match arguments:
             case [ast.GeneratorExp(item, loops), *_] if last in EAGER and self.calls_tools(item):
+                if any(map(self.calls_tools, [*arguments[1:], *node.keywords])):
+                    raise NeedsBlock  # those calls come before the generator's
                 arguments[0] = ast.ListComp(item, loops)
         lowered = [self._lower(argument) for argument in arguments]
         if last in (FAILED, FAILURE) and not all(isinstance(a, ast.Name) for a in lowered):
@@ -144,7 +146,7 @@ class Lowering:
             written[keyword.arg] = keyword.value
 
         after: tuple[str, ...] = ()
-        if self._lists_steps(written.get("after")):
+        if self._lists_steps(written.get("after")) and not self._callees.takes_list(tool, "after"):
             listed = free_names(self._lower(written.pop("after")))
             after = tuple(dict.fromkeys(step.id for step in listed))
         if (typed := TYPE_ARGUMENTS.get(tool)) and typed in written:
@@ -215,7 +217,11 @@ class Lowering:
         is_ordered = _callee_name(node) in ("range", "zip", "enumerate", "items", "keys", "values")
         if self._aliasing.form_of(node) is Form.VIEW and not is_ordered:
             items = call("list", items)  # a set would lose its order on the way
-        return Expr(items if _needs_no_unpacking(target, node) else self.unpacked(target, items))
+        if _needs_no_unpacking(target, node):
+            return Expr(items)
+        if self._builder.tries:
+            raise NeedsBlock  # a handler would miss the calls for the items before a bad one
+        return Expr(self.unpacked(target, items))
 
     def unpacked(self, target: ast.expr, items: ast.expr) -> ast.expr:
         """Return `[[a, b] for a, b in items]`, which checks the length as Python does."""
@@ -272,7 +278,8 @@ def _callee_name(node: ast.expr) -> str | None:
 def _is_finite_view(node: ast.expr) -> bool:
     is_lazy = isinstance(node, ast.GeneratorExp) or _callee_name(node) in ("iter", "islice")
     arguments = node.args if isinstance(node, ast.Call) else []
-    return not is_lazy and all(map(_is_finite_view, arguments))
+    is_strict = _callee_name(node) == "zip" and bool(getattr(node, "keywords", ()))
+    return not (is_lazy or is_strict) and all(map(_is_finite_view, arguments))
 
 
 def _needs_no_unpacking(target: ast.expr, items: ast.expr) -> bool:

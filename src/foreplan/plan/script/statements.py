@@ -2,13 +2,12 @@
 
 import ast
 from copy import deepcopy
-from typing import TypeGuard
 
 from foreplan.errors import Fault, PlanError
 from foreplan.plan.code import Code
 from foreplan.plan.expressions import Expr, ExpressionError
 from foreplan.plan.expressions.parsing import parse_expression
-from foreplan.plan.expressions.syntax import FAILED, FAILURE, TooLargeError
+from foreplan.plan.expressions.syntax import FAILED, TooLargeError
 from foreplan.plan.interpreter import AMBIENT, MODULES, refusals
 from foreplan.plan.script.aliasing import Form
 from foreplan.plan.script.blocks import Partition, Span, with_functions_sunk
@@ -74,7 +73,8 @@ def read_script(
         The steps that could be read, and a fault for each thing that could not.
     """
     try:
-        statements = unwrapped(parse_source(text), vocabulary.inputs if vocabulary else ())
+        parsed = vocabulary.parse(text) if vocabulary else parse_source(text)
+        statements = unwrapped(parsed, vocabulary.inputs if vocabulary else ())
         if unfinished and statements and hasattr(statements[-1], "body"):
             statements.pop()
         return _Reader(statements, vocabulary).read()
@@ -100,7 +100,7 @@ class _Reader:
         self._units = fold(with_functions_sunk(self._with_final_return(work)))
         self._partition = Partition([unit.statement for unit in self._units], callees)
         self._has_return = any(isinstance(node, ast.Return) for node in own_nodes(*others))
-        self._asks_outcomes = any(map(_is_outcome, own_nodes(*others)))
+        self._asks_outcomes = any(map(callees.is_outcome, own_nodes(*others)))
         """A script with `failed()` speaks of steps, so its loops are steps wherever they can be."""
         self._builder = builder = Builder()
         self._lowering = Lowering(builder, callees, self._partition.aliasing)
@@ -136,8 +136,9 @@ class _Reader:
                 units = self._units[span.first : span.last + 1]
                 builder.line = units[0].statement.lineno
                 if returns:
-                    message = "this line follows a `return` and would never run"
-                    self._faults.append(Fault(message, builder.line))
+                    if not _is_fallback(self._units[span.first - 1].statement, units[0].statement):
+                        message = "this line follows a `return` and would never run"
+                        self._faults.append(Fault(message, builder.line))
                     break
                 if refused and _covers_any(units, refused):
                     self._skip(span)
@@ -184,7 +185,7 @@ class _Reader:
         written = [statement for unit in units for statement in unit.written]
         builder.line = min(statement.lineno for statement in written)
         for node in (node for statement in written for node in ast.walk(statement)):
-            if _is_outcome(node):
+            if self._callees.is_outcome(node):
                 builder.line = node.lineno
                 raise ExpressionError(
                     "failed() and failure() work only on plain steps. Use `except ... as error`."
@@ -436,10 +437,6 @@ def _loop_name(target: ast.expr) -> str:
     return "for_" + "_".join(target_names(target))
 
 
-def _is_outcome(node: ast.AST) -> TypeGuard[ast.Call]:
-    return isinstance(node, ast.Call) and dotted_name(node.func) in (FAILED, FAILURE)
-
-
 def _is_no_op(statement: ast.stmt) -> bool:
     match statement:
         case ast.Pass() | ast.Expr(ast.Constant(str())) | ast.AnnAssign(value=None):
@@ -449,6 +446,11 @@ def _is_no_op(statement: ast.stmt) -> bool:
 
 def _catches_all(handler: ast.ExceptHandler) -> bool:
     return not handler.name and (not handler.type or dotted_name(handler.type) == "Exception")
+
+
+def _is_fallback(previous: ast.stmt, statement: ast.stmt) -> bool:
+    """A closing `return` after branches that all return is a habit, and no mistake."""
+    return not isinstance(previous, ast.Return) and isinstance(statement, ast.Return | ast.Raise)
 
 
 def _covers_any(units: list[Folded], lines: set[int | None]) -> bool:

@@ -32,6 +32,8 @@ def unwrapped(statements: list[ast.stmt], inputs: Collection[str]) -> list[ast.s
     else:
         main = functions[str(dotted_name(call.func))]
     others = [statement for statement in setup if statement is not main]
+    if call and _is_one_of_several(statements[-1], main, others):
+        return statements
     has_arguments = bool(call and (call.args or call.keywords))
     if not has_arguments and _can_inline(main, others):
         return [*others, *_defaults(main, () if call else inputs), *main.body]
@@ -102,10 +104,30 @@ def _can_inline(main: Function, others: list[ast.stmt]) -> bool:
     local = {main.name, *parameters(main.args), *assigned_names(*main.body)}
     closures = [s for s in others if any(isinstance(n, _LATE_BINDING) for n in ast.walk(s))]
     shared = {name for statement in closures for name in usage([statement]).reads}
-    is_recursive = any(name.id == main.name for name in free_names(main, callees=True))
+    # A default is evaluated where the function is defined, and not where it is called.
+    defaults = _optional(main, ()).values()
+    has_defaults = any(any(free_names(value, callees=True)) for value in defaults)
     has_globals = any(isinstance(node, ast.Global) for node in ast.walk(main))
     is_plain = not (main.decorator_list or main.args.vararg or main.args.kwarg)
-    return is_plain and not (is_recursive or has_globals) and local.isdisjoint(shared)
+    is_bound_in_place = has_defaults or has_globals or _is_used(main, [main, *others])
+    return is_plain and not is_bound_in_place and local.isdisjoint(shared)
+
+
+def _is_one_of_several(last: ast.stmt, function: Function, earlier: list[ast.stmt]) -> bool:
+    """After others like it, `print(row(b))` or `b = double(2)` is not the whole output."""
+    if isinstance(last, ast.Assign):
+        return _is_used(function, earlier)
+    work = [statement for statement in earlier if not isinstance(statement, Function)]
+    return any(map(_is_print, ast.walk(last))) and any(map(_is_print, own_nodes(*work)))
+
+
+def _is_used(function: Function, statements: list[ast.stmt]) -> bool:
+    names = (name for statement in statements for name in free_names(statement, callees=True))
+    return any(name.id == function.name for name in names)
+
+
+def _is_print(node: ast.AST) -> bool:
+    return isinstance(node, ast.Call) and dotted_name(node.func) == "print"
 
 
 def _optional(main: Function, inputs: Collection[str]) -> dict[str, ast.expr]:

@@ -9,6 +9,7 @@ from typing import Any
 from foreplan.plan.expressions import Expr
 from foreplan.plan.expressions.parsing import parse_expression
 from foreplan.plan.expressions.printer import quoted, to_source
+from foreplan.plan.interpreter import MODULES
 from foreplan.plan.renaming import renamed
 from foreplan.plan.script.aliasing import Aliasing
 from foreplan.plan.script.builder import JSON_CONSTANTS
@@ -34,7 +35,11 @@ from foreplan.plan.variables import assigned_names, free_names, usage
 def write_script(steps: Sequence[Step], output: Expr | None) -> str:
     """`steps` must come in an order in which they could run."""
     writer = _Writer(steps, output)
-    lines = [f"{copy} = {script_name(name)}" for name, copy in writer.input_copies.items()]
+    lines = [
+        # A block's `from datetime import datetime` would hide the module from the other steps.
+        f"import {name} as {copy}" if name in writer.imported else f"{copy} = {script_name(name)}"
+        for name, copy in writer.input_copies.items()
+    ]
     lines += list(writer.block([step for step in steps if not writer.is_implied(step)], depth=0))
     lines[:0] = ["from copy import deepcopy"] * writer.copies_deeply
     if output is not None and not writer.passes_on_return(output):
@@ -57,6 +62,8 @@ class _Writer:
         inputs = self._taken - {*own, *JSON_CONSTANTS}
         self._blocks = {step.id: step for step in every if isinstance(step, BlockStep)}
         self._taken.update(*(assigned_names(*b.code.statements) for b in self._blocks.values()))
+        nodes = (node for block in self._blocks.values() for node in block.code.nodes())
+        self.imported = {n.asname or n.name for n in nodes if isinstance(n, ast.alias)} & {*MODULES}
         self._shared = _shared_inputs(steps, output)
         self.copies_deeply = bool(self._shared)
         inputs |= {name for block in self._blocks.values() for name in _unlisted(block)} - {*own}

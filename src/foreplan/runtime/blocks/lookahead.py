@@ -3,7 +3,7 @@
 When the interpreter enters a loop, each iteration is explored on a copy of the variables.
 Variables that pass from one iteration to the next count as unknown, and so does the result of a
 call that has not finished. A read whose arguments are known all the same is issued ahead, and the
-iteration is explored again when its result arrives. The start of a block is explored likewise.
+iteration is explored again when results arrive. The start of a block is explored likewise.
 
 Exploring never touches the interpreter's own state, and never issues a write. So a wrong guess
 costs one needless read, and cannot change the result. A loop that may end early, or that sleeps,
@@ -36,6 +36,11 @@ from foreplan.runtime.blocks.code import BlockCode, Call
 
 _MAX_ITEMS = 100_000
 _MAX_PARTS_COPIED = 1_000_000
+"""By all the loops of a block. After that, a loop copies only values that suit its length."""
+_PARTS_PER_ITEM = 100
+_MAX_VISITS = 64
+"""To one iteration. Each starts from its top, so a long chain of calls would be quadratic."""
+_FEW_CALLS = 8
 _MAX_EXPLORED = 1_000_000
 _NOT_DATA = Iterator, MappingView, deque
 
@@ -75,6 +80,9 @@ class _Iteration:
     item: Any
     calls: dict[str, str] = field(default_factory=dict)
     """The id of each call that it has claimed, by the call's digest."""
+    visits: int = 0
+    missing: int = 0
+    """How many more of its calls must have an outcome before it is explored again."""
 
 
 class _Unknown(BaseException):
@@ -97,8 +105,8 @@ class Lookahead:
         self._lists: dict[ast.expr, ast.expr] = {}
         self._regions: list[_Region] = []
         self._ready: deque[_Iteration] = deque()
-        self._waiting: defaultdict[str, list[_Iteration]] = defaultdict(list)
-        self._budget = _MAX_EXPLORED
+        self._waiting: defaultdict[str, dict[_Iteration, None]] = defaultdict(dict)
+        self._budget, self._parts_left = _MAX_EXPLORED, _MAX_PARTS_COPIED
 
     def enter_block(self, variables: Variables) -> None:
         work = [s for s in self._code.statements if not isinstance(s, Function)]
@@ -128,7 +136,10 @@ class Lookahead:
     def explore(self, settled: Iterable[Task]) -> None:
         """Issue each read that can be known, now that these calls have an outcome."""
         for task in settled:
-            self._ready += self._waiting.pop(task.id, ())
+            for iteration in self._waiting.pop(task.id, ()):
+                iteration.missing -= 1
+                if iteration.missing == 0:
+                    self._ready.append(iteration)
         while self._ready and self._budget > 0:
             iteration = self._ready.popleft()
             host = _Predicting(self._code, self._log, iteration, self._seconds_left)
@@ -139,9 +150,13 @@ class Lookahead:
                     self._statements(iteration.region.statements, variables, host)
             except BoundExceeded:  # each further iteration might take as long
                 self._budget = 0
-            for task_id in host.awaited:
-                self._waiting[task_id].append(iteration)
-            iteration.region.unexplored += len(host.awaited) - 1
+            iteration.visits += 1
+            if host.awaited and iteration.visits < _MAX_VISITS:
+                iteration.missing = 1 if len(host.awaited) <= _FEW_CALLS else len(host.awaited) // 2
+                for task_id in host.awaited:
+                    self._waiting[task_id][iteration] = None
+            else:
+                iteration.region.unexplored -= 1
 
     def _enter(
         self,
@@ -150,13 +165,26 @@ class Lookahead:
         lookup: Callable[[str], Any],
         unknown: frozenset[str],
     ) -> None:
-        for name in (usage(region.statements).reads | self._analysis.globals) - unknown:
+        allowance = min(_PARTS_PER_ITEM * len(items), _MAX_PARTS_COPIED)
+        for name in sorted((usage(region.statements).reads | self._analysis.globals) - unknown):
             with suppress(KeyError, _Unknown):
-                region.variables[name] = _copy(lookup(name))
+                region.variables[name] = self._copy(lookup(name), allowance)
         with suppress(_Unknown):
-            self._ready += [_Iteration(region, item) for item in _copy(items)]
+            self._ready += [_Iteration(region, item) for item in self._copy(items, allowance)]
             region.unexplored = len(items)
             self._regions.append(region)
+
+    def _copy(self, value: Any, allowance: int) -> Any:
+        """Copy plain data. Anything else is unknown, since copying might use up an iterator."""
+        limit = max(self._parts_left, allowance)
+        parts = list(islice(parts_of(value), limit + 1))
+        self._parts_left -= len(parts) * (len(parts) > allowance)
+        if len(parts) > limit or any(isinstance(part, _NOT_DATA) for part in parts):
+            raise _Unknown
+        try:
+            return imported(export(value))
+        except (TypeError, BoundExceeded):
+            raise _Unknown from None
 
     def _statements(
         self, statements: Sequence[ast.stmt], variables: Variables, host: "_Predicting"
@@ -281,14 +309,3 @@ class _Predicting(Host):
 
     def seconds_left(self) -> float:
         return self._seconds_left()
-
-
-def _copy(value: Any) -> Any:
-    """Copy plain data. Anything else is unknown, since copying might use up an iterator."""
-    parts = list(islice(parts_of(value), _MAX_PARTS_COPIED + 1))
-    if len(parts) > _MAX_PARTS_COPIED or any(isinstance(part, _NOT_DATA) for part in parts):
-        raise _Unknown
-    try:
-        return imported(export(value))
-    except (TypeError, BoundExceeded):
-        raise _Unknown from None
