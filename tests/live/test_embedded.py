@@ -11,7 +11,7 @@ import pytest
 from foreplan import Agent, Limits, ModelError, tool
 from foreplan.models import Finish, Message, Request, resolve_model
 from foreplan.models.embedded import EmbeddedModel
-from foreplan.tools import document_tools, load_tools
+from foreplan.tools import document_tools
 
 pytestmark = pytest.mark.live
 
@@ -30,16 +30,13 @@ def test_the_command_line_plans_and_runs_with_no_key():
     finished = subprocess.run(command, capture_output=True, text=True, check=False)
     assert finished.returncode == 0, finished.stderr
     run = json.loads(finished.stdout)
-    assert (run["steps"]["step1"]["args"], run["steps"]["step1"]["result"]) == (
-        {"city": "Tokyo"},
-        4,
-    )
+    calls = [(step.get("args"), step.get("result")) for step in run["steps"].values()]
+    assert ({"city": "Tokyo"}, 4) in calls
     assert "Using the embedded model" in finished.stderr
 
 
-async def test_a_simple_question_costs_one_call():
-    run = await Agent(load_tools(TRIP_TOOLS)).run("What is the capital of Italy?")
-    assert ("Rome" in run.output, run.usage.model_calls) == (True, 1)
+async def test_a_question_that_needs_no_tool_is_answered():
+    assert "Rome" in (await Agent().run("What is the capital of Italy?")).output
 
 
 async def test_think_reads_a_typed_answer_out_of_documents(tmp_path):

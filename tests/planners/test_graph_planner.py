@@ -204,3 +204,18 @@ async def test_a_loop_that_returns_after_its_first_write_goes_back():
     await agent.run("Greet a and b.")
     assert shop.calls == [("send_mail", "a", "hi"), ("send_mail", "b", "hi")]
     assert "ends the loop at its first item" in agent.model.requests[1].text
+
+
+async def test_a_model_that_repeats_its_plan_starts_again_with_only_the_errors():
+    wrong = "first = search('decoy')\nreturn nope(first)"
+    agent = Shop().agent(wrong, wrong, PLAN)
+    assert (await agent.plan("Search.")).to_script() == PLAN
+    _, repair, restart = (request.text for request in agent.model.requests)
+    assert ("decoy" in repair, "decoy" in restart) == (True, False)
+    assert "no tool `nope`" in restart
+
+
+async def test_a_loop_over_a_record_is_pointed_to_its_list():
+    agent = Shop().agent("order = find_order('A1')\nreturn [item.sku for item in order]", PLAN)
+    await agent.plan("List the items of A1.")
+    assert "The list is its field `items`" in agent.model.requests[1].text

@@ -6,16 +6,55 @@ from collections.abc import Iterator
 from foreplan.errors import Fault, PlanError
 from foreplan.plan import Checker, Effect
 from foreplan.plan.checking import find_tool
+from foreplan.plan.schemas import fields, kinds
 from foreplan.plan.source import dotted_name, parse_source
 
 
 def mistakes(script: str, checker: Checker) -> list[Fault]:
     """Return what is almost certainly not meant in a script, for the model to correct."""
+    return list(_loops_cut_short(_parsed(script), checker))
+
+
+def likely_causes(script: str, checker: Checker) -> list[Fault]:
+    """Return what may be behind the errors of a script that has failed the check."""
+    return list(_records_used_as_lists(_parsed(script), checker))
+
+
+def _parsed(script: str) -> ast.Module:
     try:
-        module = ast.Module(parse_source(script), [])
+        return ast.Module(parse_source(script), [])
     except PlanError:
-        return []
-    return list(_loops_cut_short(module, checker))
+        return ast.Module([], [])
+
+
+def _records_used_as_lists(module: ast.Module, checker: Checker) -> Iterator[Fault]:
+    """A loop over a record gives its keys, so the checker only reports errors about strings."""
+    assigned = {
+        target.id: node.value
+        for node in ast.walk(module)
+        if isinstance(node, ast.Assign)
+        for target in node.targets
+        if isinstance(target, ast.Name)
+    }
+    for items in _iterated(module):
+        call = assigned.get(items.id) if isinstance(items, ast.Name) else items
+        name = dotted_name(call.func) if isinstance(call, ast.Call) else None
+        parts = fields(spec.returns) if name and (spec := find_tool(checker, name)) else {}
+        if lists := [key for key, part in parts.items() if kinds(part) - {"null"} == {"array"}]:
+            yield Fault(
+                f"`{name}` returns a record with {', '.join(parts)}. The list is its field "
+                f"`{lists[0]}`. If that is one page, loop until the last page.",
+                items.lineno,
+            )
+
+
+def _iterated(module: ast.Module) -> Iterator[ast.expr]:
+    for node in ast.walk(module):
+        match node:
+            case ast.For(iter=items) | ast.comprehension(iter=items):
+                yield items
+            case ast.Call(ast.Name("max" | "min" | "sorted" | "sum"), [items]):
+                yield items
 
 
 def _loops_cut_short(module: ast.Module, checker: Checker) -> Iterator[Fault]:

@@ -12,7 +12,7 @@ from foreplan.plan.replies import find_plan
 from foreplan.plan.spec import script_name
 from foreplan.plan.steps import tools_called
 from foreplan.planners.catalogue import relevant_tools
-from foreplan.planners.diagnostics import mistakes
+from foreplan.planners.diagnostics import likely_causes, mistakes
 from foreplan.planners.drafts import DraftListener
 from foreplan.planners.final_answer import has_return, with_final_answer
 from foreplan.planners.prompting import (
@@ -44,14 +44,19 @@ class GraphPlanner:
         first = plan_request(brief, shown)
         text = brief.to_repair
         faults = (*brief.checker.check_text(text).faults, *brief.objections) if text else ()
+        is_stuck = False
 
         for _ in range(self.repairs + 1):
-            repair = _repair_messages(brief, text, faults, shown) if faults else ()
-            request = replace(first, messages=(*first.messages, *repair))
+            if is_stuck:
+                request = _fresh_request(brief, text, faults, shown)
+            else:
+                repair = _repair_messages(brief, text, faults, shown) if faults else ()
+                request = replace(first, messages=(*first.messages, *repair))
             reply = await brief.model.complete(request, DraftListener(brief))
             brief.on_text(reply.text)
             refuse_if_declined(brief, reply)
-            text = script_in(reply.text, brief.checker.known)
+            earlier, text = text, script_in(reply.text, brief.checker.known)
+            is_stuck = text == earlier and not brief.to_repair
             try:
                 return _plan_in(reply, text, brief)
             except PlanError as error:
@@ -75,6 +80,14 @@ def plan_request(brief: Brief, shown: Sequence[ToolSpec]) -> Request:
     )
 
 
+def _fresh_request(
+    brief: Brief, text: str | None, faults: tuple[Fault, ...], shown: Sequence[ToolSpec]
+) -> Request:
+    """A small model copies the plan that it is shown, so this request has only the errors."""
+    note = prompt("graph_restart", faults=error_list(faults, text or ""))
+    return plan_request(replace(brief, background=f"{brief.background}\n{note}".strip()), shown)
+
+
 def _repair_messages(
     brief: Brief, text: str | None, faults: tuple[Fault, ...], shown: Sequence[ToolSpec]
 ) -> tuple[Message, Message]:
@@ -93,7 +106,8 @@ def _plan_in(reply: Reply, script: str, brief: Brief) -> Plan:
     checked = brief.checker.check_text(script)
     if checked.faults and not brief.checker.tools and not brief.to_repair and not find_plan(text):
         return Plan(output=Expr.of(text.strip()), ordered=True)  # with no tools, prose is an answer
-    if faults := [*checked.faults, *mistakes(script, brief.checker)]:
+    causes = likely_causes(script, brief.checker) if checked.faults else []
+    if faults := [*causes, *checked.faults, *mistakes(script, brief.checker)]:
         raise PlanError(faults)
     plan = checked.plan
     returns = has_return(plan)
