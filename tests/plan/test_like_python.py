@@ -56,6 +56,7 @@ async def output_of(script, **inputs):
         "from math import floor as down\nmath = 2.5\nreturn down(math)",
         "import re\nm = re.match('a+', 'aab')\nassert m\nreturn m.end()",
         "return n-num(1)-num(2)",
+        "r = []\nfor x in xs:\n    if x:\n        x = num(x)\n        r.append(x - 6)\nreturn r",
         "c = 100\nreturn c-ord('a')",
         "def failure(why):\n    return {'error': why}\nreturn failure('big')",
         "get = {'a': 1}.get\nnum(1)\nreturn get('a')",

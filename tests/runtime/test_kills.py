@@ -93,7 +93,15 @@ def test_no_kill_repeats_a_finished_step_or_a_write_or_loses_a_record(
         seen["runs"] += 1
 
         assert (run.status, run.output) == ("completed", victim.OUTPUT)
-        assert [act[2] for act in world() if act[0] == "pay"] == ["0", "1", "2", "3", "2", "1", "13"]
+        assert [act[2] for act in world() if act[0] == "pay"] == [
+            "0",
+            "1",
+            "2",
+            "3",
+            "2",
+            "1",
+            "13",
+        ]
         keys = {tuple(act[1:]) for act in world() if act[0] == "put"}
         assert len(keys) == len({key for _, key in keys}) == 4
         answers = [

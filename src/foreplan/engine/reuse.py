@@ -164,7 +164,7 @@ def _is_fresh(state: RunState, read: Task) -> bool:
 
 
 def _is_spoken_for(state: RunState, earlier: Task) -> bool:
-    """Whether the round that made the call has come again, and has yet to reach it."""
+    """Whether the iteration that made the call has come again, and has yet to reach it."""
     heir = state.tasks.get(earlier.id)
     if not (heir and heir.round and earlier.round and heir.status is StepStatus.PENDING):
         return False

@@ -56,6 +56,7 @@ def standing_of(state: RunState, setbacks: tuple[Setback, ...] = ()) -> Standing
         finished=frozenset(task.id for task in tasks if task.status is StepStatus.COMPLETED),
         binding=frozenset(task.id for task in tasks if is_binding(state, task)),
         suspects=tuple(name for name in dict.fromkeys(suspects) if name != OUTPUT),
+        blamed_tools=frozenset(call.tool for setback in setbacks for call in setback.blamed),
     )
 
 

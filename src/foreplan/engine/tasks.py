@@ -52,7 +52,7 @@ def release_changes(state: RunState) -> None:
 
 
 def open_loop(state: RunState, task: Task, loop: LoopStep) -> None:
-    """Add a task for each step of each round, in the order that a sequential run would take."""
+    """Add a task for each step of each iteration, in the order that a sequential run would take."""
     ordered = state.plan is None or state.plan.ordered  # only scripts are drafted
     body = loop.steps if ordered else in_running_order(loop.steps)
     ranks = graph_of(body, state.tools, ordered=ordered).remaining()

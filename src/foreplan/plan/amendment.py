@@ -36,6 +36,8 @@ class Standing:
     """Steps that have changed something, or may have. No amendment can take them back."""
     suspects: tuple[str, ...] = ()
     """The steps that went wrong, or whose results did, the likeliest first."""
+    blamed_tools: frozenset[str] = frozenset()
+    """The tools whose calls went wrong, or whose results did."""
 
 
 @dataclass(frozen=True)

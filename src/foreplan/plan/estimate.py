@@ -19,7 +19,7 @@ _VERIFIED_CALLS = 4
 
 
 class Estimate(NamedTuple):
-    """It errs low: a branch counts for nothing, and a loop over a result for one round."""
+    """It errs low: a branch counts for nothing, and a loop over a result for one iteration."""
 
     steps: int = 0
     model_calls: int = 0

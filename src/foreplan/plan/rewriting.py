@@ -9,8 +9,10 @@ and the engine replays it against the calls that have been made. The revision ma
 """
 
 import ast
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import takewhile
+from typing import NoReturn
 
 from foreplan.errors import Fault, PlanError
 from foreplan.plan.amendment import Standing
@@ -20,7 +22,7 @@ from foreplan.plan.script.wrapper import unwrapped
 from foreplan.plan.source import dotted_name
 from foreplan.plan.spec import Effect
 from foreplan.plan.steps import BlockStep, Step, tools_called
-from foreplan.plan.variables import Function, assigned_names, own_nodes, usage
+from foreplan.plan.variables import Function, assigned_names, mutated_names, own_nodes, usage
 
 
 def revised_script(standing: Standing, revision: str, vocabulary: Vocabulary) -> str:
@@ -35,11 +37,17 @@ def revised_script(standing: Standing, revision: str, vocabulary: Vocabulary) ->
     new = unwrapped(vocabulary.parse(revision), vocabulary.inputs)
     tools = set(tools_called(*plan.steps))
     borrowed = (_read_first(new) & assigned_names(*old)) - (_called_names(new) & tools)
-    borrowed -= {name for name in borrowed if name in vocabulary.inputs}
+    borrowed -= _read_first(old) | {name for name in borrowed if name in vocabulary.inputs}
+    writes = _Writes(old, vocabulary)
 
     if not _has_return(new) and (borrowed or _has_return(old) or len(new) == 1):
         suspects = [step for step in plan.steps if step.id in standing.suspects]
-        if _patch(old, new, set(tools_called(*suspects))):
+        suspect_tools = standing.blamed_tools or set(tools_called(*suspects))
+        names = _mentioned(old)
+        at_fault = {
+            n for n in names if getattr(vocabulary.find_tool(n), "name", n) in suspect_tools
+        }
+        if _patch(old, new, at_fault, writes):
             return _source(old)
     if not borrowed:
         return revision
@@ -51,12 +59,53 @@ def revised_script(standing: Standing, revision: str, vocabulary: Vocabulary) ->
     before_restated = list(takewhile(lambda statement: ast.dump(statement) not in restated, done))
     is_enough = borrowed & assigned_names(*done) <= assigned_names(*before_restated)
     kept = before_restated if is_enough else done
-    for name in sorted(_mentioned(kept) & _mentioned(new)):
-        if (spec := vocabulary.find_tool(name)) and spec.effect is not Effect.READ:
-            # Nothing tells a further call from an old one that is written in other words.
-            problem = f"this uses `{min(borrowed)}` from the old script, and calls {name} again."
-            raise PlanError([Fault(f"{problem} Write the whole script, with the finished calls.")])
+    # Nothing tells a further call from an old one that is written in other words.
+    if again := writes.made_by(kept) & writes.made_by(new):
+        _refuse(f"this uses `{min(borrowed)}` from the old script, and calls {min(again)} again.")
+    if lost := borrowed & assigned_names(*kept) & _progress_lost(old[len(done) :], new):
+        _refuse(f"`{min(lost)}` would lose what the unfinished loop has put into it so far.")
     return _source([*kept, *new])
+
+
+def _refuse(problem: str) -> NoReturn:
+    raise PlanError([Fault(f"{problem} Write the whole script, with the finished calls.")])
+
+
+class _Writes:
+    """Finds the writes that statements may make, also through the old script's functions."""
+
+    def __init__(self, old: list[ast.stmt], vocabulary: Vocabulary) -> None:
+        self._find_tool = vocabulary.find_tool
+        self._functions: defaultdict[str, list[ast.stmt]] = defaultdict(list)
+        for _, statement in _places(old):
+            is_lambda = isinstance(getattr(statement, "value", None), ast.Lambda)
+            if isinstance(statement, Function) or is_lambda:
+                for name in assigned_names(statement):
+                    self._functions[name].append(statement)
+
+    def made_by(self, statements: list[ast.stmt]) -> set[str]:
+        names: set[str] = set()
+        found = _mentioned(statements)
+        while found := found - names:
+            names |= found
+            found = _mentioned([s for name in found for s in self._functions.get(name, ())])
+        specs = filter(None, map(self._find_tool, names))
+        return {spec.name for spec in specs if spec.effect is not Effect.READ}
+
+
+def _progress_lost(unfinished: list[ast.stmt], new: list[ast.stmt]) -> set[str]:
+    """Return what the interrupted loop changes, unless the revision runs over its items again."""
+    loop = next((s for s in unfinished if not isinstance(s, Function)), None)
+    nodes = list(own_nodes(*new))
+    match loop:
+        case ast.For(iter=items):
+            loops = (node for node in nodes if isinstance(node, ast.For | ast.comprehension))
+            is_restarted = any(ast.dump(other.iter) == ast.dump(items) for other in loops)
+        case ast.While():
+            is_restarted = any(isinstance(node, ast.While) for node in nodes)
+        case _:
+            return set()
+    return set() if is_restarted else assigned_names(loop) | mutated_names(loop)
 
 
 def _read_first(statements: list[ast.stmt]) -> set[str]:
@@ -102,7 +151,9 @@ def _first_working_line(step: Step) -> int:
     )
 
 
-def _patch(old: list[ast.stmt], new: list[ast.stmt], suspect_tools: set[str]) -> bool:
+def _patch(
+    old: list[ast.stmt], new: list[ast.stmt], suspect_tools: set[str], writes: _Writes
+) -> bool:
     """Put each new statement in the place of its old one. Change nothing unless all have one."""
     places = list(_places(old))
     replacements: list[tuple[list[ast.stmt], ast.stmt, list[ast.stmt]]] = []
@@ -116,10 +167,16 @@ def _patch(old: list[ast.stmt], new: list[ast.stmt], suspect_tools: set[str]) ->
             places = [place for place in places if place[1] not in inside]
             replacements.append((body, replaced, added))
             added = []
-    for body, replaced, statements in () if added else replacements:
+    if added:
+        return False
+    for _, replaced, statements in replacements:
+        # A line of context that fits no old one would stand beside the write that it restates.
+        if again := (writes.made_by(statements) - writes.made_by([replaced])) & writes.made_by(old):
+            _refuse(f"this would add a second call of {min(again)} to the script.")
+    for body, replaced, statements in replacements:
         index = body.index(replaced)
         body[index : index + 1] = statements
-    return not added
+    return True
 
 
 def _places(body: list[ast.stmt]) -> Iterator[tuple[list[ast.stmt], ast.stmt]]:
@@ -144,8 +201,8 @@ def _stands_for(new: ast.stmt, old: ast.stmt, suspect_tools: set[str]) -> bool:
             return new.name == old.name
         case ast.Assign() | ast.Try() | ast.If(), ast.Assign() if assigned_names(old):
             return assigned_names(old) <= assigned_names(new)
-        case ast.Expr() | ast.Try() | ast.If(), ast.Expr():
-            return bool(_called_names([old]) & suspect_tools)
+        case ast.Expr() | ast.Try() | ast.If(), ast.Expr() if _called_names([old]) & suspect_tools:
+            return True
     return ast.dump(new) == ast.dump(old)
 
 

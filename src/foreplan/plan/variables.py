@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -101,6 +102,22 @@ def assigned_names(*statements: ast.AST) -> set[str]:
             ):
                 names.add(name)
     return names
+
+
+def mutated_names(*roots: ast.AST) -> frozenset[str]:
+    """Return the variables through which the code plainly changes a value in place."""
+    owners: list[ast.AST] = []
+    for node in own_nodes(*roots):
+        match node:
+            case ast.Subscript(owner) | ast.Attribute(owner) if isinstance(
+                getattr(node, "ctx", None), ast.Store | ast.Del
+            ):
+                owners.append(owner)
+            case ast.Call(ast.Attribute(owner, method)) if method in MUTATORS:
+                owners.append(owner)
+            case ast.NamedExpr(target):
+                owners.append(ast.Name(target.id))
+    return frozenset(name.id for owner in owners for name in islice(free_names(owner), 1))
 
 
 def _declared_outer(nodes: Iterable[ast.AST]) -> set[str]:

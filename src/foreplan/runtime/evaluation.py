@@ -221,7 +221,7 @@ def _items(state: RunState, loop: LoopStep, scope: _Scope) -> list[Any]:
         # A call for each letter of a string is never meant, but Python would not raise.
         message = f"`{loop.items}` is of type {kind_of(items)}, and not a list"
         raise EvaluationError(message, loop.items, is_catchable=not isinstance(items, Iterable))
-    each = len(loop.steps) or _repeats(scope.round)  # rounds without steps add no tasks
+    each = len(loop.steps) or _repeats(scope.round)  # iterations without steps add no tasks
     if len(state.tasks) + len(items) * each > MAX_TASKS:
         raise BoundExceeded(
             f"a loop over {len(items):,} items would take the run past {MAX_TASKS:,} steps. "

@@ -26,6 +26,8 @@ class Gathering:
     body: list[ast.stmt]
     collect: ast.expr
     keep: ast.expr | None
+    if_kept: list[ast.stmt]
+    """What comes before the `append`, under the same condition."""
 
 
 class GatheringLoop(ast.For):
@@ -104,19 +106,19 @@ def _fold_loop(ahead: list[ast.stmt], in_try: bool) -> tuple[ast.stmt, int] | No
     if mentions != 1 or (in_try and count == 2) or any(isinstance(p, ast.Continue) for p in parts):
         return None
     *body, last = _folded(loop.body, in_try)
-    keep = None
-    if isinstance(last, ast.If) and len(last.body) == 1 and not last.orelse:
-        keep, last = last.test, last.body[0]
+    keep, if_kept = None, list[ast.stmt]()
+    if isinstance(last, ast.If) and not last.orelse:
+        keep, (*if_kept, last) = last.test, last.body
     match last:
         case ast.Expr(ast.Call(ast.Attribute(ast.Name(owner), "append"), [value], [])) if (
             owner == scratch
         ):
             ending: ast.stmt = ast.Assign([ast.Name(name, ast.Store())], ast.List([value]))
-            ending = ast.If(keep, [ending], []) if keep else ending
+            ending = ast.If(keep, [*if_kept, ending], []) if keep else ending
             folded = ast.copy_location(
                 GatheringLoop(loop.target, loop.iter, [*body, ending], []), loop
             )
-            folded.gathering = Gathering(name, count == 3, body, value, keep)
+            folded.gathering = Gathering(name, count == 3, body, value, keep, if_kept)
             return folded, count
     return None
 

@@ -415,6 +415,7 @@ class _Reader:
             keep = [lowering.lower(gathering.keep)] if gathering and gathering.keep else []
             if gathering:
                 with builder.guarded(*keep):
+                    self._statements(gathering.if_kept)
                     collect = lowering.lower(gathering.collect)
 
         builder.line = statement.lineno

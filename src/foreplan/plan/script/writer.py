@@ -174,7 +174,11 @@ class _Writer:
         yield from (f"{results} = []", f"{header}:")
         yield from _indented(self.block(loop.steps, len(loop.tries)))
         append = f"{results}.append({self.source(loop.collect)})"
-        yield from _indented(self._under(loop.keep, iter([append])))
+        last = loop.steps[-1] if loop.steps else None
+        if loop.keep and last and (last.when, last.tries) == (loop.keep, loop.tries):
+            yield from _indented(_indented(iter([append])))  # under the `if` that is open
+        else:
+            yield from _indented(self._under(loop.keep, iter([append])))
         yield f"{name} = {results}"
 
     def _under(self, condition: Expr | None, lines: Iterator[str]) -> Iterator[str]:

@@ -2,7 +2,6 @@
 
 import ast
 from collections.abc import Iterator
-from itertools import islice
 from typing import NamedTuple
 
 from foreplan.plan import Effect, ToolSpec
@@ -10,11 +9,11 @@ from foreplan.plan.code import is_timed_call
 from foreplan.plan.script.lowering import EAGER
 from foreplan.plan.spec import ASK_USER, EXPECT
 from foreplan.plan.variables import (
-    MUTATORS,
     Comprehension,
     Function,
     assigned_names,
     free_names,
+    mutated_names,
     own_nodes,
     usage,
 )
@@ -66,7 +65,7 @@ class Analysis:
         specs = list(filter(None, map(self._code.spec_of, callees)))
         is_timed = any(map(is_timed_call, nodes))
         is_guard = EXPECT in specs or any(isinstance(n, ast.Raise | ast.Assert) for n in nodes)
-        mutated = _mutated(node)
+        mutated = mutated_names(node)
         return Effects(
             reads_ahead=sum(map(can_run_ahead, specs)) * (2 if uses_functions else 1),
             written=frozenset(r for s in specs if s.effect is not Effect.READ for r in s.resources),
@@ -84,7 +83,7 @@ class Analysis:
         """A function with state may skip a call that it has made before, as a cache does."""
         if not isinstance(statement, Function):
             return isinstance(statement, ast.Import | ast.ImportFrom)
-        changed = assigned_names(*statement.body) | _mutated(*statement.body)
+        changed = assigned_names(*statement.body) | mutated_names(*statement.body)
         return not statement.decorator_list and usage([statement]).reads.isdisjoint(changed)
 
     def _loops(self) -> Iterator[tuple[ast.AST, list[ast.stmt]]]:
@@ -118,18 +117,3 @@ def _body_of(loop: ast.For | Comprehension) -> list[ast.stmt]:
     for condition in reversed(first.ifs):
         body = [ast.If(condition, body, [])]
     return [ast.Assign([first.target], ast.Name(ITEM)), *body]
-
-
-def _mutated(*roots: ast.AST) -> frozenset[str]:
-    owners: list[ast.AST] = []
-    for node in own_nodes(*roots):
-        match node:
-            case ast.Subscript(owner) | ast.Attribute(owner) if isinstance(
-                getattr(node, "ctx", None), ast.Store | ast.Del
-            ):
-                owners.append(owner)
-            case ast.Call(ast.Attribute(owner, method)) if method in MUTATORS:
-                owners.append(owner)
-            case ast.NamedExpr(target):
-                owners.append(ast.Name(target.id))
-    return frozenset(name.id for owner in owners for name in islice(free_names(owner), 1))

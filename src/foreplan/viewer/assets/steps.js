@@ -1,4 +1,4 @@
-// The steps as an outline, with each loop's rounds and each sub-agent's run inside its step.
+// The steps as an outline, with each loop's iterations, each block's calls and each sub-agent's run inside its step.
 import { useState } from "hooks";
 import { timeTaken } from "format";
 import { classes, html } from "html";
