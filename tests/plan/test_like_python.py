@@ -156,6 +156,15 @@ async def test_a_class_named_like_its_module_survives_json_and_back():
     assert await output_of(Plan.parse(Plan.parse(script).to_json()).to_script(), n=3) == 4
 
 
+def test_a_write_is_not_blamed_for_the_wait_of_a_sleep():
+    def save() -> None:
+        pass
+
+    agent = Agent([save], store=":memory:")
+    assert not agent.check("save()\ntime.sleep(1)").notes
+    assert agent.check("save()\nsave()").notes
+
+
 async def test_an_input_with_a_dash_survives_becoming_a_script():
     script = Plan.parse('{"steps": [], "output": "{{order-id}}"}').to_script()
     assert await output_of(script, **{"order-id": 7}) == 7

@@ -33,12 +33,17 @@ def _lost_parallelism(plan: Plan, specs: Mapping[str, ToolSpec]) -> Iterator[Fau
         called = (specs[tool] for tool in tools_called(step))
         return [spec.name for spec in called if _may_change_anything(spec)]
 
+    def shares(step: Step) -> bool:
+        return any(SHARED_RESOURCE in specs[tool].resources for tool in tools_called(step))
+
     if not plan.ordered or not any(map(_may_change_anything, specs.values())):
         return
     nodes = plan.graph(specs.values()).nodes
     named: set[str] = set()
     for node in nodes.values():
-        waits = [(f"`{node.id}` waits for `{other}`", other) for other in node.follows]
+        # A step without such a call waits for another reason, such as a sleep or a `return`.
+        rivals = (o for o in node.follows if shares(node.step) and shares(nodes[o].step))
+        waits = [(f"`{node.id}` waits for `{other}`", other) for other in rivals]
         if isinstance(node.step, LoopStep):
             waits.append((f"the items of `{node.id}` run one at a time", node.id))
         for effect, other in waits:

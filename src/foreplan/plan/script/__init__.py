@@ -2,7 +2,7 @@
 
 Theory of operation
 -------------------
-The graph is an optimization, and must agree with Python. Reading a script has five passes:
+The graph is an optimization, and must agree with Python. `reader` makes five passes over a script:
 
 1. `wrapper` unwraps a plan that is written as one function.
 2. `callees` decides which calls go to tools.
@@ -18,7 +18,7 @@ Steps exchange copies of values. Pass 3 is what makes that indistinguishable fro
 """
 
 from foreplan.plan.script.callees import Vocabulary
-from foreplan.plan.script.statements import read_script
+from foreplan.plan.script.reader import read_script
 from foreplan.plan.script.writer import write_script
 
 __all__ = ["Vocabulary", "read_script", "write_script"]

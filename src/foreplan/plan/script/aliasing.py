@@ -15,11 +15,21 @@ in doubt it assumes the worse, which only makes a block larger.
 import ast
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from enum import IntEnum
-from typing import NamedTuple
 
-from foreplan.plan.expressions.syntax import FAILED, FAILURE
 from foreplan.plan.interpreter import AMBIENT, METHOD_NAMES, MODULES
+from foreplan.plan.script.abstract_values import (
+    FRESH,
+    OBJECT,
+    SCALAR,
+    Form,
+    Value,
+    holding,
+    merged,
+    own_identity,
+    result_of,
+    result_of_operator,
+    view,
+)
 from foreplan.plan.script.callees import Callees
 from foreplan.plan.source import dotted_name
 from foreplan.plan.variables import (
@@ -32,57 +42,6 @@ from foreplan.plan.variables import (
 )
 
 _MAX_PASSES = 12
-
-
-class Form(IntEnum):
-    DATA = 0
-    """Survives being stored and loaded."""
-    VIEW = 1
-    """Does not, but its items do: a range, a zip, a Counter, a set with its order."""
-    OBJECT = 2
-
-
-class Value(NamedTuple):
-    """What is known of the value of an expression."""
-
-    form: Form = Form.DATA
-    shares: frozenset[str] = frozenset()
-    """The variables whose mutable parts it may contain."""
-    is_mutable: bool = True
-
-    @property
-    def item(self) -> "Value":
-        return Value(Form.OBJECT if self.form is Form.OBJECT else Form.DATA, self.shares)
-
-
-_SCALAR, _FRESH, _OBJECT = Value(is_mutable=False), Value(), Value(Form.OBJECT)
-
-# Functions and methods by what they return. Only the last part of a dotted name counts.
-_RETURN_SCALAR = {
-    *("as_text", "json_text"),
-    *(FAILED, FAILURE, "len", "str", "repr", "ascii", "format", "int", "float", "bool", "round"),
-    *("abs", "any", "all", "isinstance", "chr", "ord", "pow", "bin", "hex", "oct", "bytes"),
-    *("print", "sleep", "dumps", "escape", "sub", "group", "start", "end", "total", "UUID"),
-    *("Decimal", "date", "time", "datetime", "timedelta", "today", "now", "utcnow", "combine"),
-    *("strptime", "strftime", "fromisoformat", "isoformat", "fromtimestamp", "quantize"),
-    *("mean", "fmean", "median", "stdev", "pstdev", "variance", "pvariance", "isleap"),
-    *MODULES["math"],
-    *(name for name in dir(str) if name != "maketrans"),
-}
-_RETURN_FRESH = {
-    *("split", "rsplit", "splitlines", "partition", "rpartition", "divmod", "loads", "findall"),
-    *("groups", "groupdict", "span", "monthrange", "json_value"),
-}
-_RETURN_COLLECTION = {"list", "tuple", "sorted", "dict", "gather", "most_common"}
-_RETURN_ITEM = {
-    *("min", "max", "next", "sum", "get", "pop", "popitem", "popleft", "setdefault"),
-    *("json_item", "json_key", "json_sum"),
-}
-_RETURN_VIEW = {
-    *("range", "zip", "enumerate", "reversed", "iter", "keys", "values", "items"),
-    *("set", "frozenset", "Counter", "OrderedDict", "deque", "chain", "islice", "pairwise"),
-    *("combinations", "permutations", "isocalendar", "timetuple", "utctimetuple", "as_tuple"),
-}
 _MAY_MUTATE = {"getattr", "operator", "heapq", "bisect"}
 _CONSTANT_MODULES = {"math", "string"}
 
@@ -161,7 +120,7 @@ class Aliasing:
                 if _may_be_method(value) and dotted_name(targets[0]) in self._called:
                     found = found._replace(form=Form.OBJECT)
                 if len(targets) > 1 and found.is_mutable:
-                    found = found._replace(shares=found.shares | _own_identity(node))
+                    found = found._replace(shares=found.shares | own_identity(node))
                 for target in targets:
                     self._assign(target, found)
             case ast.AnnAssign(target, _, ast.expr() as value):
@@ -170,7 +129,7 @@ class Aliasing:
                 self._augment(node, self._value(target), self._value(value))
             case ast.Delete(targets):
                 for target in targets:
-                    self._assign(target, _SCALAR)
+                    self._assign(target, SCALAR)
             case ast.For(target, items):
                 self._assign(target, self._value(items).item)
                 self._statements(*node.body, *node.orelse)
@@ -189,7 +148,7 @@ class Aliasing:
                 self._results[name] = max(self._results[name], found.form)
             case ast.ExceptHandler(_, name, body):
                 if name:
-                    self._bind(name, _OBJECT)
+                    self._bind(name, OBJECT)
                 self._statements(*body)
             case ast.Import() | ast.ImportFrom():
                 for name in assigned_names(node) - self._callees.imports.keys():
@@ -207,7 +166,7 @@ class Aliasing:
 
     def _function(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> None:
         header = [*node.decorator_list, *node.args.defaults, *filter(None, node.args.kw_defaults)]
-        captured = _merged([self._value(part) for part in header])
+        captured = merged([self._value(part) for part in header])
         self._results.setdefault(node.name, Form.OBJECT if node.decorator_list else captured.form)
         self._bind(node.name, Value(Form.OBJECT, captured.shares))
         for name in parameters(node.args):
@@ -223,7 +182,7 @@ class Aliasing:
         is_repeat = isinstance(node.op, ast.Mult)
         if old.is_mutable and (is_repeat or not is_number):  # `+=` extends a list in place
             self._mutate(old, amount.item)
-        self._assign(node.target, _operation(node.op, node, old, amount))
+        self._assign(node.target, result_of_operator(node.op, node, old, amount))
 
     def _assign(self, target: ast.expr, value: Value) -> None:
         match target:
@@ -235,7 +194,7 @@ class Aliasing:
             case ast.Starred(inner):
                 self._assign(inner, value)
             case ast.Subscript(owner, key):
-                self._mutate(self._value(owner), _merged([value, self._value(key)]))
+                self._mutate(self._value(owner), merged([value, self._value(key)]))
             case ast.Attribute(owner):
                 self._mutate(self._value(owner), value)
 
@@ -251,7 +210,7 @@ class Aliasing:
             if value.is_mutable:
                 self._mutable.add(name)
 
-    def _mutate(self, owner: Value, stored: Value = _SCALAR) -> None:
+    def _mutate(self, owner: Value, stored: Value = SCALAR) -> None:
         self._mutations.update((self._index, name) for name in owner.shares)
         if stored.shares:
             self._link(owner.shares | stored.shares)
@@ -280,7 +239,7 @@ class Aliasing:
     def _infer(self, node: ast.expr, local: Locals) -> Value:
         match node:
             case ast.Constant(value):
-                return _OBJECT if value is ... or isinstance(value, complex) else _SCALAR
+                return OBJECT if value is ... or isinstance(value, complex) else SCALAR
             case ast.Name(name) if name in self._callees.imports and name not in local:
                 return self._member(self._qualified(node), node)
             case ast.Name(name):
@@ -297,10 +256,10 @@ class Aliasing:
                 self._assign(target, found)
                 return found
             case ast.Lambda(arguments, body):
-                own = Value(shares=_own_identity(node))
+                own = Value(shares=own_identity(node))
                 inside = self._value(body, local | dict.fromkeys(parameters(arguments), own))
                 defaults = (self._value(d, local) for d in arguments.defaults)
-                return _merged([Value(Form.OBJECT, own.shares), inside, *defaults])
+                return merged([Value(Form.OBJECT, own.shares), inside, *defaults])
             case _ if isinstance(node, Comprehension):
                 return self._comprehension(node, local)
         children = (child for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr))
@@ -313,28 +272,28 @@ class Aliasing:
             case ast.Subscript() | ast.Starred():
                 return parts[0].item
             case ast.BinOp(_, operator):
-                return _operation(operator, node, *parts)
+                return result_of_operator(operator, node, *parts)
             case ast.Compare(left, operators, others):
                 is_identity = any(isinstance(op, ast.Is | ast.IsNot) for op in operators)
                 if is_identity and not any(isinstance(p, ast.Constant) for p in (left, *others)):
-                    self._mutate(_merged(parts))  # a copy would not be the same object
-                return _SCALAR
+                    self._mutate(merged(parts))  # a copy would not be the same object
+                return SCALAR
             case ast.JoinedStr() | ast.FormattedValue() | ast.Slice() | ast.UnaryOp(ast.Not()):
-                return _SCALAR
+                return SCALAR
             case ast.IfExp():
-                return _merged(parts[1:])
+                return merged(parts[1:])
             case ast.List() | ast.Tuple() | ast.Dict():
-                return _holding(_merged(parts))
+                return holding(merged(parts))
             case ast.Set():
-                return _view(_holding(_merged(parts)))
-        return _merged(parts)
+                return view(holding(merged(parts)))
+        return merged(parts)
 
     def _name(self, name: str) -> Value:
         if self._callees.is_tool_value(name):
-            return _OBJECT
+            return OBJECT
         if name in AMBIENT and name not in self._variables:  # or an input of the same name
             is_json = name in ("true", "false", "null")
-            return _SCALAR if is_json else Value(Form.OBJECT, frozenset({name}))
+            return SCALAR if is_json else Value(Form.OBJECT, frozenset({name}))
         if name in self._variables and name not in self._mutable:
             return Value(self._forms[name], is_mutable=False)
         return Value(self._forms[name], frozenset({name}))
@@ -352,14 +311,14 @@ class Aliasing:
     def _member(self, qualified: list[str], node: ast.AST) -> Value:
         """A function such as `heappush` or `list.sort` changes whatever it is given later."""
         if qualified[-1] not in MUTATORS and _MAY_MUTATE.isdisjoint(qualified):
-            return _OBJECT
-        self._mutate(function := Value(Form.OBJECT, _own_identity(node)))
+            return OBJECT
+        self._mutate(function := Value(Form.OBJECT, own_identity(node)))
         return function
 
     def _attribute(self, node: ast.Attribute, local: Locals) -> Value:
         if qualified := self._qualified(node):
             is_constant = qualified[0] in _CONSTANT_MODULES and not _is_function(qualified)
-            return _SCALAR if is_constant else self._member(qualified, node)
+            return SCALAR if is_constant else self._member(qualified, node)
         owner = self._value(node.value, local)
         if node.attr in MUTATORS:  # it may be a bound method, to be called later
             self._mutate(owner)
@@ -370,19 +329,19 @@ class Aliasing:
         for loop in node.generators:
             item = self._value(loop.iter, local).item
             # `[[row, row] for row in rows()]` shares a value that has no variable.
-            item = item._replace(shares=item.shares or _own_identity(loop))
+            item = item._replace(shares=item.shares or own_identity(loop))
             local = local | dict.fromkeys(target_names(loop.target), item)
             for condition in loop.ifs:
                 self._value(condition, local)
         parts = [node.key, node.value] if isinstance(node, ast.DictComp) else [node.elt]
-        made = _holding(_merged([self._value(part, local) for part in parts]))
-        return _view(made) if isinstance(node, ast.SetComp | ast.GeneratorExp) else made
+        made = holding(merged([self._value(part, local) for part in parts]))
+        return view(made) if isinstance(node, ast.SetComp | ast.GeneratorExp) else made
 
     def _call(self, node: ast.Call, local: Locals) -> Value:
         positional = [self._value(argument, local) for argument in node.args]
         named = {k.arg or "**": self._value(k.value, local) for k in node.keywords}
         if self._callees.tool_of(node):
-            return _FRESH
+            return FRESH
         is_local = (dotted_name(node.func) or "").partition(".")[0] in local
         qualified = [] if is_local else self._qualified(node.func)
         owner = []
@@ -392,84 +351,34 @@ class Aliasing:
             name, owner = node.func.attr, [self._value(node.func.value, local)]
         else:
             return self._own_call(node, [*positional, *named.values()], local)
-        everything = _merged([*owner, *positional, *named.values()])
+        everything = merged([*owner, *positional, *named.values()])
         if any(
             value.form is Form.OBJECT and value.shares for value in (*positional, *named.values())
         ):
             self._link(everything.shares)  # a callback gets the items of the other arguments
         if name in MUTATORS and owner:
-            self._mutate(owner[0], _merged([*positional, *_without_key(named)]))
+            self._mutate(owner[0], merged([*positional, *_without_key(named)]))
         elif name in MUTATORS or not _MAY_MUTATE.isdisjoint(qualified):
             self._mutate(everything, everything)
         elif name not in METHOD_NAMES and owner:  # a function that is kept in a dict
             return self._own_call(node, [*positional, *named.values()], local)
         if qualified == ["itertools", "count"]:  # not the method of that name
-            return _OBJECT
-        return _result(
+            return OBJECT
+        return result_of(
             name, node, [*owner, *positional], _without_key(named), is_method=bool(owner)
         )
 
     def _own_call(self, node: ast.Call, arguments: list[Value], local: Locals) -> Value:
         """The function's body is analyzed where it stands, with its parameters in its class."""
-        function, given = self._value(node.func, local), _merged(arguments)
+        function, given = self._value(node.func, local), merged(arguments)
         if given.shares:
             self._link(function.shares | given.shares)
         form = self._results.get(dotted_name(node.func) or "", Form.OBJECT)
-        return Value(max(form, _holding(given).form), function.shares | given.shares)
-
-
-def _result(
-    name: str, call: ast.Call, operands: list[Value], options: list[Value], *, is_method: bool
-) -> Value:
-    has_hook = any((keyword.arg or "").endswith("_hook") for keyword in call.keywords)
-    if name in _RETURN_FRESH and not has_hook:
-        return _FRESH
-    if name in _RETURN_SCALAR or (name == "sum" and len(operands) + len(options) == 1):
-        return _SCALAR
-    items = _merged([*(operand.item for operand in operands[:1]), *operands[1:], *options])
-    if name in _RETURN_COLLECTION or name in _RETURN_ITEM:
-        return items._replace(is_mutable=True) if name in _RETURN_ITEM else _holding(items)
-    if name in _RETURN_VIEW:
-        return _view(_merged([operand.item for operand in (*operands, *options)]))
-    everything = _merged([*operands, *options])
-    if is_method and name != "fromkeys":
-        return everything._replace(is_mutable=True)
-    return Value(Form.OBJECT, everything.shares | _own_identity(call))
-
-
-def _operation(operator: ast.operator, node: ast.AST, left: Value, right: Value) -> Value:
-    both = _merged([left, right])
-    if isinstance(operator, ast.Mult):  # `[[]] * 3` holds one list three times
-        return both._replace(shares=both.shares | _own_identity(node)) if both.is_mutable else both
-    is_on_collections = isinstance(
-        operator, ast.Add | ast.Sub | ast.BitOr | ast.BitAnd | ast.BitXor
-    )
-    return both if is_on_collections and left.is_mutable and right.is_mutable else _SCALAR
-
-
-def _merged(values: Sequence[Value]) -> Value:
-    return Value(
-        max((value.form for value in values), default=Form.DATA),
-        frozenset().union(*(value.shares for value in values)),
-        any(value.is_mutable for value in values),
-    )
-
-
-def _holding(item: Value) -> Value:
-    return Value(Form.DATA if item.form is Form.DATA else Form.OBJECT, item.shares)
-
-
-def _view(items: Value) -> Value:
-    return Value(max(items.form, Form.VIEW), items.shares)
+        return Value(max(form, holding(given).form), function.shares | given.shares)
 
 
 def _without_key(named: dict[str, Value]) -> list[Value]:
     return [value for name, value in named.items() if name != "key"]
-
-
-def _own_identity(node: ast.AST) -> frozenset[str]:
-    """A name for a value that no variable holds."""
-    return frozenset({f"<{id(node)}>"})
 
 
 def _is_function(qualified: list[str]) -> bool:

@@ -49,6 +49,7 @@ class Builder:
         self.inputs: Names = {}
         self.line = 0
         self.tries: list[TryBlock] = []
+        self.try_count = 0
         self.in_loop = False
         self.local_variables: frozenset[str] = frozenset()
         """Those of the comprehensions and lambdas around the current expression."""
@@ -64,11 +65,12 @@ class Builder:
     def transaction(self, assigned: Iterable[str]) -> Iterator[None]:
         """Take back a top-level statement, which assigns these variables, if it raises."""
         names, steps, issued = self.names, len(self.steps), len(self._issued)
+        try_count = self.try_count
         meanings = {name: names.get(name) for name in assigned}
         try:
             yield
         except Exception:
-            self.names, self.tries = names, []
+            self.names, self.tries, self.try_count = names, [], try_count
             del self.steps[steps:]
             for name, meaning in meanings.items():
                 names.pop(name, None)

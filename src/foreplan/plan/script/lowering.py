@@ -9,7 +9,8 @@ from foreplan.plan.code import is_timed_call
 from foreplan.plan.expressions import Expr, ExpressionError
 from foreplan.plan.expressions.syntax import FAILED, FAILURE, MAX_DEPTH
 from foreplan.plan.schemas import type_as_text
-from foreplan.plan.script.aliasing import Aliasing, Form
+from foreplan.plan.script.abstract_values import Form
+from foreplan.plan.script.aliasing import Aliasing
 from foreplan.plan.script.builder import Builder, NeedsBlock, all_of, call, negated
 from foreplan.plan.script.callees import Callees
 from foreplan.plan.source import dotted_name

@@ -22,8 +22,8 @@ export function Inspector({ run, step, now }) {
     call.step === step.id.replace(/@\d+$/, "") &&
     step.attempts.some(({ start, end }) => start <= call.start && call.start <= (end ?? Infinity)));
   const related = {
-    "Rounds": current.filter((other) => other.loop === step.id),
-    "In the loop": current.filter((other) => other.id === step.loop),
+    "Steps inside": current.filter((other) => other.loop === step.id),
+    "Part of": current.filter((other) => other.id === step.loop),
     "Waits for": current.filter((other) => awaited.has(other.id)),
     "Holds up": current.filter((other) => other.waits_for.includes(step.id)),
   };

@@ -1,4 +1,4 @@
-// The steps as an outline, with each loop's iterations, each block's calls and each sub-agent's run inside its step.
+// The steps as an outline. A loop's iterations, a block's calls and a sub-agent's run are nested.
 import { useState } from "hooks";
 import { timeTaken } from "format";
 import { classes, html } from "html";
@@ -34,12 +34,12 @@ const Rows = ({ steps, shared }) => html`
 
 function Row({ step, shared, isAmongFew }) {
   const { run, now, chosen, view, members } = shared;
-  const rounds = members.get(step.id);
+  const inner = members.get(step.id);
   const [choice, setChoice] = useState(null);
-  const isOpen = choice ?? (isAmongFew && !(rounds?.length > OPEN_UP_TO) && run.id.split(".").length < 3);
+  const isOpen = choice ?? (isAmongFew && !(inner?.length > OPEN_UP_TO) && run.id.split(".").length < 3);
   return html`
     <div class=${classes({ row: true, replaced: step.is_replaced })}>
-      ${rounds || step.child
+      ${inner || step.child
         ? html`<button class="twist" aria-label="What is inside ${step.id}" aria-expanded=${isOpen}
             onClick=${() => setChoice(!isOpen)} />`
         : html`<span class="twist" />`}
@@ -50,7 +50,7 @@ function Row({ step, shared, isAmongFew }) {
         <small>${timeTaken(step, now)}</small>
       </a>
     </div>
-    ${isOpen && rounds && html`<div class="inside"><${Rows} steps=${rounds} shared=${shared} /></div>`}
+    ${isOpen && inner && html`<div class="inside"><${Rows} steps=${inner} shared=${shared} /></div>`}
     ${isOpen && step.child && html`<div class="inside"><${Child} id=${step.child} /></div>`}`;
 }
 

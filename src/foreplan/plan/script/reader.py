@@ -1,0 +1,284 @@
+"""Reads a script's top-level statements into graph steps and block steps."""
+
+import ast
+from copy import deepcopy
+
+from foreplan.errors import Fault, PlanError
+from foreplan.plan.code import Code
+from foreplan.plan.expressions import Expr, ExpressionError
+from foreplan.plan.expressions.parsing import parse_expression
+from foreplan.plan.expressions.syntax import TooLargeError
+from foreplan.plan.interpreter import AMBIENT, MODULES, refusals
+from foreplan.plan.script.blocks import Partition, Span, with_functions_sunk
+from foreplan.plan.script.builder import (
+    Builder,
+    NeedsBlock,
+    Unusable,
+)
+from foreplan.plan.script.callees import Callees, Vocabulary
+from foreplan.plan.script.idioms import (
+    EARLY_RETURN,
+    Folded,
+    fold,
+)
+from foreplan.plan.script.lowering import Lowering
+from foreplan.plan.script.statements import Statements, is_no_op, loop_name
+from foreplan.plan.script.wrapper import unwrapped
+from foreplan.plan.source import dotted_name, parse_source
+from foreplan.plan.spec import script_name
+from foreplan.plan.steps import (
+    PRINTED,
+    RETURNED,
+    BlockStep,
+    Reading,
+    ReturnStep,
+)
+from foreplan.plan.variables import (
+    MUTATORS,
+    Function,
+    assigned_names,
+    free_names,
+    imported_names,
+    own_nodes,
+    usage,
+)
+
+
+def read_script(
+    text: str, vocabulary: Vocabulary | None = None, *, unfinished: bool = False
+) -> Reading:
+    """Read a script into steps.
+
+    Args:
+        text: The script.
+        vocabulary: The tools and inputs, if they are known.
+        unfinished: Leave out a last compound statement, since more of it may follow.
+
+    Returns:
+        The steps that could be read, and a fault for each thing that could not.
+    """
+    try:
+        parsed = vocabulary.parse(text) if vocabulary else parse_source(text)
+        statements = unwrapped(parsed, vocabulary.inputs if vocabulary else ())
+        if unfinished and statements and hasattr(statements[-1], "body"):
+            statements.pop()
+        return _Reader(statements, vocabulary).read()
+    except PlanError as error:
+        return Reading(ordered=True, faults=error.faults)
+    except RecursionError:
+        fault = Fault("the script is nested too deeply. Split its longest line into steps.")
+        return Reading(ordered=True, faults=(fault,))
+
+
+class _Reader:
+    def __init__(self, statements: list[ast.stmt], vocabulary: Vocabulary | None) -> None:
+        self._callees = callees = Callees(statements, vocabulary)
+        others = [s for s in statements if s not in callees.plain_calls]
+        targets = (call.target for call in callees.plain_calls.values())
+        self._faults = refusals(others, [*callees.tools_in(*others), *targets])
+        self._faults += [
+            Fault(f"`{f.name}` is a tool, so do not define it. Just call it.", f.lineno)
+            for f in callees.hidden_tools(statements)
+        ]
+        self._imports = [s for s in statements if self._is_fixed_import(s)]
+        work = [s for s in statements if not self._is_fixed_import(s) and not is_no_op(s)]
+        self._units = fold(with_functions_sunk(self._with_final_return(work)))
+        self._partition = Partition([unit.statement for unit in self._units], callees)
+        self._has_return = any(isinstance(node, ast.Return) for node in own_nodes(*others))
+        asks = any(map(callees.is_outcome, own_nodes(*others)))
+        self._builder = builder = Builder()
+        self._lowering = Lowering(builder, callees, self._partition.aliasing)
+        self._statements = Statements(
+            builder, callees, self._partition.aliasing, asks_outcomes=asks
+        )
+        for name, dotted in callees.imports.items():
+            module = dotted.partition(".")[0]
+            builder.inputs[module] = ast.Name(module)  # so that no step takes this id
+            builder.names[name] = parse_expression(dotted)
+        self._unreadable: set[str] = set()
+        self._output: Expr | None = None
+        self._output_line: int | None = None
+
+    def _is_fixed_import(self, statement: ast.stmt) -> bool:
+        is_import = isinstance(statement, ast.Import | ast.ImportFrom)
+        return is_import and assigned_names(statement) <= self._callees.imports.keys()
+
+    def _with_final_return(self, statements: list[ast.stmt]) -> list[ast.stmt]:
+        """As in a notebook, a last line that only computes a value is the output."""
+        match statements:
+            case [*earlier, ast.Expr(value) as last] if not self._callees.tools_in(value):
+                name = dotted_name(value.func) if isinstance(value, ast.Call) else None
+                function = (name or "").rpartition(".")[2]
+                is_own = any(isinstance(s, Function) and s.name == name for s in earlier)
+                if not is_own and function not in {"print", "sleep", *MUTATORS}:
+                    statements[-1] = ast.copy_location(ast.Return(value), last)
+        return statements
+
+    def read(self) -> Reading:
+        builder, refused = self._builder, {fault.line for fault in self._faults}
+        returns = False
+        try:
+            for span in self._partition.spans():
+                units = self._units[span.first : span.last + 1]
+                builder.line = units[0].statement.lineno
+                if returns:
+                    if not _is_fallback(self._units[span.first - 1].statement, units[0].statement):
+                        message = "this line follows a `return` and would never run"
+                        self._faults.append(Fault(message, builder.line))
+                    break
+                if refused and _covers_any(units, refused):
+                    self._skip(span)
+                else:
+                    returns = self._span(span, units)
+        except TooLargeError as error:  # each further line might cost as much
+            return Reading(ordered=True, faults=(Fault(str(error), builder.line),))
+        return Reading(
+            steps=tuple(builder.steps),
+            output=self._output,
+            output_line=self._output_line,
+            ordered=True,
+            faults=tuple(self._faults),
+            unreadable=frozenset(self._unreadable),
+            guesses=self._callees.guesses,
+        )
+
+    def _span(self, span: Span, units: list[Folded]) -> bool:
+        """Add the steps of some top-level statements, and tell whether they surely return."""
+        try:
+            if not span.needs_block:
+                try:
+                    return self._graph_steps(span, units[0].statement)
+                except NeedsBlock:
+                    pass
+            self._block_step(span, units)
+        except TooLargeError:
+            raise
+        except ExpressionError as error:
+            self._faults.append(Fault(str(error), self._builder.line))
+            self._skip(span)
+        return False
+
+    def _skip(self, span: Span) -> None:
+        for name in sorted(self._partition.assigned(span)):
+            placeholder = self._builder.new_id(name)
+            self._builder.names[name] = ast.Name(placeholder)
+            self._unreadable.add(placeholder)
+
+    # Block steps
+
+    def _block_step(self, span: Span, units: list[Folded]) -> None:
+        builder, partition = self._builder, self._partition
+        written = [statement for unit in units for statement in unit.written]
+        builder.line = min(statement.lineno for statement in written)
+        for node in (node for statement in written for node in ast.walk(statement)):
+            if self._callees.is_outcome(node):
+                builder.line = node.lineno
+                raise ExpressionError(
+                    "failed() and failure() work only on plain steps. Use `except ... as error`."
+                )
+        reads, kills = usage(written)
+        assigned = assigned_names(*written)
+        changed = assigned | (reads & partition.aliasing.changed_by(span.first, span.last))
+        outputs = sorted(name for name in changed if self._is_wanted(name, span))
+        tools = self._callees.tools_in(*written)
+        wanted = sorted((reads | (set(outputs) - kills)) - self._callees.imports.keys())
+        inputs = {
+            name: Expr(builder.look_up(name))
+            for name in wanted
+            if self._has_value(name)
+            or (name not in assigned and builder.is_free(name) and _is_input(name, written, tools))
+        }
+        code = Code([*self._imports_of(reads), *written])
+        builder.reserve(assigned)
+        block = builder.add(
+            BlockStep,
+            builder.new_id(self._block_name(written, outputs, tools)),
+            code=code,
+            inputs=inputs,
+            outputs=(*outputs, *[PRINTED] * (PRINTED in reads and not self._has_return)),
+            tools={tool: tool for tool in tools},
+        )
+        builder.names |= dict.fromkeys(changed, Unusable())
+        builder.names |= {name: ast.Subscript(block, ast.Constant(name)) for name in outputs}
+        if not code.returns:
+            return
+        if span.last == len(self._units) - 1:
+            returned = ast.Call(ast.Attribute(block, "get"), [ast.Constant(RETURNED)], [])
+            self._output, self._output_line = Expr(returned), written[-1].lineno
+            return
+        with builder.guarded(ast.Compare(ast.Constant(RETURNED), [ast.In()], [block])):
+            value = Expr(ast.Subscript(block, ast.Constant(RETURNED)))
+            builder.add(ReturnStep, builder.new_id(EARLY_RETURN), value=value)
+
+    def _is_wanted(self, name: str, span: Span) -> bool:
+        """A plan with no `return` is answered from its variables, so it keeps them all."""
+        is_kept = not self._has_return and self._partition.aliasing.is_data(name)
+        return is_kept or self._partition.is_live_after(name, span.last)
+
+    def _has_value(self, name: str) -> bool:
+        return isinstance(self._builder.names.get(name), ast.expr)
+
+    def _imports_of(self, names: set[str]) -> list[ast.stmt]:
+        needed: list[ast.stmt] = []
+        for statement in deepcopy(self._imports):
+            if isinstance(statement, ast.Import | ast.ImportFrom):
+                bound = names & imported_names(statement).keys()
+                statement.names = [a for a in statement.names if (a.asname or a.name) in bound]
+                needed += [statement] if bound else []
+        return needed
+
+    def _block_name(self, written: list[ast.stmt], outputs: list[str], tools: list[str]) -> str:
+        loops = [s for s in written if isinstance(s, ast.For | ast.While)]
+        match [loop for loop in loops if self._lowering.calls_tools(loop)] or loops:
+            case [ast.For(target), *_]:
+                return loop_name(target)
+            case [ast.While(), *_]:
+                return "while_loop"
+        about = [*outputs, *map(script_name, tools)]
+        return f"{about[0]}_block" if about else "block"
+
+    # Graph steps
+
+    def _graph_steps(self, span: Span, statement: ast.stmt) -> bool:
+        assigned = self._partition.assigned(span)
+        with self._builder.transaction(assigned):
+            if isinstance(statement, ast.Return) and statement is self._units[-1].statement:
+                self._output = Expr(self._lowering.lower(statement.value or ast.Constant(None)))
+                self._output_line = statement.lineno
+                return True
+            returns = self._statements.lower(statement)
+            for name in assigned:
+                is_lost = isinstance(self._builder.names.get(name), Unusable)
+                if is_lost and self._partition.is_needed_after(name, span.last):
+                    raise NeedsBlock
+            return returns
+
+
+def _is_fallback(previous: ast.stmt, statement: ast.stmt) -> bool:
+    """A closing `return` after branches that all return is a habit, and no mistake."""
+    return not isinstance(previous, ast.Return) and isinstance(statement, ast.Return | ast.Raise)
+
+
+def _covers_any(units: list[Folded], lines: set[int | None]) -> bool:
+    spans = (range(s.lineno, (s.end_lineno or s.lineno) + 1) for u in units for s in u.written)
+    return any(line in span for span in spans for line in lines)
+
+
+def _is_input(name: str, statements: list[ast.stmt], tools: list[str]) -> bool:
+    """Whether a name that the script never assigns is used as data, and so may be an input."""
+    if name in tools or any(tool.startswith(f"{name}.") for tool in tools):
+        return False
+    not_data: set[ast.AST] = set()
+    for node in (node for statement in statements for node in ast.walk(statement)):
+        match node:
+            case ast.ExceptHandler(ast.expr() as kinds):
+                not_data.update(ast.walk(kinds))
+            case ast.Attribute(ast.Name(module) as owner, member) if member in MODULES.get(
+                module, ()
+            ):
+                not_data.add(owner)
+    uses = (use for statement in statements for use in free_names(statement) if use.id == name)
+    is_constant = name in ("true", "false", "null", "__name__") or (
+        name in AMBIENT and not name.islower()
+    )
+    return not is_constant and any(use not in not_data for use in uses)
