@@ -219,3 +219,10 @@ async def test_a_loop_over_a_record_is_pointed_to_its_list():
     agent = Shop().agent("order = find_order('A1')\nreturn [item.sku for item in order]", PLAN)
     await agent.plan("List the items of A1.")
     assert "The list is its field `items`" in agent.model.requests[1].text
+
+
+@pytest.mark.parametrize("second", [PLAN, "return 6 * 7\n"])
+async def test_a_plan_that_works_the_answer_out_itself_is_questioned_once(second):
+    agent = Shop().agent("return 6 * 7", second)
+    assert (await agent.plan("What is the fee?")).to_script() == second
+    assert "none of the tools" in agent.model.requests[1].text

@@ -20,6 +20,18 @@ def likely_causes(script: str, checker: Checker) -> list[Fault]:
     return list(_records_used_as_lists(_parsed(script), checker))
 
 
+def computes_without_tools(script: str, checker: Checker) -> bool:
+    """Return whether a script works its result out itself, although there are tools.
+
+    A plain `return "Paris"` does not count, since that is how a simple question is answered.
+    """
+    nodes = list(ast.walk(_parsed(script)))
+    computes = any(isinstance(node, ast.BinOp | ast.Call) for node in nodes)
+    names = (dotted_name(node) for node in nodes if isinstance(node, ast.Name | ast.Attribute))
+    uses_tool = any(find_tool(checker, name) for name in names if name)
+    return bool(checker.tools) and computes and not uses_tool
+
+
 def _parsed(script: str) -> ast.Module:
     try:
         return ast.Module(parse_source(script), [])

@@ -12,7 +12,7 @@ from foreplan.plan.replies import find_plan
 from foreplan.plan.spec import script_name
 from foreplan.plan.steps import tools_called
 from foreplan.planners.catalogue import relevant_tools
-from foreplan.planners.diagnostics import likely_causes, mistakes
+from foreplan.planners.diagnostics import computes_without_tools, likely_causes, mistakes
 from foreplan.planners.drafts import DraftListener
 from foreplan.planners.final_answer import has_return, with_final_answer
 from foreplan.planners.prompting import (
@@ -46,7 +46,7 @@ class GraphPlanner:
         faults = (*brief.checker.check_text(text).faults, *brief.objections) if text else ()
         is_stuck = False
 
-        for _ in range(self.repairs + 1):
+        for attempt in range(self.repairs + 1):
             if is_stuck:
                 request = _fresh_request(brief, text, faults, shown)
             else:
@@ -58,9 +58,15 @@ class GraphPlanner:
             earlier, text = text, script_in(reply.text, brief.checker.known)
             is_stuck = text == earlier and not brief.to_repair
             try:
-                return _plan_in(reply, text, brief)
+                plan = _plan_in(reply, text, brief)
             except PlanError as error:
                 faults = error.faults
+                continue
+            # It may be right to use no tool, so this is only questioned once.
+            may_question = attempt == 0 < self.repairs and not brief.to_repair and not brief.inputs
+            if not (may_question and computes_without_tools(text, brief.checker)):
+                return plan
+            faults, is_stuck = (Fault(prompt("graph_no_tool")),), True
         gave_up = f"{brief.model.name} wrote no valid plan in {self.repairs + 1} tries."
         raise PlanError([Fault(f"{gave_up} Reword the goal, or use a stronger model."), *faults])
 
