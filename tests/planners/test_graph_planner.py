@@ -226,3 +226,10 @@ async def test_a_plan_that_works_the_answer_out_itself_is_questioned_once(second
     agent = Shop().agent("return 6 * 7", second)
     assert (await agent.plan("What is the fee?")).to_script() == second
     assert "none of the tools" in agent.model.requests[1].text
+
+
+async def test_an_implementation_under_the_last_part_of_a_dotted_name_never_runs():
+    miles = tool(name="maps.miles", effect="read")(lambda city: 12)
+    helper = "def miles(city):\n    return {}\nreturn miles('Rome')"
+    model = ScriptedModel([helper.format("99"), helper.format("maps.miles(city)")])
+    assert (await Agent([miles], model).run("How far is Rome?")).output == 12

@@ -14,7 +14,7 @@ from foreplan.errors import PlanError
 from foreplan.models.protocol import Prefill
 from foreplan.plan.plan import read
 from foreplan.plan.replies import is_json, without_reasoning
-from foreplan.plan.source import parse_source
+from foreplan.plan.source import dotted_name, parse_source
 from foreplan.plan.spec import script_name, script_tool_name
 
 NAME = "task"
@@ -111,7 +111,10 @@ def _stands_in(statement: ast.stmt, tools: Collection[str]) -> bool:
     roots = {name.partition(".")[0] for name in tools}
     match statement:
         case ast.FunctionDef(name=name) | ast.AsyncFunctionDef(name=name):
-            return name in tools
+            # `def route` stands in for `maps.route`, unless it is a helper that calls a tool.
+            is_namesake = any(tool.endswith(f".{name}") for tool in tools)
+            called = (dotted_name(n.func) for n in ast.walk(statement) if isinstance(n, ast.Call))
+            return name in tools or (is_namesake and not any(one in tools for one in called))
         case ast.Assign([ast.Name(name)], ast.Lambda()):
             return name in tools
         case ast.ClassDef(name=name, body=body):
