@@ -165,6 +165,17 @@ def test_a_write_is_not_blamed_for_the_wait_of_a_sleep():
     assert agent.check("save()\nsave()").notes
 
 
+async def test_a_decorator_after_prose_is_part_of_the_plan():
+    sent = []
+
+    def send(n: int) -> None:
+        sent.append(n)
+
+    reply = "Here it is:\n@functools.cache\ndef once(n):\n    send(n)\nonce(1)\nonce(1)"
+    await Agent([send], store=":memory:").execute(reply)
+    assert sent == [1]
+
+
 async def test_an_input_with_a_dash_survives_becoming_a_script():
     script = Plan.parse('{"steps": [], "output": "{{order-id}}"}').to_script()
     assert await output_of(script, **{"order-id": 7}) == 7

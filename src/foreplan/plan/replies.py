@@ -14,7 +14,8 @@ _CODE_LINE = re.compile(
       | \[[\w.-]+\(
       | (?=.*\)[ ]*$).*\w\(\w+=  # a garbled call must be refused, and not dropped as prose
       | (?:return|assert|raise)\b
-      | (?:if|elif|else|for|while|try|except|finally|with|def|async|class)\b.*:
+      | (?:if|elif|else|for|while|try|except|finally|with|match|def|async|class)\b.*:
+      | @[\w.]+(?:\(.*\))?$
       | import[ ]\w | from[ ][\w.]+[ ]import[ ]
     )""",
     re.VERBOSE,

@@ -15,6 +15,7 @@ from foreplan.plan.drawing import summary
 from foreplan.plan.graph import graph_of
 from foreplan.plan.review import with_changes_marked
 from foreplan.plan.schemas import describe
+from foreplan.plan.spec import TIMERS
 from foreplan.plan.steps import BlockStep, LoopStep, tools_called
 from foreplan.runtime import Journal, Question, Run, RunSummary, StepRun, StoredRun
 from foreplan.runtime.journal import child_id, depth_of
@@ -108,7 +109,8 @@ class RunDocument:
         return {re.sub(r"-\d+$", "", child.id): child for child in own}
 
     def _tools(self) -> str:
-        return ", ".join(dict.fromkeys(filter(None, (s.tool for s in self._run.steps.values()))))
+        tools = (step.tool for step in self._run.steps.values() if step.tool not in TIMERS)
+        return ", ".join(dict.fromkeys(filter(None, tools)))
 
     def _step(self, task: Task, step: StepRun) -> Json:
         numbers = range(task.attempt - step.attempts + 1, task.attempt + 1)
@@ -140,11 +142,13 @@ class RunDocument:
     def _drawn(self, task: Task) -> Json:
         specs = (self.stored.state.tools.get(name) for name in tools_called(task.node.step))
         effects = {spec.effect for spec in specs if spec}
+        step = task.node.step
         return {
             "id": task.id,
             "effect": next((e for e in (Effect.WRITE, Effect.IDEMPOTENT) if e in effects), None),
-            "written": summary(task.node.step),
-            "is_loop": isinstance(task.node.step, LoopStep | BlockStep),
+            "written": summary(step),
+            "code": step.code.source if isinstance(step, BlockStep) else None,
+            "is_loop": isinstance(step, LoopStep | BlockStep),
             "waits_for": task.node.waits_for,
             "uses": task.node.uses,
         }

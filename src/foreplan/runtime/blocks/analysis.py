@@ -91,6 +91,7 @@ class Analysis:
         consumed = {
             node.args[0] for node in nodes if isinstance(node, ast.Call) and _is_eager(node)
         }
+        consumed |= {node.value for node in nodes if isinstance(node, ast.Starred)}
         for node in nodes:
             is_lazy = isinstance(node, ast.GeneratorExp) and node not in consumed
             if isinstance(node, ast.For | Comprehension) and not is_lazy:

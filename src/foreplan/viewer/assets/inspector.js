@@ -38,6 +38,7 @@ export function Inspector({ run, step, now }) {
       ${step.is_replaced && html`<p class="aside">A revision has replaced this step.</p>`}
       ${step.reused_from && html`<p class="aside">Not run again: <code>${step.reused_from}</code> had made this call.</p>`}
       ${step.child && html`<p><a href=${linkTo({ run: step.child })}>Open its run</a></p>`}
+      ${step.code && html`<${Section} title="Code"><${Value} value=${{ text: step.code }} /><//>`}
       ${args.length > 0 && html`<${Section} title="Arguments"><${Values} values=${args} onWhole=${onWhole} /><//>`}
       ${result && html`<${Section} title="Result"><${Value} value=${result} onWhole=${onWhole} /><//>`}
       ${step.attempts.length > 0 && html`

@@ -1,4 +1,6 @@
-"""Reading ahead in a block costs work in proportion to the calls that the block makes."""
+"""Reading ahead in a block: what fans out, and that it costs work in proportion to the calls."""
+
+import asyncio
 
 import pytest
 
@@ -29,6 +31,18 @@ async def test_an_iteration_with_many_calls_is_not_explored_for_each(body, outpu
     monkeypatch.setattr(BlockCode, "call", lambda *args: bound.append(None) or bind(*args))
     assert await output_of(f"t = 0\nfor k in [1, 2]:\n    {body}\nreturn t") == output
     assert len(bound) < 20_000  # one exploration for each result would bind 90,000 or more
+
+
+async def test_an_unpacked_generator_fans_out():
+    everyone = asyncio.Barrier(3)
+
+    @tool(effect="read")
+    async def meet(n: int) -> int:
+        await everyone.wait()
+        return n
+
+    script = "return await asyncio.gather(*(meet(n) for n in [1, 2, 3]))"
+    assert (await Agent([meet], store=":memory:").execute(script)).output == [1, 2, 3]
 
 
 async def test_a_short_inner_loop_does_not_copy_a_large_value_each_time(monkeypatch):
