@@ -1,17 +1,19 @@
 """Describe a run's results and failures to the model that revises or diagnoses it."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Any
 
 from foreplan.engine import Cause
 from foreplan.engine.setbacks import CallMade, Setback, Situation
 from foreplan.engine.state import OUTPUT
+from foreplan.plan import ToolSpec
 from foreplan.plan.preview import preview, preview_budget
 from foreplan.plan.spec import script_name, script_tool_name
 from foreplan.plan.steps import tools_called
 from foreplan.plan.values import json_text
 from foreplan.planners.amending import is_change
+from foreplan.planners.catalogue import can_stand_in
 from foreplan.planners.protocol import Brief
 from foreplan.prompts import prompt
 
@@ -50,16 +52,19 @@ def briefing(brief: Brief, situation: Situation) -> str:
     return "\n\n".join(f"{title}:\n{text}" for title, text in sections.items() if text)
 
 
-def advice(situation: Situation) -> str:
+def advice(situation: Situation, tools: Sequence[ToolSpec]) -> str:
     """Return the remedies that are allowed, in the order in which to try them."""
-    return "\n".join(_advice(situation))
-
-
-def _advice(situation: Situation) -> Iterator[str]:
-    cause = situation.setbacks[0].cause
+    first, lines = situation.setbacks[0], []
+    failed = {call.tool for s in (*situation.history, first) for call in s.blamed}
+    own = [spec for spec in tools if first.call and spec.name == first.call.tool]
+    others = [s for s in tools if own and s.name not in failed and can_stand_in(s, own[0])]
     for remedy in situation.remedies:
-        is_specific = remedy == "arguments" and cause in (Cause.EMPTY, Cause.INVALID)
-        yield "- " + prompt(f"remedy_{remedy}_{cause}" if is_specific else f"remedy_{remedy}")
+        is_specific = remedy == "arguments" and first.cause in (Cause.EMPTY, Cause.INVALID)
+        line = prompt(f"remedy_{remedy}_{first.cause}" if is_specific else f"remedy_{remedy}")
+        if remedy == "tool" and others:
+            line += f", such as {' or '.join(script_tool_name(s.name) for s in others[:2])}"
+        lines.append(f"- {line}")
+    return "\n".join(lines)
 
 
 def _calls_to_show(

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import chain, zip_longest
 
-from foreplan.plan import ToolSpec
+from foreplan.plan import Effect, ToolSpec
 from foreplan.plan.expressions import Expr
 from foreplan.plan.schemas import describe, fields, kinds, result_fields
 from foreplan.planners.stubs import conditions, one_line, stubs
@@ -56,6 +56,16 @@ def readers_of(search: ToolSpec, specs: Sequence[ToolSpec]) -> list[ToolSpec]:
         return []
     keys = set(result_fields(search.returns)) - fields(search.parameters).keys()
     return [spec for spec in specs if not keys.isdisjoint(spec.parameters.get("required", []))]
+
+
+def can_stand_in(new: ToolSpec, old: ToolSpec) -> bool:
+    """Whether two tools return the same, and both read, or both write with like arguments."""
+    if new.name == old.name or new.returns != old.returns:
+        return False
+    if Effect.READ in (new.effect, old.effect):
+        return new.effect is old.effect
+    new_needs, old_needs = (set(spec.parameters.get("required", [])) for spec in (new, old))
+    return new_needs == old_needs
 
 
 def without_filler(text: str) -> str:

@@ -9,10 +9,11 @@ from functools import partial
 from foreplan.errors import Fault, PlanError, suggest
 from foreplan.models import Message
 from foreplan.models.examples import instructions
-from foreplan.plan import Effect, Plan, ToolSpec
+from foreplan.plan import Plan, ToolSpec
 from foreplan.plan.spec import script_name
 from foreplan.plan.steps import CallStep, LoopStep, Step, tools_called, work_of
 from foreplan.planners.amending import is_change
+from foreplan.planners.catalogue import can_stand_in
 from foreplan.planners.graph import GraphPlanner
 from foreplan.planners.prompting import task, tools_for, until_read
 from foreplan.planners.protocol import Brief, Planner
@@ -103,14 +104,4 @@ def _changes(brief: Brief, step: Step) -> bool:
 
 def _stand_ins(brief: Brief, step: Step, tools: list[ToolSpec]) -> list[ToolSpec]:
     own = brief.checker.known[tools_called(step)[0]]
-    return [spec for spec in tools if _can_stand_in(spec, own)]
-
-
-def _can_stand_in(new: ToolSpec, old: ToolSpec) -> bool:
-    """Whether it returns the same, and either both read or both write with the same arguments."""
-    if new.name == old.name or new.returns != old.returns:
-        return False
-    if Effect.READ in (new.effect, old.effect):
-        return new.effect is old.effect
-    new_needs, old_needs = (set(spec.parameters.get("required", [])) for spec in (new, old))
-    return new_needs == old_needs
+    return [spec for spec in tools if can_stand_in(spec, own)]

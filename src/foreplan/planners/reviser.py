@@ -19,12 +19,13 @@ from foreplan.planners.graph import plan_request
 from foreplan.planners.outlining.replacing import has_failed_subgoals, replace_subgoals
 from foreplan.planners.prompting import earlier_reply, error_list, room_for_tools, text_of
 from foreplan.planners.protocol import Brief
-from foreplan.planners.task_function import lines_prefill, script_in
+from foreplan.planners.task_function import function_prefill, lines_prefill, script_in
 from foreplan.prompts import prompt
 
 TRIES = 3
 
 _DIAGNOSIS_BYTES = 1000
+_FIX = "# The fix is to"
 
 
 async def revise(brief: Brief, situation: Situation) -> Plan:
@@ -34,15 +35,17 @@ async def revise(brief: Brief, situation: Situation) -> Plan:
     """
     if has_failed_subgoals(situation):
         return await replace_subgoals(brief, situation)
-    first = plan_request(brief, _tools_to_offer(brief, situation))
+    tools = _tools_to_offer(brief, situation)
+    first = plan_request(brief, tools)
     # A whole new script counts as another approach.
     may_rewrite = Remedy.APPROACH in situation.remedies
     how = prompt("revise_whole" if may_rewrite else "revise_patch")
     standing = briefing(brief, situation)
-    asked = prompt("revise_request", standing=standing, advice=advice(situation), how=how)
+    asked = prompt("revise_request", standing=standing, advice=advice(situation, tools), how=how)
     plan = earlier_reply(brief, situation.standing.plan.to_script())
     opening = messages = (*first.messages, plan, Message("user", asked))
-    prefill = first.prefill if may_rewrite else lines_prefill()
+    # A small model copies its plan unchanged, unless it first has to say what it will change.
+    prefill = function_prefill(brief.goal, brief.inputs, _FIX) if may_rewrite else lines_prefill()
     for _ in range(TRIES):
         reply = await brief.model.complete(replace(first, messages=messages, prefill=prefill))
         script = script_in(reply.text, brief.checker.known)
