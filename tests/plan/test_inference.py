@@ -229,7 +229,7 @@ def test_what_python_runs_is_not_refused(script, form):
         ("x = v.model_dump()", "already a dict"),
         ("x = json.loads('1').tolist()", "cannot call `.tolist()`"),
         ("x = [n for n in v.items]", "has no field `items`"),
-        ("x = v.due > '2030-01-01'", "Write `date.fromisoformat("),
+        ("x = v.due - '2030-01-01'", "Write `date.fromisoformat("),
         ("x = v.sent > v.due", "Write `v.sent.date()`"),
         ("x = v.due + 30", "Write `timedelta(days=30)`"),
         ("x = v.due - date.today() > 30", ").days`"),

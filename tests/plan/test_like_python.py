@@ -93,6 +93,10 @@ async def test_a_script_gives_what_python_gives(script):
         ("k = 1\ndef f():\n    return k\ndef main():\n    k = 2\n    return f()\nmain()", 1),
         ("def main():\n    num = num(2)\n    return num\nmain()", 6),
         ("def unused():\n    return num(0)\nk = num(2)", None),
+        (
+            "d = date(2030, 1, 2)\nreturn '2030-01-01' < d <= '2030-01-02', d > '2031-01-01'",
+            (True, False),
+        ),
         ("return math.floor(2.5), true, null", (2, True, None)),
         ("r = {'a': 1}\nfor k in 'ab':\n    r.a += 1\nreturn r.a", 3),
     ],

@@ -6,6 +6,8 @@ import math
 import operator
 from collections import Counter, OrderedDict, deque
 from collections.abc import Callable
+from contextlib import suppress
+from datetime import date
 from decimal import Decimal, getcontext
 from typing import Any
 
@@ -173,6 +175,23 @@ def _comparison(apply: Binary) -> Binary:
     return guarded
 
 
+def _ordering(apply: Binary) -> Binary:
+    compare = _comparison(apply)
+
+    def lenient(left: Any, right: Any) -> Any:
+        try:
+            return compare(left, right)
+        except TypeError:
+            with suppress(ValueError):  # beside a date, an ISO 8601 string means that date
+                if isinstance(left, str) and isinstance(right, date):
+                    return apply(right.fromisoformat(left), right)
+                if isinstance(left, date) and isinstance(right, str):
+                    return apply(left, left.fromisoformat(right))
+            raise
+
+    return lenient
+
+
 def contains(item: Any, container: Any) -> bool:
     """Return `item in container`."""
     kind = type(container)
@@ -212,7 +231,9 @@ NATIVE_COMPARISONS: dict[type[ast.AST], Binary] = {
     ast.GtE: operator.ge,
 }
 COMPARISONS: dict[type[ast.AST], Binary] = {
-    **{kind: _comparison(apply) for kind, apply in NATIVE_COMPARISONS.items()},
+    **{kind: _ordering(apply) for kind, apply in NATIVE_COMPARISONS.items()},
+    ast.Eq: _comparison(operator.eq),
+    ast.NotEq: _comparison(operator.ne),
     ast.In: contains,
     ast.NotIn: lambda item, container: not contains(item, container),
     ast.Is: identical,
