@@ -233,3 +233,22 @@ async def test_an_implementation_under_the_last_part_of_a_dotted_name_never_runs
     helper = "def miles(city):\n    return {}\nreturn miles('Rome')"
     model = ScriptedModel([helper.format("99"), helper.format("maps.miles(city)")])
     assert (await Agent([miles], model).run("How far is Rome?")).output == 12
+
+
+@pytest.mark.parametrize(
+    ("script", "requests"),
+    [
+        ("return len(rows())", 2),
+        ("return len(rows()) + len(rows(2))", 1),
+        ("return rows()", 1),
+    ],
+)
+async def test_a_plan_that_works_with_only_the_first_page_is_questioned_once(script, requests):
+    @tool(effect="read")
+    def rows(page: int = 1) -> list[int]:
+        return [page]
+
+    model = ScriptedModel([script] * 3)
+    assert (await Agent([rows], model).plan("Count the rows.")).to_script().strip() == script
+    assert len(model.requests) == requests
+    assert ("only one page" in model.requests[-1].text) is (requests == 2)

@@ -380,6 +380,12 @@ async def test_remaining_work_that_restates_a_finished_write_is_sent_back(office
     assert "Write the whole script" in last_prompt(agent)
 
 
+async def test_another_error_on_the_same_result_is_progress_and_is_revised_again(office):
+    first, second = (f"return search('lamp')[0]['{key}']" for key in ("key", "number"))
+    run = await office.agent(first, second, "return search('lamp')[0]['id']").run("Find it")
+    assert (run.output, office.made("search")) == (7, ["lamp"])
+
+
 async def test_a_patch_that_fits_nowhere_does_not_replace_the_plan(office):
     office.faults["price"] = [ValueError("gone")]
     agent = office.agent(PAYING, "other = list_price(1)", PAYING)

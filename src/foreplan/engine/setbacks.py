@@ -14,6 +14,7 @@ from foreplan.plan.preview import preview
 
 _ABOUT_ARGUMENTS = re.compile(r"^(Value|Type|Key|Lookup|Validation|FileNotFound)Error|\b4(00|22)\b")
 _ARGUMENT_BYTES = 2000
+_EXCEPTION = re.compile(r"`: (\w+: .*)")
 _WORD = re.compile(r"\w{2,}")
 
 
@@ -58,7 +59,10 @@ class Setback:
         calls = [[(call.tool, call.args) for call in one.blamed] for one in (self, other)]
         says_what = not calls[0] or (self.cause is Cause.UNEXPECTED and self.call is not None)
         is_same = calls[0] == calls[1] and (not says_what or self.error == other.error)
-        return is_same and self.cause is other.cause
+        # Code may fail on one result in several ways. The names in it may have changed, though.
+        raised = [_EXCEPTION.findall(one.error)[-1:] for one in (self, other)]
+        is_progress = self.cause is Cause.INVALID and raised[0] != raised[1]
+        return is_same and self.cause is other.cause and not is_progress
 
     def resembles(self, other: "Setback") -> bool:
         """Whether one tool gave one error, for whatever arguments."""

@@ -1,6 +1,8 @@
 """Mistakes in a model's script that are valid Python, and so pass the checker."""
 
 import ast
+import re
+from collections import defaultdict
 from collections.abc import Iterator
 
 from foreplan.errors import Fault, PlanError
@@ -8,6 +10,9 @@ from foreplan.plan import Checker, Effect
 from foreplan.plan.checking import find_tool
 from foreplan.plan.schemas import fields, kinds
 from foreplan.plan.source import dotted_name, parse_source
+
+_PAGE = re.compile(r"page(_?(number|token))?|(\w*_)?cursor|offset|next_?token", re.IGNORECASE)
+"""The usual names of the parameter with which an API is paged."""
 
 
 def mistakes(script: str, checker: Checker) -> list[Fault]:
@@ -30,6 +35,29 @@ def computes_without_tools(script: str, checker: Checker) -> bool:
     names = (dotted_name(node) for node in nodes if isinstance(node, ast.Name | ast.Attribute))
     uses_tool = any(find_tool(checker, name) for name in names if name)
     return bool(checker.tools) and computes and not uses_tool
+
+
+def unpaged_reads(script: str, checker: Checker) -> list[Fault]:
+    """Return a fault for each paged tool of which a script uses only the first page."""
+    module, faults = _parsed(script), []
+    returned = {node.value for node in ast.walk(module) if isinstance(node, ast.Return)}
+    calls: defaultdict[str, list[ast.Call]] = defaultdict(list)
+    for node in ast.walk(module):
+        if isinstance(node, ast.Call) and (name := dotted_name(node.func)):
+            calls[name].append(node)
+    for name, sites in calls.items():
+        spec = find_tool(checker, name)
+        parameters = list(fields(spec.parameters)) if spec and spec.effect is Effect.READ else []
+        for index, parameter in enumerate(parameters):
+            is_passed = any(
+                len(site.args) > index or any(k.arg in (parameter, None) for k in site.keywords)
+                for site in sites
+            )
+            if _PAGE.fullmatch(parameter) and not is_passed and returned.isdisjoint(sites):
+                problem = f"`{name}` returns only one page."
+                remedy = f"Call it in a `while True` loop with `{parameter}=`, until the last page."
+                faults.append(Fault(f"{problem} {remedy}", sites[0].lineno))
+    return faults
 
 
 def _parsed(script: str) -> ast.Module:

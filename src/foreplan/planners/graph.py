@@ -12,7 +12,12 @@ from foreplan.plan.replies import find_plan
 from foreplan.plan.spec import script_name
 from foreplan.plan.steps import tools_called
 from foreplan.planners.catalogue import relevant_tools
-from foreplan.planners.diagnostics import computes_without_tools, likely_causes, mistakes
+from foreplan.planners.diagnostics import (
+    computes_without_tools,
+    likely_causes,
+    mistakes,
+    unpaged_reads,
+)
 from foreplan.planners.drafts import DraftListener
 from foreplan.planners.final_answer import has_return, with_final_answer
 from foreplan.planners.prompting import (
@@ -44,7 +49,7 @@ class GraphPlanner:
         first = plan_request(brief, shown)
         text = brief.to_repair
         faults = (*brief.checker.check_text(text).faults, *brief.objections) if text else ()
-        is_stuck = False
+        is_stuck = has_doubted = False
 
         for attempt in range(self.repairs + 1):
             if is_stuck:
@@ -62,11 +67,14 @@ class GraphPlanner:
             except PlanError as error:
                 faults = error.faults
                 continue
-            # It may be right to use no tool, so this is only questioned once.
-            may_question = attempt == 0 < self.repairs and not brief.to_repair and not brief.inputs
-            if not (may_question and computes_without_tools(text, brief.checker)):
+            # It may be right to use no tool or one page, so each is only questioned once.
+            if attempt == self.repairs or has_doubted or brief.to_repair:
                 return plan
-            faults, is_stuck = (Fault(prompt("graph_no_tool")),), True
+            has_doubted = True
+            if not brief.inputs and computes_without_tools(text, brief.checker):
+                faults, is_stuck = (Fault(prompt("graph_no_tool")),), True
+            elif not (faults := tuple(unpaged_reads(text, brief.checker))):
+                return plan
         gave_up = f"{brief.model.name} wrote no valid plan in {self.repairs + 1} tries."
         raise PlanError([Fault(f"{gave_up} Reword the goal, or use a stronger model."), *faults])
 
