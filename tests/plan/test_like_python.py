@@ -97,6 +97,7 @@ async def test_a_script_gives_what_python_gives(script):
             "d = date(2030, 1, 2)\nreturn '2030-01-01' < d <= '2030-01-02', d > '2031-01-01'",
             (True, False),
         ),
+        ("k = 2\nnum(k) * 1.5", 9),
         ("return math.floor(2.5), true, null", (2, True, None)),
         ("r = {'a': 1}\nfor k in 'ab':\n    r.a += 1\nreturn r.a", 3),
     ],

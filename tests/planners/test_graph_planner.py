@@ -32,6 +32,13 @@ async def test_a_plan_that_returns_nothing_ends_with_an_answer_from_its_results(
     assert "fee: The fee is about 12 pounds." in agent.model.requests[1].text
 
 
+async def test_the_final_answer_sees_the_calls_of_a_block_and_what_it_printed():
+    agent = Shop().agent("for word in ['fee']:\n    search(word)\n    print(6 * 7)", "12 pounds")
+    assert (await agent.run("What is the fee?")).output == "12 pounds"
+    assert "The fee is about 12 pounds." in agent.model.requests[1].text
+    assert "42" in agent.model.requests[1].text
+
+
 async def test_no_mail_goes_out_for_a_faulty_plan_and_one_repair_lists_every_fault():
     shop = Shop()
     faulty = (

@@ -23,6 +23,7 @@ from foreplan.plan.references import as_expression, from_json, to_json
 from foreplan.plan.source import dotted_name
 from foreplan.plan.spec import EXPECT, script_name
 from foreplan.plan.steps import (
+    CALLS,
     PRINTED,
     BlockStep,
     CallStep,
@@ -260,7 +261,7 @@ def _block(entry: dict[str, Any], common: dict[str, Any]) -> BlockStep:
     bound = assigned_names(*code.statements) | inputs.keys()
     reads = usage(code.statements).reads
     for name in outputs:
-        if name not in {*bound, *reads, PRINTED}:
+        if name not in {*bound, *reads, PRINTED, CALLS}:
             raise ExpressionError(
                 f'`{name}` in "outputs" is no variable of the code.{suggest(name, bound)}'
             )

@@ -61,6 +61,8 @@ RETURNED = "return"
 """The key, in a block's result, of the value that its `return` statement gave."""
 PRINTED = "print"
 """As an output of a block, the text that it has printed."""
+CALLS = "tool-calls"
+"""As an output of a block, the tool, arguments and result of each call that it has made."""
 
 
 @dataclass(frozen=True, kw_only=True)

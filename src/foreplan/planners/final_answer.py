@@ -8,7 +8,7 @@ from foreplan.plan.expressions import Expr
 from foreplan.plan.expressions.syntax import FAILED
 from foreplan.plan.script.builder import call
 from foreplan.plan.spec import THINK
-from foreplan.plan.steps import CallStep, LoopStep, ReturnStep, Step
+from foreplan.plan.steps import CALLS, BlockStep, CallStep, LoopStep, ReturnStep, Step
 from foreplan.planners.protocol import Brief
 from foreplan.prompts import prompt
 
@@ -30,7 +30,9 @@ def with_final_answer(plan: Plan, brief: Brief) -> Plan:
 
 
 def _collecting(step: Step) -> Step:
-    """A plain `for` loop keeps no results, so it is made to."""
+    """A plain `for` loop and a block keep no results of their calls, so they are made to."""
+    if isinstance(step, BlockStep) and step.tools and CALLS not in step.outputs:
+        return replace(step, outputs=(*step.outputs, CALLS))
     if not isinstance(step, LoopStep) or step.collect != Expr.of(None):
         return step
     body = tuple(map(_collecting, step.steps))

@@ -106,6 +106,8 @@ class _Reader:
     def _with_final_return(self, statements: list[ast.stmt]) -> list[ast.stmt]:
         """As in a notebook, a last line that only computes a value is the output."""
         match statements:
+            case [*_, ast.Expr(ast.BinOp() | ast.Subscript() | ast.Attribute() as value) as last]:
+                statements[-1] = ast.copy_location(ast.Return(value), last)
             case [*earlier, ast.Expr(value) as last] if not self._callees.tools_in(value):
                 name = dotted_name(value.func) if isinstance(value, ast.Call) else None
                 function = (name or "").rpartition(".")[2]

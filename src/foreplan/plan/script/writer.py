@@ -17,6 +17,7 @@ from foreplan.plan.script.callees import Callees
 from foreplan.plan.source import dotted_name
 from foreplan.plan.spec import TYPE_ARGUMENTS, script_name, script_tool_name
 from foreplan.plan.steps import (
+    CALLS,
     PRINTED,
     RETURNED,
     BlockStep,
@@ -212,7 +213,9 @@ class _Variables(ast.NodeTransformer):
             ) if (block := self._blocks.get(owner[1:])) and name in block.outputs:
                 return ast.Name(self._copies.get((block.id, name), name))
             case ast.Name(owner) if owner.startswith("\0") and owner[1:] in self._blocks:
-                names = [name for name in self._blocks[owner[1:]].outputs if name != PRINTED]
+                names = [
+                    name for name in self._blocks[owner[1:]].outputs if name not in (PRINTED, CALLS)
+                ]
                 values = [self.visit(ast.Attribute(node, name)) for name in names]
                 return ast.Dict(list(map(ast.Constant, names)), values)
         return self.generic_visit(node)

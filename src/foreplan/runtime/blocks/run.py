@@ -42,8 +42,8 @@ from foreplan.plan.interpreter import (
     line_of,
     tool_error,
 )
-from foreplan.plan.spec import CLOCK, SLEEP
-from foreplan.plan.steps import PRINTED, RETURNED, BlockStep
+from foreplan.plan.spec import CLOCK, SLEEP, TIMERS
+from foreplan.plan.steps import CALLS, PRINTED, RETURNED, BlockStep
 from foreplan.plan.values import Unrepresentable
 from foreplan.runtime.blocks.code import BlockCode, Call, sleep_call
 from foreplan.runtime.blocks.coroutine import Coroutine, Finished
@@ -352,6 +352,12 @@ class BlockRun:
         if self._journaled:
             return StepFailed(step, 0, self._divergence("ends"), Cause.REFUSED)
         if error is None:
+            if CALLS in self._step.outputs:
+                finished.value[CALLS] = [
+                    {"tool": call.tool, "args": call.args, "result": call.result}
+                    for call in self._progress.calls
+                    if call.status is StepStatus.COMPLETED and call.tool not in TIMERS
+                ]
             if PRINTED in self._step.outputs:
                 unreported = (event.text for event in self._outbox if isinstance(event, Printed))
                 finished.value[PRINTED] = self._progress.printed + "".join(unreported)
