@@ -32,7 +32,7 @@ def find_trip(city: str) -> dict[str, str]:
 
 @tool(effect="read")
 def trip_cost(city: str, category: Category | None = None) -> Money:
-    """Add up what was spent on the trip to a city, in its local currency."""
+    """Get the whole cost of the trip to a city. Every city has a different currency."""
     trip = find_trip(city)
     receipts = rows(f"expenses/{trip['city'].lower()}.csv")
     amounts = [float(row["amount"]) for row in receipts if category in (None, row["category"])]
@@ -41,7 +41,7 @@ def trip_cost(city: str, category: Category | None = None) -> Money:
 
 @tool(effect="read")
 def convert(money: Money, to: Literal["EUR", "USD", "GBP"]) -> float:
-    """Convert the cost of one trip into another currency."""
+    """Convert what trip_cost returns into a common currency."""
     per_euro = {row["currency"]: float(row["per_euro"]) for row in rows("rates.csv")}
     return round(money.amount / per_euro[money.currency] * per_euro[to], 2)
 

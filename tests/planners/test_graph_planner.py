@@ -1,4 +1,5 @@
 import asyncio
+from dataclasses import dataclass
 from textwrap import indent
 
 import pytest
@@ -259,3 +260,16 @@ async def test_a_plan_that_works_with_only_the_first_page_is_questioned_once(scr
     assert (await Agent([rows], model).plan("Count the rows.")).to_script().strip() == script
     assert len(model.requests) == requests
     assert ("only one page" in model.requests[-1].text) is (requests == 2)
+
+
+async def test_a_class_that_the_stubs_show_can_be_called_to_build_a_record():
+    @dataclass
+    class Note:
+        text: str
+
+    @tool(effect="read")
+    def echo(note: Note) -> Note:
+        return note
+
+    model = ScriptedModel(["return echo(Note(text='Note(1)')).text"])
+    assert (await Agent([echo], model).run("Echo it.")).output == "Note(1)"

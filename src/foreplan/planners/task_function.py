@@ -6,16 +6,19 @@ implementations of the tools and add example calls; all of that is removed befor
 """
 
 import ast
+import re
 import sys
 import textwrap
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from foreplan.errors import PlanError
 from foreplan.models.protocol import Prefill
+from foreplan.plan.interpreter import AMBIENT
 from foreplan.plan.plan import read
 from foreplan.plan.replies import is_json, without_reasoning
-from foreplan.plan.source import dotted_name, parse_source
-from foreplan.plan.spec import script_name, script_tool_name
+from foreplan.plan.source import TEXT_OR_COMMENT, dotted_name, parse_source
+from foreplan.plan.spec import ToolSpec, script_name, script_tool_name
+from foreplan.planners.stubs import stubs
 
 NAME = "task"
 
@@ -54,12 +57,12 @@ def as_function(goal: str, inputs: Iterable[str], script: str) -> str:
     return _header(goal, inputs) + "\n".join([*body, "```"])
 
 
-def script_in(reply: str, tools: Collection[str]) -> str:
+def script_in(reply: str, tools: Mapping[str, ToolSpec]) -> str:
     """Return the plan in a reply as a bare script. A reply with no plan is returned as it is."""
     return bare_script((read(reply)[1] or without_reasoning(reply)).strip("\n"), tools)
 
 
-def bare_script(code: str, tools: Collection[str]) -> str:
+def bare_script(code: str, tools: Mapping[str, ToolSpec]) -> str:
     """Return the body of `task`, or else the code itself, without stand-ins for the tools.
 
     Imports, helpers and constants before the function are kept. After it, only imports and
@@ -71,6 +74,7 @@ def bare_script(code: str, tools: Collection[str]) -> str:
         return code
     spelled = {script_tool_name(name) for name in tools}
     lines = dict(enumerate(code.split("\n"), start=1))
+    _spell_records_as_dicts(lines, statements, tools)
     tasks = [s for s in statements if isinstance(s, Function) and s.name == NAME]
     task = tasks[0] if tasks and not (NAME in spelled and _is_stub(tasks[0])) else None
     for block in _blocks(statements):
@@ -87,6 +91,24 @@ def bare_script(code: str, tools: Collection[str]) -> str:
     kept = text(1, _span(task)[0] - 1)
     kept += [line for s in helpers if s not in tasks for line in text(*_span(s))]
     return "\n".join([*kept, *_body(task, lines)]).strip("\n")
+
+
+def _spell_records_as_dicts(
+    lines: dict[int, str], statements: list[ast.stmt], tools: Mapping[str, ToolSpec]
+) -> None:
+    """The stubs show a record as a class, so `Money(amount=1)` is a fair way to build one."""
+    calls = [
+        (node.func.lineno, node.func.id)
+        for statement in statements
+        for node in ast.walk(statement)
+        if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and not node.args
+    ]
+    unknown = [(n, name) for n, name in calls if name not in tools and name not in AMBIENT]
+    shown = stubs(list(tools.values())) if unknown else ""
+    for number, name in unknown:
+        if f"class {name}:" in shown:
+            token = rf"(?P<skipped>{TEXT_OR_COMMENT.pattern})|(?<![\w.]){name}(?=\()"
+            lines[number] = re.sub(token, lambda found: found["skipped"] or "dict", lines[number])
 
 
 def _header(goal: str, inputs: Iterable[str]) -> str:
