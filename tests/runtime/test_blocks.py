@@ -245,6 +245,7 @@ async def test_a_read_is_not_made_ahead_of_a_write_to_its_resource(office):
     assert [name for name, _ in office.calls] == ["price", "charge", "price", "charge"]
 
 
+@pytest.mark.local("a workflow has no tools at hand to vet with")
 async def test_a_call_that_needs_approval_is_vetted_before_anyone_is_asked(office):
     run = await office.agent().execute("for to in [[1], 'b']:\n    mail(to)\n    break")
     assert (run.status, run.questions) == ("failed", [])
