@@ -174,7 +174,7 @@ def test_an_odd_part_leaves_the_rest_whole_and_cannot_be_used():
     value = restored(to_value(result))
     assert value["id"] == 7
     assert "hunter2" not in json.dumps(dump_value(value))
-    for odd in value["file"], value["self"], value["login"]["password"]:
+    for odd in value["file"], value["self"]:
         for use in bool, str, len, "{}".format, lambda v: v == 1, lambda v: v.name:
             with pytest.raises(UnrepresentableError, match="Have the tool return data"):
                 use(odd)

@@ -18,7 +18,16 @@ from types import SimpleNamespace
 from typing import Any
 from uuid import UUID
 
-from foreplan.plan.values import JsonDict, JsonFloat, JsonInt, JsonList, Row, Unrepresentable
+from foreplan.plan.values import (
+    MASK,
+    JsonDict,
+    JsonFloat,
+    JsonInt,
+    JsonList,
+    Row,
+    Secret,
+    Unrepresentable,
+)
 
 MAX_DEPTH = 200
 MAX_LAZY_ITEMS = 5_000_000
@@ -26,7 +35,7 @@ MAX_LAZY_ITEMS = 5_000_000
 
 _IMMUTABLE = frozenset(
     {type(None), bool, int, float, str, bytes, Decimal, date, timedelta, UUID}
-    | {JsonInt, JsonFloat, Unrepresentable}
+    | {JsonInt, JsonFloat, Unrepresentable, Secret}
 )
 _STRING_CLASSES = frozenset(
     {"URL", "Url", "AnyUrl", "MultiHostUrl", "_BaseMultiHostUrl", "NameEmail", "ObjectId"}
@@ -127,6 +136,8 @@ def _scalar(obj: Any) -> Any:
         return None
     if classes & _STRING_CLASSES:
         return str(obj)
+    if "SecretStr" in classes:  # the vault gives it a reference
+        return Secret(MASK, text=obj.get_secret_value())
     match obj:
         case str():
             return str.__str__(obj)

@@ -25,6 +25,10 @@ from foreplan.errors import ForeplanError
 TAG = "$python"
 """The key that marks a tagged value: `{"$python": ["Decimal", "19.99"]}`."""
 
+MASK = "***"
+REFERENCE = re.compile(r"\*\*\*(?P<name>[\w.-]+):(?P<id>[0-9a-f]{8})(?::(?P<form>[a-z]+))?\*\*\*")
+"""What stands for a secret in stored text and in prompts, such as `***api_key:5f0c21d7***`."""
+
 _INT_LIMIT = 10**4300  # Python refuses to convert longer integers to or from decimal digits
 _PADDING = re.compile(r"(?P<align>.?[<>^])?([1-9][0-9]*)?s?")
 _ATOMS = frozenset({type(None), bool, int, float, str, bytes, Decimal, date, timedelta, UUID})
@@ -60,11 +64,97 @@ class Unrepresentable:
             raise AttributeError(name)
         self.refuse()
 
-    __bool__ = __str__ = __format__ = __len__ = __iter__ = __contains__ = __getitem__ = refuse
-    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __int__ = __float__ = refuse
-    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = refuse
-    __truediv__ = __rtruediv__ = __neg__ = __abs__ = __round__ = refuse
+    def _use(self, *_: Any) -> Any:
+        self.refuse()
+
+    __bool__ = __str__ = __format__ = __len__ = __iter__ = __contains__ = __getitem__ = _use
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __int__ = __float__ = _use
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _use
+    __truediv__ = __rtruediv__ = __neg__ = __abs__ = __round__ = _use
     __hash__ = object.__hash__
+
+
+class Secret(Unrepresentable):
+    """A `SecretStr`, or a string that a plan has built around one.
+
+    A plan can pass it to a tool, and can join it with strings. Any other use raises
+    `UnrepresentableError`. Only `reference` is stored or shown, and `runtime.vault` resolves it.
+
+    Attributes:
+        reference: Its text, with a `REFERENCE` in place of each secret.
+        is_string: Whether Python would have a `str` here, and not a `SecretStr`.
+        sources: The read that returned each secret, by which it can be fetched again.
+    """
+
+    __slots__ = ("_text", "is_string", "reference", "sources")
+
+    def __init__(
+        self,
+        reference: str,
+        is_string: bool = False,
+        sources: dict[str, Any] | None = None,
+        text: str | None = None,
+    ) -> None:
+        super().__init__("SecretStr")
+        self.reference, self.is_string, self.sources = reference, is_string, sources or {}
+        self._text = text
+
+    @classmethod
+    def joined(cls, *parts: "str | Secret") -> Self:
+        """Return the concatenation of strings and secrets."""
+        made = [part if isinstance(part, Secret) else cls(part, text=part) for part in parts]
+        texts = [part._text for part in made if part._text is not None]
+        sources = {key: source for part in made for key, source in part.sources.items()}
+        whole = "".join(texts) if len(texts) == len(made) else None
+        return cls("".join(part.reference for part in made), True, sources, whole)
+
+    @property
+    def has_text(self) -> bool:
+        """False once it has been stored and loaded."""
+        return self._text is not None
+
+    def get_secret_value(self) -> str:
+        """Return the text.
+
+        Raises:
+            UnrepresentableError: It comes from a stored run, which holds no secrets.
+        """
+        if self._text is None:
+            raise UnrepresentableError("a stored run holds no secrets, so this one has no text.")
+        return self._text
+
+    def __repr__(self) -> str:
+        return REFERENCE.sub(MASK, self.reference)
+
+    def __str__(self) -> str:
+        return repr(self)
+
+    def __format__(self, spec: str) -> str:
+        return format(repr(self), spec)
+
+    def __bool__(self) -> bool:
+        return bool(self.reference)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Secret) and self.reference == other.reference
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(self.reference)
+
+    def __add__(self, other: Any) -> Any:
+        return self.joined(self, other) if isinstance(other, str | Secret) else self.refuse()
+
+    def __radd__(self, other: Any) -> Any:
+        return self.joined(other, self) if isinstance(other, str) else self.refuse()
+
+    def refuse(self, *_: Any) -> NoReturn:
+        """Raise the error that explains what a plan can do with a secret."""
+        raise UnrepresentableError(
+            "a plan cannot read a secret. Pass it to a tool as it is, or inside an f-string."
+        )
 
 
 def _as_tuples(compare: Callable[[Any, Any], bool]) -> Callable[[Any, Any], Any]:
@@ -277,6 +367,46 @@ def parts_of(value: Any) -> Iterator[Any]:
             unseen += part
 
 
+def has_secrets(value: Any) -> bool:
+    """Return whether a value holds a `Secret`, or a string with a `REFERENCE`."""
+    kind = type(value)
+    if kind is str:
+        return MASK in value and REFERENCE.search(value) is not None
+    if kind is bytes:
+        return MASK.encode() in value and has_secrets(value.decode(errors="replace"))
+    if kind in _ATOMS:
+        return False
+    if isinstance(value, dict):
+        return any(map(has_secrets, value.values())) or any(map(has_secrets, value.keys()))
+    if isinstance(value, list | tuple | set | frozenset):
+        return any(map(has_secrets, value))
+    return kind is Secret
+
+
+def map_leaves(value: Any, change: Callable[[Any, tuple[Any, ...]], Any], *path: Any) -> Any:
+    """Return a copy of a value, with `change(leaf, path)` for each scalar, key and parsed text."""
+    made: Any
+    if isinstance(value, dict):
+        made = {
+            map_leaves(key, change, *path): map_leaves(part, change, *path, key)
+            for key, part in value.items()
+        }
+    elif isinstance(value, list | tuple | set | frozenset):
+        made = [map_leaves(part, change, *path, index) for index, part in enumerate(value)]
+    else:
+        return change(value, path)
+    if isinstance(value, JsonList | JsonDict):
+        return type(value)(made, value.text and change(value.text, path))
+    return type(value)(made)
+
+
+def with_references(value: Any) -> Any:
+    """Return a value as a model sees it. It can pass a secret on by copying its reference."""
+    if not has_secrets(value):
+        return value
+    return map_leaves(value, lambda leaf, _: leaf.reference if isinstance(leaf, Secret) else leaf)
+
+
 def in_order(items: Iterable[Any]) -> list[Any]:
     """Return the items of a set in an order that is the same in every process."""
     listed = list(items)
@@ -378,6 +508,7 @@ _DUMPERS: dict[type, Callable[[Any], Iterable[Any]]] = {
     JsonInt: lambda value: [value.text],
     JsonFloat: lambda value: [value.text],
     Unrepresentable: lambda value: [value.type_name],
+    Secret: lambda value: [value.reference, value.is_string, dump_value(value.sources)],
 }
 _LOADERS: dict[str, Callable[..., Any]] = {
     "int": lambda text: int(text, 16),
@@ -399,6 +530,7 @@ _LOADERS: dict[str, Callable[..., Any]] = {
     "JsonInt": JsonInt,
     "JsonFloat": JsonFloat,
     "Unrepresentable": Unrepresentable,
+    "Secret": Secret,
 }
 
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qsl, urlsplit
 
 from foreplan.addresses import is_http_address
 from foreplan.errors import InputError, suggest
 from foreplan.files import read_json
+from foreplan.tools.redaction import Credential, Redactor, credentials_in
 
 _SECTIONS = ("mcpServers", "servers")
 _TRANSPORTS = ("stdio", "http", "streamable-http", "streamableHttp")
@@ -27,8 +27,6 @@ _KEYS: dict[str, tuple[type, str]] = {
     "disabled": (bool, "true or false"),
 }
 _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-((?:[^}$]|\$(?!\{))*))?\}")
-_SECRET_NAME = re.compile(r"key|token|secret|password|auth", re.IGNORECASE)
-_SHORTEST_SECRET = 6
 
 
 @dataclass(frozen=True, repr=False)
@@ -43,18 +41,18 @@ class ServerConfig:
     variables: dict[str, str] = field(default_factory=dict)
     """Those of the environment that the entry names."""
 
+    @property
+    def credentials(self) -> list[Credential]:
+        """The secrets among what the server is given."""
+        given = *self.variables.items(), *self.env.items(), *self.headers.items()
+        options = re.findall(r"(?m)^--([\w-]+)[=\n](.+)", "\n".join(self.args))
+        addresses = [("url", text) for text in (self.url, *self.args)]
+        settings = *given, *options, *addresses
+        return [found for name, value in settings for found in credentials_in(name, value)]
+
     def without_secrets(self, text: str) -> str:
         """Errors are journaled, and may quote what the server was given."""
-        address = urlsplit(self.url)
-        given = *self.variables.items(), *self.env.items(), *self.headers.items()
-        named = *given, *parse_qsl(address.query), ("password", address.password or "")
-        for name, value in named:
-            if (
-                _SECRET_NAME.search(name)
-                and len(secret := value.rpartition(" ")[2]) >= _SHORTEST_SECRET
-            ):
-                text = text.replace(secret, "***")
-        return text
+        return Redactor(self.credentials).redact(text)
 
 
 def read_config(path: Path, only: list[str] | None = None) -> list[ServerConfig]:

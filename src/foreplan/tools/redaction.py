@@ -1,0 +1,230 @@
+"""Decides which of a tool's settings are secrets, and finds secrets in text.
+
+A `SecretStr` is always a secret. A plain string is one if its name contains key, token, secret,
+password or auth, and it has at least six characters. That rule also matches settings such as
+`key="created_at"`, so a match that may be ordinary data is removed from error messages and
+schemas, but not from results.
+"""
+
+import base64
+import html
+import logging
+import re
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from contextvars import ContextVar
+from functools import cached_property
+from itertools import islice
+from types import ModuleType
+from typing import Any, NamedTuple
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from foreplan.plan.values import MASK
+
+_SECRET_NAME = re.compile(r"key|token|secret|passw(or)?d|passphrase|auth")
+_ORDINARY_NAME = re.compile(
+    r"author(?!i[sz])|keyword|keyboard|tokeni[sz]|(monk|turk|hock|hot)e?_?key"
+    r"|(sort|order|group|primary|foreign|partition|cache|object|s3|project|issue|public)_?key"
+)
+_CERTAIN_NAME = re.compile(
+    r"((api|secret|access|private|auth|license|signing|encryption)_?key|token|secret"
+    r"|passw(or)?d|passphrase|authorization)s?$"
+)
+_WORD = r"(?:[A-Z]?[a-z]{1,14}(?:[A-Z][a-z]{2,14}){0,3}\d?|[A-Z]{1,12})"
+_ORDINARY_VALUE = re.compile(rf"{_WORD}(?:[_. ]{_WORD}){{0,4}}|[\w./-]+\.[a-z]{{2,7}}")
+_SHORTEST_SECRET = 6
+_SHORTEST_WORD = 3
+_SHORTEST_FRAGMENT = 8
+_MAX_DEPTH = 4
+_MAX_MEMBERS = 100
+
+
+class Credential(NamedTuple):
+    """The text of a secret, and where it was found."""
+
+    name: str
+    text: str
+    is_certain: bool = True
+    """False if it may be ordinary data, such as the name of a column."""
+
+
+def credentials_in(name: str, value: Any, depth: int = 0) -> Iterator[Credential]:
+    """Yield the secrets in a named setting, which may be a mapping, a list or an object."""
+    if callable(getattr(type(value), "get_secret_value", None)):
+        if isinstance(text := value.get_secret_value(), str | bytes) and text:
+            yield Credential(name, text if isinstance(text, str) else text.decode("latin-1"))
+    elif isinstance(value, str):
+        yield from _in_string(name, value)
+    elif depth < _MAX_DEPTH:
+        is_sequence = isinstance(value, list | tuple | set | frozenset)
+        for key, part in islice(_members(value), _MAX_MEMBERS):
+            # Deeper strings are usually the tool's data, where a field `key` is an id.
+            is_setting = _is_secret_name(name) if is_sequence else _is_setting(key, depth)
+            if not isinstance(part, str):
+                yield from credentials_in(f"{name}.{key}", part, depth + 1 + is_sequence)
+            elif is_setting:
+                for found in _in_string(name if is_sequence else key, part):
+                    yield found._replace(name=f"{name}.{key}")
+
+
+def holds_secret(name: str, value: Any) -> bool:
+    """Return whether a named setting is a secret, or contains one."""
+    return any(credentials_in(name, value))
+
+
+def _members(value: Any) -> Iterable[tuple[str, Any]]:
+    if isinstance(value, dict) or type(value).__name__ in ("mappingproxy", "Headers"):
+        return ((str(key), part) for key, part in value.items())
+    if isinstance(value, list | tuple | set | frozenset):
+        names = getattr(value, "_fields", range(len(value)))
+        return zip(map(str, names), value, strict=True)
+    if isinstance(value, type | ModuleType | logging.Logger):
+        return ()
+    slots = getattr(type(value), "__slots__", ())
+    own = {slot: getattr(value, slot, None) for slot in slots if not slot.startswith("__")}
+    return (own | dict(getattr(value, "__dict__", {}))).items()
+
+
+def _normalized(name: str) -> str:
+    return re.sub(r"[\W_]+", "_", name.rpartition(".")[2]).strip("_").lower()
+
+
+def _is_secret_name(name: str) -> bool:
+    return bool(_SECRET_NAME.search(_ORDINARY_NAME.sub("", _normalized(name))))
+
+
+def _is_setting(name: str, depth: int) -> bool:
+    return depth == 0 or (depth == 1 and bool(_CERTAIN_NAME.search(_normalized(name))))
+
+
+def _in_string(name: str, value: str) -> Iterator[Credential]:
+    if "://" in value[:40]:
+        with suppress(ValueError):
+            address = urlsplit(value)
+            for key, part in *parse_qsl(address.query), ("password", address.password or ""):
+                for found in _in_string(key, unquote(part) if key == "password" else part):
+                    yield found._replace(name=f"{name}.{key}")
+    if not _is_secret_name(name):
+        return
+    is_named_clearly = bool(_CERTAIN_NAME.search(_normalized(name)))
+    words = value.split()
+    # The token of "Bearer TOKEN" is also quoted by itself.
+    for label, text in (name, value.strip()), *[(f"{name}.token", w) for w in words[1:][-1:]]:
+        if len(text) >= _SHORTEST_SECRET and (label == name or len(words) == 2):
+            is_ordinary = "://" in text or _ORDINARY_VALUE.fullmatch(text)
+            yield Credential(label, text, is_named_clearly or not is_ordinary)
+
+
+class Redactor:
+    """Finds a set of secrets in text, also where they are escaped, URL-encoded or in base64."""
+
+    def __init__(self, credentials: Iterable[Credential]) -> None:
+        self._credentials = sorted(credentials, key=lambda found: -len(found.text))
+
+    def redact(self, text: str) -> str:
+        """Return a message with `***` for each secret, and for the ends of a truncated one."""
+        return self._in_messages.sub(MASK, text) if self._credentials else text
+
+    def replace(self, text: str, replacement: Callable[[Credential, str], str]) -> str:
+        """Return data with its certain secrets replaced.
+
+        `replacement` gets the secret, and the form in which the text has it.
+        """
+        certain, pattern = self._in_data
+        if not certain:
+            return text
+        return pattern.sub(lambda m: replacement(certain[(m.lastindex or 1) - 1], m[0]), text)
+
+    @cached_property
+    def _in_data(self) -> tuple[list[Credential], re.Pattern[str]]:
+        certain = [found for found in self._credentials if found.is_certain]
+        return certain, re.compile("|".join(f"({_pattern(found.text)})" for found in certain))
+
+    @cached_property
+    def _in_messages(self) -> re.Pattern[str]:
+        whole = [_pattern(found.text) for found in self._credentials]
+        ends = [end for found in self._credentials if found.is_certain for end in _ends(found.text)]
+        return re.compile("|".join([*whole, *map(re.escape, ends)]))
+
+
+def _pattern(secret: str) -> str:
+    spelled = "".join(map(_spellings, secret))
+    if len(secret) < _SHORTEST_WORD:
+        return rf"\A{spelled}\Z"
+    if len(secret) < _SHORTEST_SECRET:  # such as a PIN, which any long number may contain
+        return rf"(?<![^\W_]){spelled}(?![^\W_])"
+    return "|".join([spelled, *map(re.escape, _in_base64(secret))])
+
+
+def _spellings(character: str) -> str:
+    """Return a pattern for a character as URLs, HTML, JSON and `repr` may write it."""
+    if character.isascii() and character.isalnum():
+        return character
+    data = character.encode(errors="surrogatepass")
+    units = character.encode("utf-16-be", errors="surrogatepass").hex(" ", 2).split()
+    escapes = {text.lstrip("\\") for text in (character, ascii(character)[1:-1])} - {""}
+    options = [
+        "(?i:{})".format("".join(f"%(?:25)?{byte:02x}" for byte in data)),
+        "(?i:{})".format("".join(rf"\\{{1,2}}u{unit}" for unit in units)),
+        "".join(rf"\\{{1,2}}x{byte:02x}" for byte in data),
+        rf"&#(?:{ord(character)}|[xX](?i:{ord(character):x}));",
+        *(rf"\\{{1,3}}{re.escape(escape)}" for escape in sorted(escapes)),
+        *{"\\": [r"\\{4}", r"\\{2}"], " ": [r"\+"]}.get(character, []),
+        *map(re.escape, dict.fromkeys([html.escape(character), character])),
+    ]
+    return f"(?:{'|'.join(options)})"
+
+
+def _in_base64(secret: str) -> Iterator[str]:
+    """Yield the characters that depend only on the secret, for each of its three alignments."""
+    data = secret.encode(errors="surrogatepass")
+    for offset, skipped in (0, 0), (1, 2), (2, 3):
+        encoded = base64.b64encode(bytes(offset) + data).decode()
+        if len(core := encoded[skipped : (offset + len(data)) * 4 // 3]) >= _SHORTEST_FRAGMENT:
+            yield core
+
+
+def _ends(secret: str) -> Iterator[str]:
+    """Yield prefixes and suffixes, longest first. pydantic, for one, cuts the values it quotes."""
+    for length in range(min(len(secret) - 1, 200), _SHORTEST_FRAGMENT, -1):
+        yield from (secret[:length], secret[-length:])
+
+
+CURRENT_REDACTOR: ContextVar[Redactor | None] = ContextVar("foreplan redactor", default=None)
+"""Knows the secrets of the call that is being made."""
+
+
+def redact(text: str) -> str:
+    """Return a message without the secrets of the current call."""
+    redactor = CURRENT_REDACTOR.get()
+    return redactor.redact(text) if redactor else text
+
+
+def _redact_record(record: logging.LogRecord) -> bool:
+    if CURRENT_REDACTOR.get():
+        record.msg, record.args = redact(record.getMessage()), None
+        if record.exc_info:
+            trace = "".join(traceback.format_exception(*record.exc_info))
+            record.exc_info, record.exc_text = None, redact(trace).rstrip()
+    return True
+
+
+logging.getLogger("foreplan").addFilter(_redact_record)
+
+
+def without_secret_defaults(schema: Any, name: str = "") -> Any:
+    """Return a JSON Schema without the defaults that hold a secret."""
+    if isinstance(schema, list):
+        return [without_secret_defaults(part, name) for part in schema]
+    if not isinstance(schema, dict):
+        return schema
+    cleaned = {}
+    for keyword, part in schema.items():
+        if keyword in ("properties", "$defs") and isinstance(part, Mapping):
+            cleaned[keyword] = {key: without_secret_defaults(v, key) for key, v in part.items()}
+        elif keyword != "default":
+            cleaned[keyword] = without_secret_defaults(part, name)
+        elif "enum" in schema or not (holds_secret(name, part) or "*" * 10 in str(part)):
+            cleaned[keyword] = part  # pydantic writes a SecretStr as ten stars
+    return cleaned
