@@ -83,7 +83,6 @@ def test_expressions_take_the_simplest_form(source, written):
         ([{"id": "a", "code": "x = 1", "inputs": {"my-n": 1}}], "cannot name a variable"),
         ([{"id": "a", "code": "total = 1", "outputs": ["totl"]}], "Did you mean `total`"),
         ([{"id": "a", "code": "f()", "tools": ["f"]}], '"tools" must map'),
-        ([{"id": "a", "code": "f()"}], 'Add "f": "f" to "tools"'),
         ([{"id": "a", "for": "x", "in": [], "steps": [{"id": "b", "code": "pass"}]}], "loop"),
         ({"step": []}, "Did you mean `steps`"),
     ],

@@ -17,10 +17,8 @@ from foreplan.json_syntax import JsonError, parse_json
 from foreplan.plan.code import Code
 from foreplan.plan.decision_form import as_json_step, listed_steps
 from foreplan.plan.expressions import Expr, ExpressionError
-from foreplan.plan.interpreter import AMBIENT
 from foreplan.plan.migration import Migration, NotVersion1Error
 from foreplan.plan.references import as_expression, from_json, to_json
-from foreplan.plan.source import dotted_name
 from foreplan.plan.spec import EXPECT, script_name
 from foreplan.plan.steps import (
     CALLS,
@@ -265,14 +263,6 @@ def _block(entry: dict[str, Any], common: dict[str, Any]) -> BlockStep:
             raise ExpressionError(
                 f'`{name}` in "outputs" is no variable of the code.{suggest(name, bound)}'
             )
-    known = bound | AMBIENT | {node.arg for node in code.nodes() if isinstance(node, ast.arg)}
-    for node in code.nodes():
-        match node:
-            case ast.Call(ast.Name(name) as callee) if name in reads - known:
-                if (tool := dotted_name(callee)) not in tools:
-                    raise ExpressionError(
-                        f'the code calls `{tool}`. Add "{tool}": "{tool}" to "tools".'
-                    )
     values = {name: from_json(value) for name, value in inputs.items()}
     return BlockStep(code=code, inputs=values, outputs=outputs, tools=tools, **common)
 

@@ -2,6 +2,7 @@
 
 import ast
 from copy import deepcopy
+from itertools import pairwise
 
 from foreplan.errors import Fault, PlanError
 from foreplan.plan.code import Code
@@ -42,6 +43,8 @@ from foreplan.plan.variables import (
     own_nodes,
     usage,
 )
+
+_UNREACHABLE = "this line follows a `return` and would never run"
 
 
 def read_script(
@@ -125,8 +128,7 @@ class _Reader:
                 builder.line = units[0].statement.lineno
                 if returns:
                     if not _is_fallback(self._units[span.first - 1].statement, units[0].statement):
-                        message = "this line follows a `return` and would never run"
-                        self._faults.append(Fault(message, builder.line))
+                        self._faults.append(Fault(_UNREACHABLE, builder.line))
                     break
                 if refused and _covers_any(units, refused):
                     self._skip(span)
@@ -171,6 +173,10 @@ class _Reader:
     def _block_step(self, span: Span, units: list[Folded]) -> None:
         builder, partition = self._builder, self._partition
         written = [statement for unit in units for statement in unit.written]
+        for previous, statement in pairwise(written):
+            if isinstance(previous, ast.Return):
+                builder.line = statement.lineno
+                raise ExpressionError(_UNREACHABLE)
         builder.line = min(statement.lineno for statement in written)
         for node in (node for statement in written for node in ast.walk(statement)):
             if self._callees.is_outcome(node):
