@@ -13,6 +13,11 @@ Result = TypeVar("Result")
 class StillRunning(asyncio.CancelledError):
     """A cancellation that left a thread behind, since Python cannot stop one."""
 
+    def __init__(self, outcome: Future[Any]) -> None:
+        super().__init__()
+        self.outcome = outcome
+        """Is done when the thread's function has ended."""
+
 
 async def in_thread(function: Callable[[], Result], name: str) -> Result:
     """Each call gets a daemon thread: no pool caps the concurrency, and none blocks the exit."""
@@ -34,7 +39,7 @@ async def in_thread(function: Callable[[], Result], name: str) -> Result:
     except asyncio.CancelledError:
         if outcome.done():
             raise
-        raise StillRunning from None
+        raise StillRunning(outcome) from None
 
 
 async def all_of(work: Iterable[Awaitable[Result]]) -> list[Result]:

@@ -21,13 +21,13 @@ from foreplan.plan.spec import CALLBACK, SUBGOAL, with_built_ins
 from foreplan.planners import Brief, Planner
 from foreplan.planners.outlining.executor import Executor
 from foreplan.planners.outlining.subtasks import background_of
-from foreplan.runtime import StoredRun, subgoals, tracing
+from foreplan.runtime import StoredRun, subgoals
 from foreplan.runtime.compatibility import require_fitting_tools
 from foreplan.runtime.consulting import Advice, Consultation, Matter
 from foreplan.runtime.crew import Descent, Prices
 from foreplan.runtime.ledger import Account, Ledger, Tariff
 from foreplan.runtime.metered import MeteredModel, tariff_of
-from foreplan.runtime.performing import Attempt, invoke, outcome
+from foreplan.runtime.performing import Attempt, perform
 from foreplan.tools import Tool
 
 _GOAL_OF_A_GIVEN_PLAN = "Do what the plan that follows means to do."
@@ -82,8 +82,7 @@ class LocalCrew:
         return tariff_of(self.model, self.price or (Price(*kept) if kept else None), limits)
 
     def perform(self, attempt: Attempt, account: Account, ledger: Ledger) -> Awaitable[Event]:
-        work = invoke(attempt, self.tools, self.metered(account, ledger))
-        return tracing.tracer.call(attempt, outcome(attempt, work))
+        return perform(attempt, self.tools, self.metered(account, ledger))
 
     def consult(
         self, matter: Matter, stored: StoredRun, account: Account, ledger: Ledger, show: Listener

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from foreplan.engine import Limits, RunStatus
 from foreplan.engine.events import Event, RunResumed, RunStarted
 from foreplan.errors import LeaseError
 from foreplan.plan.spec import SUBGOAL
-from foreplan.runtime import subgoals
+from foreplan.runtime import overdue, subgoals
 from foreplan.runtime.children import ChildCall, close_children
 from foreplan.runtime.crew import Crew, Descent, Prices
 from foreplan.runtime.driver import Driver, Setting
@@ -46,8 +47,10 @@ class Conductor:
         if not parent and (tell := ON_RUN.get(None)):
             tell(stored.id)
         start = first if isinstance(first, RunStarted) else stored.start
-        driving = Driver(stored, lease, setting).drive(opening)
-        return await self.host.tracer.run(stored.id, start, driving)
+        file = stored.journal.store.file
+        with overdue.shared_in(file and Path(f"{file.resolve()}-overdue"), stored.id):
+            driving = Driver(stored, lease, setting).drive(opening)
+            return await self.host.tracer.run(stored.id, start, driving)
 
     async def catch_up(self, journal: Journal, run: Run) -> Run:
         """Someone who decided just as the run stopped found it owned, and left it to this owner."""

@@ -1,6 +1,15 @@
-"""Reads a tool's exception: is the fault a passing one, and might the tool have acted?"""
+"""Classifies a tool's exception: may the call be retried, and may it have acted?
 
+Network clients share no base class, and none is imported here. An exception is recognized by the
+names of its classes and by its status, and so is every exception that it wraps. One sign that a
+request was sent and got no usable reply decides the matter, wherever in the chain it is.
+"""
+
+import errno
 import re
+from collections.abc import Collection, Iterator
+from enum import Enum, auto
+from traceback import walk_tb
 from typing import Any
 
 from foreplan.engine import Cause
@@ -11,26 +20,72 @@ from foreplan.retry_after import as_seconds
 
 _ERROR_BYTES = 2000
 
-# HTTP clients share no base class, but they name their errors alike.
-_NO_ANSWER = re.compile(
-    r"Timeout|Connection(Reset|Aborted)|Disconnected|IncompleteRead|ReadError|RemoteProtocol"
+
+class _Kind(Enum):
+    NOT_SENT = auto()
+    """No connection was made."""
+    THROTTLED = auto()
+    """The service refused the request for now."""
+    NO_REPLY = auto()
+    """The request may have been sent, and no usable reply came."""
+    NETWORK = auto()
+    """One of NOT_SENT and NO_REPLY: the latter, unless what it wraps shows the former."""
+
+
+# Matched against "package.Class", for each class of an exception from the most specific one on.
+_PATTERNS = {
+    _Kind.NOT_SENT: r"""
+        \.(ConnectionRefusedError|gaierror|SSLCertVerificationError)$
+        | \.(ConnectError|ConnectTimeout|PoolTimeout)$                  # httpx, requests
+        | \.(NewConnectionError|ConnectTimeoutError|EmptyPoolError)$    # urllib3, botocore
+        | \.(EndpointConnectionError|ClientConnectorError)$             # botocore, aiohttp
+        | ^aiohttp\.ConnectionTimeoutError$
+    """,
+    _Kind.THROTTLED: r"\..*(RateLimit|TooManyRequests|Throttl)",
+    _Kind.NO_REPLY: r"""
+        \..*(Timeout|TimedOut|DeadlineExceeded|ServiceUnavailable|InternalServerError|BadGateway)
+        | \..*(Connection(Reset|Aborted|Closed|Lost)|Disconnect|BrokenPipe|IncompleteRead)
+        | \.(Read|Write|Close|EOF|SSLEOF|RemoteProtocol|ChunkedEncoding|ContentTooShort)Error$
+        | \.(TooManyRedirects|StreamTerminatedError|BadStatusLine|LineTooLong)$
+        | ^(urllib3|h11|h2)\.(ProtocolError|InvalidHeader)$
+        | ^http\.HTTPException$
+        | ^aiohttp\.(ClientPayloadError|ContentTypeError|HttpProcessingError|UploadAbortedError)$
+        | ^botocore\.(ResponseStreamingError|ResponseParserError|\w*ChecksumError)$
+        | \..*Decod(e|ing)Error$ | ResponseValidationError$
+        | ^(zlib\.error|gzip\.BadGzipFile|xml\.(ParseError|ExpatError)|lxml\.XMLSyntaxError)$
+    """,
+    _Kind.NETWORK: r"""
+        \..*(Connection|Network|Transport)Error$ | \.(SSLError|ProxyError)$
+        | ^botocore\.HTTPClientError$
+    """,
+    # These derive from a class above, and are raised before anything is sent.
+    None: r"\.(InvalidURL|UnsupportedProtocol|LocalProtocolError)$",
+}
+_CLASSES = [(kind, re.compile(pattern, re.VERBOSE)) for kind, pattern in _PATTERNS.items()]
+
+_STATUS_NAMES = "grpc_status_code", "status_code", "status", "http_status", "errcode", "code"
+_GAVE_UP_WAITING = {408, 499}
+# The first four are gRPC's counterparts of a 5xx status, and of a reply that it cannot decode.
+_GRPC_NO_REPLY = {"UNAVAILABLE", "INTERNAL", "UNKNOWN", "DATA_LOSS"}
+_GRPC_NO_REPLY |= {"DEADLINE_EXCEEDED", "CANCELLED"}
+_MCP_NO_REPLY = {-32000, -32001, -32603, -32700}  # closed, timed out, internal, unparsable
+_NETWORK_ERRNOS = {errno.ENETDOWN, errno.ENETUNREACH, errno.ENETRESET, errno.ENOTCONN}
+_NETWORK_ERRNOS |= {errno.EHOSTDOWN, errno.EHOSTUNREACH}
+_DATABASE_LOST = re.compile(
+    r"closed the connection|lost connection|gone away|connection (is |was )?(lost|closed)|SYSCALL",
+    re.IGNORECASE,
 )
-_PASSING = re.compile(r"RateLimit|TooManyRequests|Connect(ion)?Error|ServiceUnavailable")
-_NO_ANSWER_STATUSES = {502, 504}
-_PASSING_STATUSES = {408, 429, 500, 503, 529}
 
 
-def cause_of(error: BaseException, effect: Effect) -> Cause:
+def cause_of(error: BaseException, effect: Effect, args: Collection[Any] = ()) -> Cause:
+    """Return why a call failed, given what its tool raised and the arguments that it got."""
     if isinstance(error, TransientError):
         return Cause.TRANSIENT
-    chain = _chain(error)
-    names = " ".join(kind.__name__ for link in chain for kind in type(link).__mro__)
-    statuses = {_status(link) for link in chain}
-    if _NO_ANSWER.search(names) or statuses & _NO_ANSWER_STATUSES:
+    kinds = _kinds_in(error, args)
+    if _Kind.NO_REPLY in kinds or (_Kind.NETWORK in kinds and _Kind.NOT_SENT not in kinds):
         return Cause.TIMEOUT
-    # A write may have done half of its work by then, so only its own word counts.
-    is_passing = _PASSING.search(names) or statuses & _PASSING_STATUSES
-    return Cause.TRANSIENT if is_passing and effect is not Effect.WRITE else Cause.ERROR
+    # A write may have sent other requests before this one, so only its own TransientError counts.
+    return Cause.TRANSIENT if kinds and effect is not Effect.WRITE else Cause.ERROR
 
 
 def retry_after(error: BaseException) -> float | None:
@@ -46,13 +101,14 @@ def retry_after(error: BaseException) -> float | None:
 
 
 def describe(error: BaseException) -> str:
-    named = f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
-    return preview(str(error) or named if isinstance(error, ForeplanError) else named, _ERROR_BYTES)
+    text = _text(error)
+    named = f"{type(error).__name__}: {text}" if text else type(error).__name__
+    return preview(text or named if isinstance(error, ForeplanError) else named, _ERROR_BYTES)
 
 
 def as_raised(error: BaseException) -> dict[str, Any]:
     """Return what a block needs to raise the exception again, as JSON."""
-    message = preview(str(error), _ERROR_BYTES)
+    message = preview(_text(error), _ERROR_BYTES)
     is_simple = all(arg is None or type(arg) in (str, int, bool) for arg in error.args)
     is_short = is_simple and len(repr(error.args)) <= _ERROR_BYTES
     return {
@@ -62,24 +118,117 @@ def as_raised(error: BaseException) -> dict[str, Any]:
     }
 
 
-def _status(error: BaseException) -> int | None:
-    holders = error, _attribute(error, "response")
-    found = (_attribute(holder, name) for holder in holders for name in ("status_code", "status"))
-    return next((status for status in found if isinstance(status, int)), None)
+def _kinds_in(error: BaseException, args: Collection[Any]) -> set[_Kind]:
+    chain = [(link, _kind_of(link, args)) for link in _chain(error)]
+    # The socket's own time-out or reset behind a failure to connect is part of that failure.
+    while_connecting = {
+        id(inner)
+        for link, kind in chain
+        if kind is _Kind.NOT_SENT
+        for inner in (link.__cause__, *link.args)
+        if isinstance(inner, OSError)
+    }
+    return {kind for link, kind in chain if kind and id(link) not in while_connecting}
+
+
+def _kind_of(error: BaseException, args: Collection[Any]) -> _Kind | None:
+    if kind := _kind_by_status(error) or _kind_by_details(error):
+        return kind
+    is_json_error = isinstance(document := _attribute(error, "doc"), str)
+    if is_json_error and any(isinstance(arg, str) and arg == document for arg in args):
+        return None  # it could not parse an argument, which is no reply
+    for base in type(error).__mro__:
+        name = f"{str(base.__module__).partition('.')[0]}.{base.__name__}"
+        for kind, pattern in _CLASSES:
+            if pattern.search(name):
+                return kind
+    return None
+
+
+def _kind_by_status(error: BaseException) -> _Kind | None:
+    statuses = set(_statuses(error))
+    is_server_error = any(isinstance(s, int) and 500 <= s <= 599 for s in statuses)
+    if is_server_error or statuses & (_GAVE_UP_WAITING | _GRPC_NO_REPLY):
+        return _Kind.NO_REPLY
+    if "RESOURCE_EXHAUSTED" in statuses and "larger than max" in _text(error):
+        return _Kind.NO_REPLY  # gRPC dropped a reply for its size
+    return _Kind.THROTTLED if statuses & {429, "RESOURCE_EXHAUSTED"} else None
+
+
+def _statuses(error: BaseException) -> Iterator[int | str]:
+    """Yield the error's HTTP statuses, and the names of its gRPC statuses."""
+    response = _attribute(error, "response")
+    for holder in error, response, _attribute(error, "resp"):
+        for status in (_attribute(holder, name) for name in _STATUS_NAMES):
+            if callable(status) and "RpcError" in _class_names(error):
+                status = _result_of(status)
+            if isinstance(status, Enum) and hasattr(type(status), "DEADLINE_EXCEEDED"):
+                yield status.name
+            elif isinstance(status, int) or (isinstance(status, str) and _is_status(status)):
+                yield int(status)
+                break
+    match response:
+        case {"ResponseMetadata": {"HTTPStatusCode": int(status)}}:  # botocore
+            yield status
+    match response:
+        case {"Error": {"Code": str(code)}} if "Throttl" in code:
+            yield 429
+    # This is all that urllib3 keeps of the responses that it has retried.
+    if retried := re.fullmatch(r"too many (\d{3}) error responses", _text(error)):
+        yield int(retried[1])
+
+
+def _kind_by_details(error: BaseException) -> _Kind | None:
+    """Recognize the errors whose class says too little."""
+    names, text = _class_names(error), _text(error)
+    modules = (frame.f_globals.get("__name__") for frame, _ in walk_tb(error.__traceback__))
+    is_database_error = bool(names & {"OperationalError", "InterfaceError"})
+    if (
+        (is_database_error and _DATABASE_LOST.search(text))
+        or _attribute(error, "connection_invalidated") is True  # SQLAlchemy
+        or ("ValidationError" in names and "type=json_invalid" in text)  # pydantic
+        or (names & {"MCPError", "McpError"} and _attribute(error, "code") in _MCP_NO_REPLY)
+        or "botocore.parsers" in modules  # it lets out a KeyError for an unexpected reply
+    ):
+        return _Kind.NO_REPLY
+    if type(error) is OSError and _attribute(error, "errno") in _NETWORK_ERRNOS:
+        return _Kind.NETWORK
+    return _Kind.THROTTLED if isinstance(error, TransientError) else None
+
+
+def _is_status(text: str) -> bool:
+    return len(text) == 3 and text.isdecimal()
+
+
+def _class_names(error: BaseException) -> set[str]:
+    return {base.__name__ for base in type(error).__mro__}
+
+
+def _text(error: BaseException) -> str:
+    return _result_of(error.__str__) or ""
 
 
 def _attribute(holder: object, name: str) -> Any:
+    return _result_of(lambda: getattr(holder, name, None))
+
+
+def _result_of(function: Any) -> Any:
     try:
-        return getattr(holder, name, None)
-    except Exception:  # a property of an error may itself raise
+        return function()
+    except Exception:  # a method or property of an error may itself raise
         return None
 
 
 def _chain(error: BaseException) -> list[BaseException]:
     """The error, and all that it wraps."""
-    chain = [error]
+    chain, seen = [error], {id(error)}
     for link in chain:
         grouped = link.exceptions if isinstance(link, BaseExceptionGroup) else ()
-        wrapped = link.__cause__, link.__context__, *grouped
-        chain += [other for other in wrapped if other is not None and other not in chain]
+        held = [link.__cause__, link.__context__, *grouped, *link.args, *vars(link).values()]
+        held.append(_attribute(link, "reason"))
+        held += [item for part in held if isinstance(part, list | tuple) for item in part]
+        for other in held:
+            if isinstance(other, BaseException) and id(other) not in seen:
+                seen.add(id(other))
+                chain.append(other)
     return chain

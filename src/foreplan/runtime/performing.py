@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Mapping
+from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,16 +20,17 @@ from foreplan.errors import LeaseError, LimitError, StoreError, UnexpectedError
 from foreplan.plan import Effect, ToolSpec
 from foreplan.plan.spec import EXPECT, THINK
 from foreplan.plan.values import to_value
-from foreplan.runtime import faults
+from foreplan.runtime import faults, overdue, tracing
 from foreplan.runtime.evaluation import cause_of_misfit
 from foreplan.runtime.expectations import expect
+from foreplan.runtime.ledger import Account
 from foreplan.runtime.metered import MeteredModel
 from foreplan.runtime.notes import StoredNotebook
 from foreplan.runtime.thinking import think
 from foreplan.threads import StillRunning
 from foreplan.tools import ArgumentError, StepContext, Tool
 from foreplan.tools.context import CURRENT_STEP
-from foreplan.tools.protocol import arguments_for
+from foreplan.tools.protocol import argument_problem, arguments_for
 
 MODEL_STEPS = {THINK.name: think, EXPECT.name: expect}
 
@@ -47,6 +49,24 @@ class Attempt:
         return StepFailed(self.step, self.number, error, cause, retry_after)
 
 
+_entered: dict[asyncio.Task[Any] | None, tuple[Attempt, Account]] = {}
+"""The call that each task is making."""
+
+
+async def perform(attempt: Attempt, tools: Mapping[str, Tool], model: MeteredModel) -> Event:
+    """Make one attempt at a call, once no overdue call has its resources."""
+    call = model.account.run_id, model.account.key, attempt.spec.resources
+    if overdue.blocker(*call) and (reason := await overdue.wait_for_end(*call)):
+        return LimitReached(reason, attempt.step, attempt.number)
+    return await tracing.tracer.call(attempt, outcome(attempt, invoke(attempt, tools, model)))
+
+
+def hold_resources(task: asyncio.Task[Any]) -> None:
+    """Have a task that ignores its cancellation keep the resources of the call that it makes."""
+    if entered := _entered.get(task):
+        _hold(*entered, task)
+
+
 async def invoke(attempt: Attempt, tools: Mapping[str, Tool], model: MeteredModel) -> Event:
     account, ledger, name = model.account, model.ledger, attempt.spec.name
 
@@ -55,17 +75,32 @@ async def invoke(attempt: Attempt, tools: Mapping[str, Tool], model: MeteredMode
 
     place = account.run_id, attempt.step, attempt.number, account.key
     CURRENT_STEP.set(StepContext(*place, model, StoredNotebook(account, ledger), count_step))
+    _entered[task := asyncio.current_task()] = attempt, account
     try:
         if name in MODEL_STEPS:
             result = await MODEL_STEPS[name](model, attempt.args)
         else:
             result = await tools[name].invoke(arguments_for(tools[name], attempt.args))
-    except StillRunning:
+    except ArgumentError as error:
+        is_read = attempt.spec.effect is Effect.READ
+        if is_read or argument_problem(tools[name], attempt.args) == str(error):
+            raise
+        return _raised(attempt, error)  # it came from inside the tool, which may have acted
+    except StillRunning as left:
+        _hold(attempt, account, left.outcome)
         ledger.post(
             Warned(f"The thread of step `{attempt.step}` cannot be stopped, and still runs.")
         )
         raise asyncio.CancelledError from None  # asyncio.timeout knows no subclass of it
+    finally:
+        _entered.pop(task, None)
     return StepCompleted(attempt.step, attempt.number, to_value(result))
+
+
+def _hold(attempt: Attempt, account: Account, work: Future[Any] | asyncio.Future[Any]) -> None:
+    if attempt.spec.effect is not Effect.READ:
+        call = account.run_id, attempt.step, account.key, attempt.spec.resources
+        overdue.hold(overdue.OverdueCall(*call), work)
 
 
 async def outcome(attempt: Attempt, work: Awaitable[Event]) -> Event:
@@ -88,9 +123,8 @@ async def outcome(attempt: Attempt, work: Awaitable[Event]) -> Event:
 
 
 def _failure(attempt: Attempt, error: BaseException) -> Event:
-    effect = attempt.spec.effect
     match error:
-        case LimitError() if effect is Effect.READ:  # any other may be halfway through
+        case LimitError() if attempt.spec.effect is Effect.READ:  # any other may be halfway through
             return LimitReached(str(error), attempt.step, attempt.number)
         case ArgumentError():
             cause = cause_of_misfit(attempt.args.values())
@@ -99,7 +133,12 @@ def _failure(attempt: Attempt, error: BaseException) -> Event:
         case _ if _is_being_cancelled():  # it broke off midway, whatever it calls that
             cause = Cause.TIMEOUT
         case _:
-            cause = faults.cause_of(error, effect)
+            return _raised(attempt, error)
+    return _raised(attempt, error, cause)
+
+
+def _raised(attempt: Attempt, error: BaseException, cause: Cause | None = None) -> StepFailed:
+    cause = cause or faults.cause_of(error, attempt.spec.effect, attempt.args.values())
     failed = attempt.failed(faults.describe(error), cause, faults.retry_after(error))
     return replace(failed, raised=faults.as_raised(error))
 

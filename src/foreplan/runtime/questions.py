@@ -15,6 +15,7 @@ from foreplan.plan.coercion import coerce
 from foreplan.plan.review import with_changes_marked
 from foreplan.plan.schemas import parse_type
 from foreplan.plan.values import as_text, json_text
+from foreplan.runtime import overdue
 from foreplan.text import visible_json
 
 PLAN = "plan"
@@ -27,9 +28,8 @@ _STOPPED = "Recovery has stopped"
 def questions_of(state: RunState) -> list[Question]:
     questions = [_question(state, number, asked) for number, asked in state.questions.items()]
     is_at_limit = (state.reason or "").startswith("the limit of")
-    if state.status is RunStatus.WAITING and (
-        limit := state.reason if is_at_limit else state.stalled
-    ):
+    limit = state.reason if is_at_limit else state.stalled
+    if state.status is RunStatus.WAITING and limit and not limit.startswith(overdue.REASON_PREFIX):
         text = f"So far, {limit}. Should the run go on with a higher one?"
         questions.append(Question(QuestionKind.LIMIT, None, text))
     return questions

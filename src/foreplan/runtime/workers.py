@@ -5,6 +5,8 @@ from collections.abc import Callable, Coroutine, Hashable
 from functools import partial
 from typing import Any
 
+from foreplan.runtime.performing import hold_resources
+
 _GRACE_SECONDS = 5.0
 
 Work = Callable[[], Coroutine[Any, Any, None]]
@@ -29,7 +31,10 @@ class Workers:
         tasks = [task for task in self._tasks.values() if not task.done()]
         for task in tasks:
             task.cancel()
-        return len((await asyncio.wait(tasks, timeout=_GRACE_SECONDS))[1]) if tasks else 0
+        stubborn = (await asyncio.wait(tasks, timeout=_GRACE_SECONDS))[1] if tasks else ()
+        for task in stubborn:
+            hold_resources(task)
+        return len(stubborn)
 
     def _reap(self, key: Hashable, task: asyncio.Task[None]) -> None:
         if self._tasks.get(key) is task:

@@ -18,7 +18,7 @@ from foreplan.engine.limits import allowed_concurrency
 from foreplan.errors import ForeplanError
 from foreplan.models.protocol import ignore
 from foreplan.plan import ToolSpec
-from foreplan.runtime import StoredRun
+from foreplan.runtime import StoredRun, overdue
 from foreplan.runtime.compatibility import breaking_changes
 from foreplan.runtime.crew import Descent
 from foreplan.runtime.ledger import Account, Tariff
@@ -99,7 +99,8 @@ class Activities:
             crew = self._crew(job.path)
             if change := _change_to(job.attempt.spec, crew):
                 return job.attempt.failed(f"a worker's tools differ: {change}", Cause.ERROR)
-            return await crew.perform(job.attempt, job.account, ledger)
+            with overdue.shared_in(self.shelf.folder / "overdue", job.account.run_id):
+                return await crew.perform(job.attempt, job.account, ledger)
 
         return await self._at_home(work, job.ticket, job.account)
 
