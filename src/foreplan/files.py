@@ -4,7 +4,9 @@ import codecs
 import os
 import re
 import unicodedata
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +25,11 @@ _MARKS = [
     (codecs.BOM_UTF16_BE, "utf-16"),
 ]
 _CHUNK_BYTES = 1 << 20
+_SQLITE_SUFFIXES = ("-wal", "-shm", "-journal")
+_SQLITE_HEADERS = (b"SQLite format 3\0", b"\x37\x7f\x06\x82", b"\x37\x7f\x06\x83")  # and its log's
 _OPENING_FENCE = re.compile(r"\s*+(`{3,}+|~{3,}+)[\w +-]*+(?=\n)")
+
+_open_databases: dict[int, Path] = {}
 
 
 def cache_root() -> Path:
@@ -127,8 +133,56 @@ def find_file(folder: Path, name: str) -> Path | None:
     return alike[0] if len(alike) == 1 and alike[0].is_file() else None
 
 
+def register_database(owner: object, path: Path) -> Callable[[], object]:
+    """Note that this process has a SQLite database open, and return a function that undoes that."""
+    _open_databases[id(owner)] = Path(os.path.realpath(path))
+    return weakref.finalize(owner, _open_databases.pop, id(owner))
+
+
+def database_files(path: Path) -> list[Path]:
+    """Return a SQLite database's path, and those of the files that SQLite keeps beside it."""
+    return [path, *(Path(f"{path}{suffix}") for suffix in _SQLITE_SUFFIXES)]
+
+
+def is_beside_database(path: Path) -> bool:
+    """Return whether SQLite uses this name for a database's log or index, if only at times."""
+    names = str(path), os.path.realpath(path)
+    bases = (name.rpartition("-")[0] for name in names if name.lower().endswith(_SQLITE_SUFFIXES))
+    return any(_is_database(Path(base)) for base in bases)
+
+
+def require_no_database(path: Path) -> None:
+    """Raise `InputError` if writing to the path would damage a run store, also through a link."""
+    if is_beside_database(path) or _is_database(path):
+        raise InputError(
+            f"{path} belongs to a run store or another SQLite database, and is never overwritten. "
+            "Choose another path."
+        )
+
+
+def _is_database(path: Path) -> bool:
+    in_use = [
+        file for open_ in set(_open_databases.copy().values()) for file in database_files(open_)
+    ]
+    # These must not be read: closing a file releases all of this process's locks on it.
+    for file in in_use:
+        with suppress(OSError, ValueError):
+            if path.samefile(file):
+                return True
+    with suppress(OSError, ValueError):
+        if path.is_file():  # reading a pipe would block
+            with path.open("rb") as opened:
+                return opened.read(16).startswith(_SQLITE_HEADERS)
+    return False
+
+
 def write_text(path: Path, text: str) -> None:
-    """Replace the file in one move, so that a failure leaves the old content whole."""
+    """Replace the file in one move, so that a failure leaves the old content whole.
+
+    Raises:
+        InputError: The file cannot be written, or is part of a run store.
+    """
+    require_no_database(path)
     draft = path.parent / f".{path.name}.{os.getpid()}.tmp"
     try:
         try:

@@ -52,6 +52,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "answer": steering.answer,
     "settle": steering.settle,
     "cancel": steering.cancel,
+    "backup": browsing.backup,
     "prune": browsing.prune,
     "eval": evaluating.run_cases,
     "worker": working.worker,

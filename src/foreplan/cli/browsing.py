@@ -1,4 +1,4 @@
-"""The commands that list, show and remove stored runs."""
+"""The commands that list, show, back up and remove stored runs."""
 
 import re
 import time
@@ -18,6 +18,7 @@ from foreplan.files import write_text
 from foreplan.plan import draw
 from foreplan.runtime import StoredRun
 from foreplan.runtime.journal import depth_of
+from foreplan.runtime.store import back_up, existing_store
 
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
@@ -66,6 +67,18 @@ def show(
         )
 
 
+def backup(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A new file for the copy.")],
+    store: options.Store = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Make a consistent copy of the run store, even while runs are going."""
+    with command_output(as_json) as output:
+        count = back_up(existing_store(store), file)
+        text = f"Copied {_runs(count)} to {file}."
+        output.finish(Exit.DONE, text, {"backup": str(file), "runs": count})
+
+
 def prune(
     older_than: Annotated[str, typer.Option(metavar="AGE", help="Such as 30d, 12h or 0s.")],
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list them.")] = False,
@@ -79,6 +92,10 @@ def prune(
         before = time.time() - float(age[1]) * _UNIT_SECONDS[age[2]]
         with Place(store).journal() as journal:
             pruned = journal.prune(before, dry_run=dry_run)
-        count = f"{len(pruned):,} run{'s' * (len(pruned) != 1)}"
+        count = _runs(len(pruned))
         text = "\n".join([*pruned, f"{count} would go."]) if dry_run else f"Deleted {count}."
         output.finish(Exit.DONE, text, {"pruned": pruned, "dry_run": dry_run})
+
+
+def _runs(count: int) -> str:
+    return f"{count:,} run{'s' * (count != 1)}"

@@ -15,7 +15,7 @@ from foreplan.classical.task import read_domain, read_problem
 from foreplan.cli import options
 from foreplan.cli.output import Exit, command_output, tell
 from foreplan.errors import InputError
-from foreplan.files import read_text, write_text
+from foreplan.files import read_text, require_no_database, write_text
 from foreplan.models import Model, resolve_model
 from foreplan.plan import draw
 from foreplan.planners.solving import draft_domain, translate
@@ -44,6 +44,8 @@ def solve(
 ) -> None:
     """Find a plan with a solver, or prove that there is none."""
     with command_output(as_json) as output:
+        if file:
+            require_no_database(file)
         bounds, translation = Bounds(max_seconds, max_megabytes), {}
         if describe and not problem:
             translation = asyncio.run(

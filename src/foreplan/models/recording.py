@@ -13,7 +13,7 @@ from typing import Any, Self
 
 from foreplan.engine.budget import Price
 from foreplan.errors import InputError, ModelError
-from foreplan.files import read_text, write_text
+from foreplan.files import read_text, require_no_database, write_text
 from foreplan.models.protocol import (
     Finish,
     Listener,
@@ -42,6 +42,7 @@ class Recorder:
         self.path = Path(path).absolute()
         if self.path.is_dir() or not self.path.parent.is_dir():
             raise InputError(f"cannot record to {path}. Name a file in a folder that exists.")
+        require_no_database(self.path)
         self._text = read_text(self.path) if append and self.path.exists() else ""
 
     def around(self, model: Model, asker: str = "") -> Model:

@@ -5,17 +5,24 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 from foreplan.errors import InputError, StoreError
+from foreplan.files import (
+    database_files,
+    is_beside_database,
+    register_database,
+    require_no_database,
+)
 
 DEFAULT_STORE = Path(".foreplan", "runs.db")
 IN_MEMORY = ":memory:"
 
 _APPLICATION_ID = int.from_bytes(b"FPLN")
 _BUSY_SECONDS = 30
+_LEASES_SINCE = 2
 
 # A store's format version is the number of these that it has been through. Only ever add one.
 MIGRATIONS = [
@@ -72,7 +79,10 @@ class Store:
         self.path = store_path(path)
         self.file = None if str(self.path) == IN_MEMORY else self.path.absolute()
         self._turn = threading.RLock()
-        with self._explained():
+        if self.file and is_beside_database(self.file):
+            raise StoreError(f"{self.path} is part of another database. Name another --store.")
+        self._unregister = register_database(self, self.file) if self.file else lambda: None
+        with _explained(self.path):
             if self.file:
                 _create_private(self.path)
             self._database = sqlite3.connect(
@@ -86,15 +96,16 @@ class Store:
 
     def close(self) -> None:
         self._database.close()
+        self._unregister()
 
     def rows(self, query: str, *values: Any) -> Sequence[Any]:
-        with self._turn, self._explained():
+        with self._turn, _explained(self.path):
             return self._database.execute(query, values).fetchall()
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
         """All of it is on the disk when the block ends, or none of it."""
-        with self._turn, self._explained():
+        with self._turn, _explained(self.path):
             self._database.execute("BEGIN IMMEDIATE")
             with self._database:
                 yield self._database
@@ -102,7 +113,7 @@ class Store:
     def _prepare(self) -> None:
         self._database.create_function("fold", 1, str.casefold, deterministic=True)
         outdated = self._version() < len(MIGRATIONS)
-        self._database.execute("PRAGMA synchronous = FULL")
+        _make_durable(self._database)
         if not outdated:
             return
         self._use_write_ahead_log()
@@ -129,24 +140,87 @@ class Store:
                 time.sleep(0.01)
 
     def _version(self) -> int:
-        version, owner, tables = self._database.execute(
-            "SELECT user_version, application_id, (SELECT count(*) FROM sqlite_master) "
-            "FROM pragma_user_version, pragma_application_id"
-        ).fetchone()
-        if tables and owner != _APPLICATION_ID:
-            raise StoreError(f"{self.path} is another program's database. Name another --store.")
+        version = _format_version(self._database, self.path)
         if version > len(MIGRATIONS):
             raise StoreError(f"{self.path} was written by a newer Foreplan. Upgrade to open it.")
-        return int(version)
+        return version
 
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
+
+def back_up(store: Path, target: Path) -> int:
+    """Copy a store as it is at one moment, while runs may be writing to it.
+
+    The store is not upgraded. The copy gets its name only once it is whole.
+
+    Returns:
+        The number of runs in the copy.
+
+    Raises:
+        InputError: `target` exists, or cannot be written.
+        StoreError: The store cannot be read, or is damaged.
+    """
+    require_no_database(target)
+    draft = target.parent / f".{target.name}.{os.getpid()}.tmp"
+    try:
+        # SQLite would apply a log that an earlier database of that name has left.
+        if taken := [file for file in database_files(target) if _has_content(file)]:
+            raise InputError(f"{taken[0]} exists, and a backup replaces nothing. Name a new file.")
+        draft.touch(mode=0o600, exist_ok=False)
         try:
-            yield
-        except (sqlite3.Error, OSError) as error:
-            code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-            remedy = _REMEDIES.get(code, "Check the file and the disk, or name another --store.")
-            raise StoreError(f"cannot use the run store {self.path}: {error}. {remedy}") from error
+            runs = _copy(store, draft)
+            draft.replace(target)
+        finally:
+            for file in database_files(draft):
+                file.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"cannot write {target}: {error.strerror}. Choose another path."
+        ) from error
+    return runs
+
+
+def _has_content(path: Path) -> bool:
+    return path.exists() and (not path.is_file() or path.stat().st_size > 0)
+
+
+def _copy(store: Path, target: Path) -> int:
+    with (
+        _explained(store),
+        closing(sqlite3.connect(store, _BUSY_SECONDS)) as source,
+        closing(sqlite3.connect(target, isolation_level=None)) as copy,
+    ):
+        version = _format_version(source, store)
+        _make_durable(copy)
+        source.backup(copy)  # in one step, so that commits meanwhile do not restart it
+        if copy.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
+            raise StoreError(f"cannot back up {store}. {_DAMAGED}")
+        if version >= _LEASES_SINCE:
+            copy.execute("DELETE FROM leases")  # no process runs the copy's runs
+        return int(copy.execute("SELECT count(*) FROM runs").fetchone()[0]) if version else 0
+
+
+def _make_durable(database: sqlite3.Connection) -> None:
+    database.execute("PRAGMA synchronous = FULL")
+    database.execute("PRAGMA fullfsync = ON")  # macOS's fsync leaves data in the drive's cache
+
+
+def _format_version(database: sqlite3.Connection, path: Path) -> int:
+    version, owner, tables = database.execute(
+        "SELECT user_version, application_id, (SELECT count(*) FROM sqlite_master) "
+        "FROM pragma_user_version, pragma_application_id"
+    ).fetchone()
+    if tables and owner != _APPLICATION_ID:
+        raise StoreError(f"{path} is another program's database. Name another --store.")
+    return int(version)
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.Error, OSError) as error:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        remedy = _REMEDIES.get(code, "Check the file and the disk, or name another --store.")
+        raise StoreError(f"cannot use the run store {path}: {error}. {remedy}") from error
 
 
 def _create_private(path: Path) -> None:
