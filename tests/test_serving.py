@@ -31,7 +31,8 @@ async def test_a_client_hears_of_a_long_run(monkeypatch):
     assert (result.content[0].text, reports[:2]) == ("done", [1, 2])
 
 
-async def test_a_write_that_finishes_while_its_call_is_cancelled_is_kept():
+async def test_a_write_that_finishes_while_its_call_is_cancelled_is_kept(monkeypatch):
+    monkeypatch.setattr("foreplan.serving.attending._CANCEL_GRACE_SECONDS", 0)
     began, runs = asyncio.Event(), []
 
     async def work() -> str:

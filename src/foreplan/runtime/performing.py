@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Mapping
 from concurrent.futures import Future
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,6 +15,7 @@ from foreplan.engine.events import (
     LimitReached,
     StepCompleted,
     StepFailed,
+    StepPutBack,
     Warned,
 )
 from foreplan.errors import LeaseError, LimitError, StoreError, UnexpectedError
@@ -33,6 +35,9 @@ from foreplan.tools.context import CURRENT_STEP
 from foreplan.tools.protocol import argument_problem, arguments_for
 
 MODEL_STEPS = {THINK.name: think, EXPECT.name: expect}
+
+MAY_START_CALLS: ContextVar[asyncio.Event | None] = ContextVar("may start calls", default=None)
+"""While this event is clear, a local run enters no further tool."""
 
 logger = logging.getLogger("foreplan")
 
@@ -55,6 +60,14 @@ _entered: dict[asyncio.Task[Any] | None, tuple[Attempt, Account]] = {}
 
 async def perform(attempt: Attempt, tools: Mapping[str, Tool], model: MeteredModel) -> Event:
     """Make one attempt at a call, once no overdue call has its resources."""
+    if (may_start := MAY_START_CALLS.get()) and not may_start.is_set():
+        try:
+            await may_start.wait()
+        except asyncio.CancelledError:
+            model.ledger.post(StepPutBack(attempt.step, attempt.number))
+            raise
+    if may_start:
+        MAY_START_CALLS.set(None)  # a run that the tool starts is part of a call in flight
     call = model.account.run_id, model.account.key, attempt.spec.resources
     if overdue.blocker(*call) and (reason := await overdue.wait_for_end(*call)):
         return LimitReached(reason, attempt.step, attempt.number)

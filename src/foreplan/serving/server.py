@@ -1,19 +1,25 @@
 """The MCP server. Each call is a stored run, which may stop to ask and be taken up again."""
 
+import hashlib
 import json
 import sys
-from collections.abc import Iterable, Mapping
-from contextlib import redirect_stdout
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import asynccontextmanager, redirect_stdout
+from functools import partial
 from importlib.metadata import version
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
+from foreplan.agents import Agent
+from foreplan.agents.desk import runner_behind
 from foreplan.engine import QuestionKind, RunStatus
 from foreplan.errors import ForeplanError, InputError, suggest
 from foreplan.plan import Effect, ToolSpec
 from foreplan.plan.validation import mismatches
 from foreplan.plan.values import as_text, to_jsonable
 from foreplan.runtime import Run
-from foreplan.serving.attending import attend
+from foreplan.runtime.store import IN_MEMORY
+from foreplan.serving.attending import Jobs, Work
 from foreplan.serving.offers import Offer
 
 if TYPE_CHECKING:
@@ -30,6 +36,10 @@ RESUME = ToolSpec(
         "required": ["run_id"],
         "dependentRequired": {"answer": ["step"], "step": ["answer"]},
     },
+)
+_JOINED = (
+    "This call joined run {}, which an equal earlier call started and whose result was not "
+    "delivered. The work was not started again. To have it done once more, call again."
 )
 
 
@@ -56,18 +66,41 @@ def mcp_server(offers: Iterable[Offer]) -> "Server[Any]":
         return types.ListToolsResult(tools=listed)
 
     async def call_tool(
-        context: "ServerRequestContext[Any]", call: types.CallToolRequestParams
+        context: "ServerRequestContext[Jobs]", call: types.CallToolRequestParams
     ) -> types.CallToolResult:
-        work = _perform(by_name, call.name, call.arguments or {})
+        jobs, report = context.lifespan_context, context.session.report_progress
         try:
-            return _result(await attend(work, context.session.report_progress))
+            work = _work(by_name, call.name, call.arguments or {})
+            return _result(*await jobs.attend(work, str(context.request_id), report))
         except ForeplanError as error:
             said = types.TextContent(text=_sendable(str(error)))
             return types.CallToolResult(content=[said], is_error=True)
 
-    return Server(
-        "foreplan", version=version("foreplan"), on_list_tools=list_tools, on_call_tool=call_tool
+    async def cancelled(
+        context: "ServerRequestContext[Jobs]", notice: types.CancelledNotificationParams
+    ) -> None:
+        context.lifespan_context.note_cancellation(str(notice.request_id), notice.reason)
+
+    server = Server(
+        "foreplan",
+        version=version("foreplan"),
+        lifespan=_jobs,
+        on_list_tools=list_tools,
+        on_call_tool=call_tool,
     )
+    server.add_notification_handler(
+        "notifications/cancelled", types.CancelledNotificationParams, cancelled
+    )
+    return server
+
+
+@asynccontextmanager
+async def _jobs(_: object) -> AsyncIterator[Jobs]:
+    jobs = Jobs()
+    try:
+        yield jobs
+    finally:
+        await jobs.close()
 
 
 async def serve_stdio(server: "Server[Any]", wire: TextIO | None = None) -> None:
@@ -80,13 +113,33 @@ async def serve_stdio(server: "Server[Any]", wire: TextIO | None = None) -> None
                 await server.run(incoming, outgoing, server.create_initialization_options())
 
 
-async def _perform(offers: Mapping[str, Offer], name: str, args: dict[str, Any]) -> Run:
+def _work(offers: Mapping[str, Offer], name: str, args: dict[str, Any]) -> Work:
     if name not in (*offers, RESUME.name):
         raise InputError(f"there is no tool `{name}`.{suggest(name, offers)}")
     spec = offers[name].spec if name in offers else RESUME
     if problems := mismatches(args, spec.parameters):
         raise InputError(f"the arguments do not fit: {'; '.join(problems)}")
-    return await (offers[name].run(args) if name in offers else _resume(offers, args))
+    agent = (offers.get(name) or next(iter(offers.values()))).agent
+    # Servers that share a store may offer different things under one name.
+    call = name, spec.description, sorted(tool.name for tool in agent.specs), args
+    key = hashlib.sha256(json.dumps(call, sort_keys=True).encode()).hexdigest()
+    store = runner_behind(agent.desk).store
+    is_kept = isinstance(store, Path) and str(store) != IN_MEMORY and spec.effect is not Effect.READ
+    return Work(
+        key,
+        start=partial(offers[name].run, args) if name in offers else partial(_resume, offers, args),
+        resume=lambda run_id: _resume(offers, {"run_id": run_id}),
+        is_stored=partial(_is_stored, agent),
+        marker=Path(f"{store}-undelivered", key) if is_kept else None,
+    )
+
+
+def _is_stored(agent: Agent, run_id: str) -> bool:
+    try:
+        agent.load(run_id)
+    except InputError:  # it was pruned, or its server died before the first commit
+        return False
+    return True
 
 
 async def _resume(offers: Mapping[str, Offer], args: dict[str, Any]) -> Run:
@@ -107,16 +160,18 @@ def _sendable(value: Any) -> Any:
     return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
 
 
-def _result(run: Run) -> "CallToolResult":
+def _result(run: Run, has_joined: bool) -> "CallToolResult":
     from mcp.types import CallToolResult, TextContent
 
     asked = [{"kind": q.kind, "step": q.step, "text": q.text} for q in run.questions]
     facts = {"run_id": run.id, "status": run.status, "output": run.output}
     facts |= {"response": run.response, "reason": run.reason, "questions": asked}
+    notes = [_JOINED.format(run.id)] if has_joined else []
+    facts |= {"joined": True, "note": notes[0]} if notes else {}
     facts = _sendable(to_jsonable(facts))
     text = _sendable(as_text(run.output if run.status is RunStatus.COMPLETED else facts))
     return CallToolResult(
-        content=[TextContent(text=text)],
+        content=[TextContent(text=part) for part in (text, *notes)],
         structured_content=facts,
         is_error=run.status in (RunStatus.FAILED, RunStatus.CANCELLED),
     )

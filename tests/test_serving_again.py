@@ -1,0 +1,193 @@
+"""A client of `serve-mcp` that gives up on a call, and makes it again."""
+
+import asyncio
+import sys
+from pathlib import Path
+
+import pytest
+from mcp import Client, MCPError, StdioServerParameters, stdio_client, types
+
+from foreplan import Agent, Plan, current_step, tool
+from foreplan.serving import Offer, mcp_server
+
+
+class Shop:
+    """Packing lasts until it is released."""
+
+    def __init__(self, packing="write"):
+        self.calls, self.runs = [], []
+        self.packing, self.release = asyncio.Event(), asyncio.Event()
+
+        async def pay(order: str):
+            self.calls.append(f"pay {order}")
+            self.runs.append(current_step().run_id)
+
+        @tool(effect=packing)
+        async def pack():
+            self.packing.set()
+            await self.release.wait()
+
+        async def ship():
+            self.calls.append("ship")
+            return "shipped"
+
+        self.agent = Agent([pay, pack, ship], store="runs.db")
+
+    def client(self):
+        plan = Plan.parse("pay(order)\npack()\nreturn ship()")
+        return Client(mcp_server([Offer.of_plan(self.agent, "buy", plan)]), mode="legacy")
+
+    async def time_out(self, client, order="A1"):
+        with pytest.raises(MCPError, match="timed out"):
+            await client.call_tool("buy", {"order": order}, read_timeout_seconds=0.2)
+        await self.packing.wait()
+
+    async def cancel(self, client):
+        call = asyncio.create_task(client.call_tool("buy", {"order": "A1"}))
+        await self.packing.wait()
+        call.cancel()
+        await asyncio.wait([call])
+        await client.list_tools(cache_mode="bypass")  # by now the server has seen the cancellation
+
+    async def stopped(self):
+        async for _ in self.agent.events(self.runs[0]):
+            pass
+        return self.agent.load(self.runs[0])
+
+
+async def buy(client, order="A1"):
+    facts = (await client.call_tool("buy", {"order": order})).structured_content
+    return facts["status"], facts.get("joined", False)
+
+
+async def test_an_equal_call_joins_the_run_until_its_result_is_delivered():
+    shop = Shop()
+    async with shop.client() as client:
+        await shop.time_out(client)
+        await shop.time_out(client)
+        shop.release.set()
+        result = await client.call_tool("buy", {"order": "A1"})
+        output, note = (part.text for part in result.content)
+        assert (output, shop.calls) == ("shipped", ["pay A1", "ship"])
+        assert f"joined run {shop.runs[0]}" in note
+        assert await buy(client) == ("completed", False)
+    assert shop.calls == ["pay A1", "ship"] * 2
+    assert list(Path("runs.db-undelivered").iterdir()) == []
+
+
+async def test_a_run_finishes_after_a_time_out_and_only_an_equal_call_gets_its_result():
+    shop = Shop()
+    async with shop.client() as client:
+        await shop.time_out(client)
+        shop.release.set()
+        assert (await shop.stopped()).status == "completed"
+        assert await buy(client, "B2") == ("completed", False)
+        assert await buy(client) == ("completed", True)
+    assert shop.calls == ["pay A1", "ship", "pay B2", "ship"]
+
+
+async def test_a_cancelled_run_finishes_its_write_and_starts_no_other(monkeypatch):
+    monkeypatch.setattr("foreplan.serving.attending._CANCEL_GRACE_SECONDS", 600)
+    shop = Shop()
+    async with shop.client() as client:
+        await shop.cancel(client)
+        shop.release.set()
+        async for event in shop.agent.events(shop.runs[0]):
+            if event.kind == "step_started" and event.step.startswith("ship"):
+                break
+    statuses = [step.status for step in (await shop.stopped()).steps.values()]
+    assert (shop.calls, statuses[:3]) == (["pay A1"], ["completed", "completed", "ready"])
+
+
+async def test_a_call_that_follows_a_cancellation_at_once_loses_nothing():
+    shop = Shop()
+    async with shop.client() as client:
+        await shop.cancel(client)
+        shop.release.set()
+        assert await buy(client) == ("completed", True)
+    assert shop.calls == ["pay A1", "ship"]
+
+
+@pytest.mark.parametrize(("packing", "status"), [("idempotent", "completed"), ("write", "waiting")])
+async def test_an_equal_call_resumes_an_interrupted_run(monkeypatch, packing, status):
+    monkeypatch.setattr("foreplan.serving.attending._CANCEL_GRACE_SECONDS", 0)
+    shop = Shop(packing)
+    async with shop.client() as client:
+        await shop.cancel(client)
+        assert (await shop.stopped()).status == "cancelled"
+        shop.release.set()
+        assert await buy(client) == (status, True)
+    assert shop.calls.count("pay A1") == 1
+
+
+async def test_a_result_that_crossed_the_time_out_on_the_wire_is_not_delivered():
+    shop, requests = Shop(), []
+    shop.release.set()
+    server = mcp_server([Offer.of_plan(shop.agent, "buy", Plan.parse("pay(order)"))])
+
+    async def note_request(context, call_next):
+        requests.append(context.request_id)
+        return await call_next(context)
+
+    server.middleware.append(note_request)
+    async with Client(server, mode="legacy") as client:
+        await client.list_tools()
+        await buy(client)
+        late = types.CancelledNotificationParams(
+            request_id=requests[-1], reason="Request timed out"
+        )
+        await client.session.send_notification(types.CancelledNotification(params=late))
+        assert await buy(client) == ("completed", True)
+    assert shop.calls == ["pay A1"]
+
+
+async def test_an_undelivered_run_that_was_pruned_is_started_anew():
+    shop = Shop()
+    async with shop.client() as client:
+        await shop.time_out(client)
+    Path("runs.db").unlink()
+    shop.release.set()
+    async with shop.client() as client:
+        assert await buy(client) == ("completed", False)
+
+
+TOOLS = """
+import asyncio, pathlib
+from foreplan import tool
+
+@tool
+def pay(order: str):
+    with open("paid", "a") as log:
+        log.write(order)
+
+@tool(effect="read")
+async def pack():
+    pathlib.Path("packing").touch()
+    while not pathlib.Path("packed").exists():
+        await asyncio.sleep(0.01)
+"""
+
+
+async def test_over_stdio_a_run_outlasts_a_time_out_and_a_restart_of_the_server():
+    Path("tools.py").write_text(TOOLS)
+    Path("buy.plan").write_text("pay(order)\npack()")
+    arguments = ["-m", "foreplan", "serve-mcp", "buy.plan", "--tools", "tools.py"]
+    path = {"PYTHONPATH": str(Path(sys.modules["foreplan"].__file__).parents[1])}
+    program = StdioServerParameters(command=sys.executable, args=arguments, env=path)
+
+    async def time_out(client):
+        for name in "packing", "packed":
+            Path(name).unlink(missing_ok=True)
+        while not Path("packing").exists():
+            with pytest.raises(MCPError, match="timed out"):
+                await client.call_tool("buy", {"order": "A1"}, read_timeout_seconds=0.2)
+
+    async with Client(stdio_client(program, errlog=sys.__stderr__)) as client:
+        await time_out(client)
+        Path("packed").touch()
+        assert await buy(client) == ("completed", True)
+        await time_out(client)
+    Path("packed").touch()
+    async with Client(stdio_client(program, errlog=sys.__stderr__)) as client:
+        assert await buy(client) == ("completed", True)
+    assert Path("paid").read_text() == "A1A1"
