@@ -59,7 +59,14 @@ class Role:
         if isinstance(callee, Skill):
             self.skills[name] = callee
             for pattern in callee.allowed_tools or ():
-                if not any(fnmatchcase(tool, pattern) for tool in self.tools):
+                if "(" in pattern:
+                    logger.warning(
+                        "%s allows `%s`. A rule on arguments cannot be enforced, so it allows "
+                        "nothing. Name a tool that does only that.",
+                        callee.path,
+                        pattern,
+                    )
+                elif not any(fnmatchcase(tool, pattern) for tool in self.tools):
                     near = suggest(pattern, self.tools)
                     logger.warning(
                         "%s allows `%s`, which is not given.%s", callee.path, pattern, near
@@ -69,8 +76,7 @@ class Role:
 
     def _for_skill(self, skill: Skill, body: str = "") -> "Role":
         """A skill has its user's tools, or those of them that it allows."""
-        allowed = ("*",) if skill.allowed_tools is None else skill.allowed_tools
-        tools = {n: t for n, t in self.tools.items() if any(fnmatchcase(n, a) for a in allowed)}
+        tools = {name: tool for name, tool in self.tools.items() if skill.allows(name)}
         own = self.definition
         definition = Definition(skill.name, skill.path, skill.description, body)
         return Role(replace(definition, temperature=own.temperature), tools)

@@ -1,15 +1,22 @@
 """Skills: instructions in a `SKILL.md`, of which a model sees only the description until use."""
 
 import re
-from collections.abc import Iterable
+import unicodedata
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from foreplan.agents.agent_file import checked_name
 from foreplan.errors import InputError
-from foreplan.frontmatter import read_markdown
+from foreplan.frontmatter import Entry, read_markdown
 
 _FILE = "skill.md"
+_ALLOWED = "allowed-tools"
+_MEANT_AS_ALLOWED = re.compile(r"al+ow(ed)?\W?_?tools?\W*", re.IGNORECASE)
+_NAME = re.compile(r"([^\s,()]*+)(\s*+\()?")
+_IN_RULE = re.compile(r"""\\.|"(?:\\.|[^"\\])*+"|(?<!\w)'[^']*+'|[()]""", re.DOTALL)
+_UNBALANCED = f"the parentheses in `{_ALLOWED}` do not match. Write a rule like `Bash(git *)`."
 
 
 @dataclass(frozen=True)
@@ -18,6 +25,13 @@ class Skill:
     description: str
     path: Path
     allowed_tools: tuple[str, ...] | None
+    """Names, patterns, and rules such as `Bash(git *)`. `None` allows every tool."""
+
+    def allows(self, tool: str) -> bool:
+        """A rule limits a tool's arguments. That cannot be enforced here, so it allows nothing."""
+        if self.allowed_tools is None:
+            return True
+        return any(fnmatchcase(tool, entry) for entry in self.allowed_tools if "(" not in entry)
 
     def body(self) -> str:
         return read_markdown(self.path)[1].text.strip()
@@ -26,16 +40,53 @@ class Skill:
 def read_skill(path: Path) -> Skill:
     """Other programs give skills keys of their own, so an unknown key is no fault here."""
     head, body = read_markdown(path)
-    keys = head.keys(("name", "description", "allowed-tools"), and_others=True)
+    keys = head.keys(("name", "description", _ALLOWED), and_others=True)
     if not (description := keys["description"].text().strip()):
         head.refuse("a skill needs a `description`, by which a model knows when to use it.")
     if not body.text.strip():
         head.refuse("the skill has no instructions. Write them below the front matter.")
-    listed = (re.findall(r"[^\s,]+", item.text()) for item in keys["allowed-tools"].items())
-    allowed = tuple(name for names in listed for name in names) if "allowed-tools" in keys else None
+    for key in keys.keys() - {_ALLOWED}:
+        if _MEANT_AS_ALLOWED.fullmatch(key):  # to pass over it would allow every tool
+            keys[key].refuse(f"there is no key `{key}`. Did you mean `{_ALLOWED}`?")
+    allowed = _allowed_tools(keys[_ALLOWED]) if _ALLOWED in keys else None
     return Skill(
         checked_name(keys["name"], path.parent.name), description, path.absolute(), allowed
     )
+
+
+def _allowed_tools(listed: Entry) -> tuple[str, ...]:
+    entries = tuple(entry for item in listed.items() for entry in _entries(item))
+    if len(entries) > 1 and any(not entry.strip("*") for entry in entries):  # a bullet, perhaps
+        listed.refuse("a lone `*` allows every tool, and others are listed too. Keep it or them.")
+    return entries
+
+
+def _entries(item: Entry) -> Iterator[str]:
+    """Split at spaces and commas, but not inside a rule's parentheses."""
+    text, position = unicodedata.normalize("NFKC", item.text()), 0
+    while position < len(text):
+        found = _NAME.match(text, position)
+        assert found is not None
+        name, position = found[1], found.end()
+        if found[2]:
+            end = _end_of_rule(text, position) or item.refuse(_UNBALANCED)
+            rule, position = text[position : end - 1].strip(), end
+            yield name if name and rule == "*" else f"{name}({rule})"
+        elif name:
+            yield name
+        elif text[position] == ")":
+            item.refuse(_UNBALANCED)
+        else:
+            position += 1
+
+
+def _end_of_rule(text: str, start: int) -> int | None:
+    depth = 1
+    for token in _IN_RULE.finditer(text, start):
+        depth += (token[0] == "(") - (token[0] == ")")
+        if not depth:
+            return token.end()
+    return None
 
 
 def skill_files(folders: Iterable[Path]) -> list[Path]:
