@@ -165,12 +165,16 @@ async def pack():
     pathlib.Path("packing").touch()
     while not pathlib.Path("packed").exists():
         await asyncio.sleep(0.01)
+
+@tool
+def ship():
+    pathlib.Path("shipped").touch()
 """
 
 
 async def test_over_stdio_a_run_outlasts_a_time_out_and_a_restart_of_the_server():
     Path("tools.py").write_text(TOOLS)
-    Path("buy.plan").write_text("pay(order)\npack()")
+    Path("buy.plan").write_text("pay(order)\npack()\nship()")
     arguments = ["-m", "foreplan", "serve-mcp", "buy.plan", "--tools", "tools.py"]
     path = {"PYTHONPATH": str(Path(sys.modules["foreplan"].__file__).parents[1])}
     program = StdioServerParameters(command=sys.executable, args=arguments, env=path)
@@ -185,6 +189,8 @@ async def test_over_stdio_a_run_outlasts_a_time_out_and_a_restart_of_the_server(
     async with Client(stdio_client(program, errlog=sys.__stderr__)) as client:
         await time_out(client)
         Path("packed").touch()
+        while not Path("shipped").exists():  # with no call waiting for it
+            await client.list_tools(cache_mode="bypass")
         assert await buy(client) == ("completed", True)
         await time_out(client)
     Path("packed").touch()

@@ -82,6 +82,13 @@ def remote(serve):
         (fault(-32603), "unknown", 1, 1),
         ((408, {}), "unknown", 1, 1),
         ((502, {}), "unknown", 1, 1),
+        ((524, {}), "unknown", 1, 1),
+        ((500, {"jsonrpc": "2.0", "id": None, **fault(-32602)}), "unknown", 1, 1),
+        ((503, {"jsonrpc": "2.0", "id": None, **fault(7)}), "unknown", 1, 1),
+        ((400, {"jsonrpc": "2.0", "id": None, **fault(-32603)}), "failed", 1, 1),
+        ((200, "no JSON-RPC"), "unknown", 1, 1),
+        ((200, ["data: {broken\n\n"]), "unknown", 1, 1),
+        ({"result": {"content": 7}}, "unknown", 1, 1),
         (None, "unknown", 1, 1),
     ],
 )
@@ -117,6 +124,13 @@ async def test_one_calls_fault_does_not_end_another_in_flight(remote, reply):
         with pytest.raises(ToolError, match="gave no result"):
             await look.invoke({})
         assert (await look.invoke({}), await paying) == ("seen", "paid")
+
+
+async def test_a_write_whose_server_blames_the_arguments_may_still_have_acted(remote):
+    """Servers use that code for a result that misses its schema too."""
+    run = await remote.execute("mcp__a__pay()", fault(-32602))
+    events = [event async for event in Agent().events(run.id) if event.kind == "step_failed"]
+    assert [event.data["cause"] for event in events] == ["error"]
 
 
 async def test_a_result_of_megabytes_arrives_whole(remote):

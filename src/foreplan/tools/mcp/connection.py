@@ -71,7 +71,7 @@ class Connection:
         if changes:  # one that is sent to a server that has gone would be in doubt for nothing
             await self._probe()
         session = await self._open_session()
-        return await self._ask(session, lambda client: client.call_tool(tool, dict(args)))
+        return await self._ask(session, lambda client: client.call_tool(tool, dict(args)), changes=changes)
 
     async def _probe(self) -> None:
         session = await self._open_session()
@@ -89,6 +89,7 @@ class Connection:
         request: "Callable[[Client], Awaitable[Result]]",
         *,
         is_probe: bool = False,
+        changes: bool = False,
     ) -> Result:
         from foreplan.tools.mcp.faults import RequestFault
 
@@ -102,7 +103,7 @@ class Connection:
             said = self.config.without_secrets(str(fault.error))
         else:
             said = session.explain(fault.error, fault.response)
-        raise fault.as_ours(self.config.name, said, is_probe=is_probe)
+        raise fault.as_ours(self.config.name, said, is_probe=is_probe, changes=changes)
 
     async def _open_session(self) -> Session:
         """A server that has gone is started again."""

@@ -41,18 +41,21 @@ class RequestFault:
             return self.response is None and self.error.__cause__ is None
         return self._is_forgotten or not isinstance(self.error, MCPError | ValidationError)
 
-    def as_ours(self, server: str, said: str, *, is_probe: bool = False) -> ToolError:
+    def as_ours(self, server: str, said: str, *, is_probe: bool = False, changes: bool = False) -> ToolError:
         """A probe goes before a change, which has then not been sent."""
         status = self._status
         is_turned_away = 400 <= status < 499 and status != 408  # those two end a wait
         pause = stated_pause(self.response.headers) if self.response else None
         if self._was_not_sent:
             return TransientError(f"cannot reach the MCP server `{server}`: {said}")
-        if self._is_forgotten or status == 429 or (is_probe and not is_turned_away):
+        # A change follows a probe of its session, so such a 400 more likely reports its own crash.
+        has_crashed = changes and status == 400 and self._code == types.INTERNAL_ERROR
+        is_forgotten = self._is_forgotten and not has_crashed
+        if is_forgotten or status == 429 or (is_probe and not is_turned_away):
             return TransientError(
                 f"the MCP server `{server}` is not ready: {said}", retry_after=pause
             )
-        if self._code == types.INVALID_PARAMS:
+        if self._code == types.INVALID_PARAMS and (self.is_verdict or is_turned_away):
             return ArgumentError(said)
         if self.is_verdict or is_turned_away:
             return ToolError(said)
