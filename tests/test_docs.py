@@ -53,6 +53,12 @@ async def test_the_python_examples_run(monkeypatch):
     assert (await run_python(blocks("README.md", "python")[1], {}))["run"].output == 21.5
 
 
+async def test_the_example_on_secrets_runs(monkeypatch):
+    monkeypatch.setattr("foreplan.agents.model_choice.resolve_model", lambda *_: ScriptedModel([]))
+    run = (await run_python(blocks("docs/secrets.md", "python")[0], {}))["run"]
+    assert run.output == "Changed the password of dana."
+
+
 async def test_the_plan_in_the_readme_gives_the_answer_beside_it():
     agent = Agent(load_tools(ROOT / "examples/trips/tools.py"))
     assert (await agent.execute(blocks("README.md", "python")[0])).output == 1195

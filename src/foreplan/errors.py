@@ -18,6 +18,26 @@ class InputError(ForeplanError, ValueError):
     """A file, an option or an argument cannot be used."""
 
 
+class MissingSecretError(InputError):
+    """A run cannot go on until it is given its secret inputs again.
+
+    Attributes:
+        run_id: The run.
+        names: The inputs, where `db.password` is the field `password` of the input `db`.
+    """
+
+    def __init__(self, run_id: str, names: list[str]) -> None:
+        super().__init__(run_id, names)
+        self.run_id, self.names = run_id, names
+
+    def __str__(self) -> str:
+        example = ", ".join(f'"{name}": SecretStr(...)' for name in self.names)
+        return (
+            f"run {self.run_id} needs its secrets again, since they are never stored. Any decision "
+            f'has been recorded. Go on with agent.resume("{self.run_id}", inputs={{{example}}}).'
+        )
+
+
 class ToolError(ForeplanError):
     """A tool cannot be defined, or cannot do what it was asked."""
 

@@ -175,7 +175,7 @@ async def test_an_input_that_the_model_will_not_see_is_named(caplog):
     await opening("parameters: {occasion: {required: no}}\n---\nHi\n---\n{{occasion}}", ocasion="x")
     assert "leaves out `ocasion`. Did you mean `occasion`?" in caplog.text
     await opening("Hi", story="word " * 9000)
-    assert "The input `story` is too long" in caplog.text
+    assert "saw the input `story` without its middle" in caplog.text
 
 
 def test_a_sub_agent_is_found_by_its_id_and_takes_only_the_names_that_it_knows():

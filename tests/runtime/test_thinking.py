@@ -1,4 +1,8 @@
+import json
+import re
+
 import pytest
+from support.troupe import Troupe, call, final
 
 from foreplan import Agent, tool
 from foreplan.testing import Finish, Reply, ScriptedModel
@@ -48,28 +52,114 @@ async def test_an_answer_that_was_cut_off_is_not_used():
     assert "cut off at the token limit" in run.reason
 
 
-@pytest.mark.parametrize("shape", LARGE)
+class Reader:
+    """Answers with the numbers of the rows marked FRAUD that it is shown, or is told of."""
+
+    name, context_tokens = "reader", 8192
+
+    def __init__(self):
+        self.prompts = []
+
+    async def complete(self, request, on_text=None):
+        self.prompts.append(asked := request.messages[-1].content)
+        found = list(map(int, re.findall(r"(\d+)\W+(?:state\W+)?FRAUD", asked)))
+        if request.schema:
+            return Reply(json.dumps({"answer": found}))
+        return Reply(" ".join(f"{number} FRAUD" for number in found) or "Nothing.")
+
+
+ROWS = [{"id": n, "state": "FRAUD" if n in (700, 1999) else "ok"} for n in range(2000)]
+SHAPES = {
+    "records": ROWS,
+    "nested": {"count": 2000, "page": {"rows": ROWS}},
+    "lines": "\n".join(f"{row['id']}: {row['state']}" for row in ROWS),
+}
+
+
+async def run_on(data, script):
+    @tool(effect="read")
+    def fetch():
+        return data
+
+    model = Reader()
+    return await Agent([fetch], model).execute(script), model.prompts
+
+
+async def test_data_that_fits_the_context_is_sent_whole():
+    text = "An ordinary sentence about the weather in the north. " * 300
+    run, prompts = await run_on(text, "return think('Sum up.', data=[fetch(), 'a', 'b'])")
+    assert text in prompts[0]
+    assert (len(prompts), run.warnings) == (1, [])
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [
+        ("return think('Which are bad?', data=fetch(), returns=list[int])", [700, 1999]),
+        ("return think(f'Which of {fetch()} are bad?', returns=list[int])", [700, 1999]),
+        ("return think('Sum up.', data={'all': fetch(), 'rule': 'none'})", "700 FRAUD 1999 FRAUD"),
+        ("while True:\n    return think('Sum up.', data=fetch())", "700 FRAUD 1999 FRAUD"),
+    ],
+)
+async def test_long_data_is_read_in_parts_and_the_run_says_so(shape, script, expected):
+    run, prompts = await run_on(SHAPES[shape], script)
+    assert run.output == expected
+    assert len(re.findall(r"\bok\b", "".join(prompts))) == 1998
+    assert re.search(r"read it in \d+ parts", run.warnings[0])
+
+
 @pytest.mark.parametrize(
     "call",
     [
-        "think(f'Sum up {big} in a word')",
-        "think('Sum up ' + str(big) + ' in a word')",
-        "think('Sum up in a word', data=[big, big])",
+        "think('Are all ok?', data=rows, returns=bool)",
+        "think('How many are bad?', data=rows)",
+        "think('Find the duplicates.', data=rows, returns=list[int])",
+        "think('Which ids are in both?', data=[rows, rows], returns=list[int])",
+        "think('Sum up ' + str(rows))",
+        "think('Sum up.', data=rows, verify=True)",
+        "expect(rows, that='All are ok.')",
     ],
 )
-async def test_tools_get_a_large_result_whole_and_prompts_get_a_marked_preview(shape, call):
+async def test_long_data_that_cannot_be_divided_fails_the_step(call):
+    run, prompts = await run_on(ROWS, f"rows = fetch()\nreturn {call}")
+    assert (run.status, prompts) == ("failed", [])
+    assert re.search(r"about [\d,]+ tokens .* room for 6,656 .* Filter", run.reason)
+
+
+@pytest.mark.parametrize("shape", LARGE)
+async def test_data_for_too_many_parts_fails_the_step(shape):
+    run, prompts = await run_on(LARGE[shape], "return think('Sum up.', data=fetch())")
+    assert (run.status, prompts) == ("failed", [])
+
+
+async def test_a_final_answer_from_shortened_results_carries_a_warning():
     @tool(effect="read")
+    def fetch(shop: str):
+        return ROWS
+
+    model = ScriptedModel(["a = fetch('a')\nb = fetch('b')", "Fine."])
+    run = await Agent([fetch], model).run("Look at both shops.")
+    assert run.output == "Fine."
+    assert "characters of the results, since the rest did not fit" in run.warnings[0]
+
+
+async def test_the_run_says_when_its_planner_or_a_subgoal_sees_part_of_an_input():
+    model = ScriptedModel(["return subgoal('Sum up.')", "Fine."])
+    inputs = {"rule": "word " * 400, "rows": ROWS}
+    run = await Agent(model=model).run("Sum up.", inputs=inputs)
+    assert inputs["rule"] in model.requests[0].text
+    assert [warning.partition(" without")[0] for warning in run.warnings] == [
+        "The planner saw the input `rows`",
+        "In `subgoal`: The subgoal's model saw `rows`",
+    ]
+
+
+async def test_the_run_says_when_a_turn_sees_part_of_an_input_or_a_result():
     def fetch():
-        return LARGE[shape]
+        return ROWS
 
-    def is_whole(value) -> bool:
-        return value == LARGE[shape]
-
-    model = ScriptedModel(["ok"])
-    agent = Agent([fetch, is_whole], model)
-    run = await agent.execute(f"big = fetch()\n{call}\nreturn is_whole(big)")
-    prompt = model.requests[0].text
-    assert run.output is True
-    assert len(prompt.encode()) < model.context_tokens
-    assert "characters omitted" in prompt
-    assert prompt.endswith("in a word")
+    agent = Agent([fetch], Troupe(anyone=[call("fetch"), final()]), planner="loop")
+    run = await agent.run("Look.", inputs={"rows": ROWS})
+    assert "saw the input `rows` without its middle" in run.warnings[0]
+    assert "saw the result of `call1` without its middle" in run.warnings[1]

@@ -22,16 +22,17 @@ from foreplan.errors import InputError, LeaseError, suggest
 from foreplan.models import Model
 from foreplan.models.recording import Recorder
 from foreplan.plan import Checked, Plan, ToolSpec
-from foreplan.plan.values import to_jsonable
+from foreplan.plan.values import has_secrets, to_jsonable, to_value
 from foreplan.planners import Planner
 from foreplan.runtime import Run, Watcher
 from foreplan.runtime.metered import tariff_of
 from foreplan.runtime.rehearsal import DryRun
 from foreplan.runtime.run import unwatched
 from foreplan.runtime.store import IN_MEMORY, store_path
+from foreplan.runtime.vault import Vault
 from foreplan.threads import block_on
 from foreplan.tools import Tool
-from foreplan.tools.functions import as_tools
+from foreplan.tools.functions import as_tools, credentials_of
 
 Inputs = Mapping[str, Any] | None
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -120,6 +121,7 @@ class Agent:
             own_models,
             model_beside(self.model, "executor", executor, base_url, recorder),
             self.library if library or str(path) != IN_MEMORY else None,
+            credentials_of(self.tools),
         )
         self._reception, self._watch = Reception(crew, takes_turns), watch or unwatched
         if isinstance(store, Service):
@@ -206,6 +208,7 @@ class Agent:
         limits: Limits | None = None,
         guidance: str | None = None,
         retry: bool = False,
+        inputs: Inputs = None,
     ) -> Run:
         """Go on with a run that has stopped. One that is over is returned as it is.
 
@@ -213,14 +216,19 @@ class Agent:
             limits: Those that are set here replace the run's.
             guidance: What to do, for a run that has escalated. It allows one more revision.
             retry: Give the failed steps another go, even if the run has failed.
+            inputs: The run's secret inputs, which a new process has to be given again.
 
-        Raises `LeaseError` if the run has an owner, and `PlanError` if its tools have changed.
+        Raises:
+            LeaseError: The run has an owner.
+            MissingSecretError: It needs secrets that are not in `inputs`.
+            PlanError: Its tools have changed.
         """
         if guidance is not None and retry:
             raise InputError("guidance revises the plan, and a retry keeps it. Choose one.")
         if guidance is not None:
             guide(self.desk, run_id, guidance)
-        return await self._runner.resume(run_id, Resumption(self._terms(), limits, retry))
+        wanted = Resumption(self._terms(), limits, retry)
+        return await self._runner.resume(run_id, wanted, stored_inputs(inputs))
 
     async def approve(
         self,
@@ -235,6 +243,7 @@ class Agent:
 
         With `question`, a question's number, it is refused if the step now asks something else.
         """
+        args = self._concealed(run_id, step, args and dict(args))
         decided = self.desk.approve(run_id, step, args=args, plan=plan, question=question)
         return await go_on(self, decided)
 
@@ -244,17 +253,21 @@ class Agent:
 
     async def answer(self, run_id: str, step: str, value: Any) -> Run:
         """Answer an `ask_user`, or guide a run that has escalated."""
+        value = self._concealed(run_id, step, value)
         return await go_on(self, self.desk.answer(run_id, step, value))
 
     async def settle(
         self, run_id: str, step: str, outcome: Settlement | str, result: Any = None
     ) -> Run:
         """Say of an `unknown` step that it "happened", must run "again", or is to "skip"."""
+        result = self._concealed(run_id, step, result)
         return await go_on(self, self.desk.settle(run_id, step, outcome, result))
 
     async def cancel(self, run_id: str) -> Run:
         """End a run for good, wherever it is running."""
-        return await self.desk.cancel(run_id)
+        run = await self.desk.cancel(run_id)
+        Vault(run.id).release(run.status)
+        return run
 
     def load(self, run_id: str) -> Run:
         """A stored run as it stands. The start of its id will do, and so will "last"."""
@@ -270,6 +283,12 @@ class Agent:
         """A stored run's events, from its first until it stops, whichever process runs it."""
         return streams.stored_events(self._runner, run_id)
 
+    def _concealed(self, run_id: str, step: str, value: Any) -> Any:
+        """A decision is stored, so a secret in it must go to the run's vault first."""
+        if not has_secrets(converted := to_value(value)):
+            return value
+        return Vault(self.load(run_id).id).conceal(converted, step)
+
     def _terms(self) -> Terms:
         return Terms(self.limits, self.recovery, self._approval, self._review)
 
@@ -277,10 +296,12 @@ class Agent:
         return Order(self._terms(), stored_inputs(inputs), to_jsonable(self.origin), **what)
 
 
-async def go_on(agent: Agent, run_id: str, if_owned: Callable[[], None] = lambda: None) -> Run:
+async def go_on(
+    agent: Agent, run_id: str, if_owned: Callable[[], None] = lambda: None, inputs: Inputs = None
+) -> Run:
     """Resume the run after a decision, unless it has an owner, who will find that decision."""
     try:
-        return await agent.resume(run_id)
+        return await agent.resume(run_id, inputs=inputs)
     except LeaseError:
         if_owned()
         return agent.load(run_id)

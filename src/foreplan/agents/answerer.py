@@ -1,6 +1,8 @@
 """Answers questions that take several facts, as plans on the engine."""
 
+import logging
 import os
+from dataclasses import replace
 from typing import Any
 
 from foreplan.agents.agent import Agent
@@ -11,8 +13,8 @@ from foreplan.engine.limits import require_number
 from foreplan.errors import InputError, suggest
 from foreplan.models import Model
 from foreplan.models.embeddings import Embedder, resolve_embedder
-from foreplan.plan.preview import preview, preview_budget
-from foreplan.plan.values import as_text, json_text
+from foreplan.plan.preview import fair_share, preview_budget, shortened
+from foreplan.plan.values import json_text
 from foreplan.planners import Planner
 from foreplan.planners.questions import BASELINES, FixedPlanner, GroundedPlanner, PublishedPlanner
 from foreplan.planners.questions.baselines import ENDING
@@ -110,17 +112,19 @@ class Answerer:
         if not (question := question or run.goal):
             raise InputError(f"run {run.id} has no goal. Give the question that it answers.")
         calls = [step for step in run.steps.values() if step.tool and step.status == "completed"]
-        room = preview_budget(self.agent.model.context_tokens)
-        lines = (
-            preview(
-                f"- {step.tool} {json_text(step.args)} gave {json_text(step.result)}",
-                room // len(calls),
-            )
-            for step in calls
-        )
-        given = preview(as_text(run.output), room // 2)
+        room, warnings = preview_budget(self.agent.model.context_tokens), list[str]()
+        told = {s.id: f"- {s.tool} {json_text(s.args)} gave {json_text(s.result)}" for s in calls}
+        share = fair_share(list(told.values()), room)
+        lines = [
+            shortened(line, share, f"The cross-check saw step `{step}`", warnings.append)
+            for step, line in told.items()
+        ]
+        given = shortened(run.output, room // 2, "The cross-check saw the answer", warnings.append)
         inputs = {"question": question, "given": given, "steps": "\n".join(lines)}
-        return answer_of(await self.agent.execute(_CROSS_CHECK + ENDING, inputs=inputs))
+        checked = await self.agent.execute(_CROSS_CHECK + ENDING, inputs=inputs)
+        for warning in warnings:
+            logging.getLogger("foreplan").warning("%s", warning)
+        return answer_of(replace(checked, warnings=[*warnings, *checked.warnings]))
 
 
 def _steps(

@@ -1,7 +1,7 @@
 """An agent's tools, model and planner, at work in this process."""
 
 import logging
-from collections.abc import Awaitable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -12,12 +12,13 @@ from foreplan.agents.roles import Role
 from foreplan.classical.world import guarded, world_among
 from foreplan.engine import Limits, Recovery, Turns
 from foreplan.engine.budget import Price
-from foreplan.engine.events import Event, RunStarted
+from foreplan.engine.events import Event, LimitReached, RunStarted
 from foreplan.errors import InputError
 from foreplan.models import Model
 from foreplan.models.protocol import Listener
 from foreplan.plan import Checker, ToolSpec
 from foreplan.plan.spec import CALLBACK, SUBGOAL, with_built_ins
+from foreplan.plan.values import has_secrets
 from foreplan.planners import Brief, Planner
 from foreplan.planners.outlining.executor import Executor
 from foreplan.planners.outlining.subtasks import background_of
@@ -27,8 +28,10 @@ from foreplan.runtime.consulting import Advice, Consultation, Matter
 from foreplan.runtime.crew import Descent, Prices
 from foreplan.runtime.ledger import Account, Ledger, Tariff
 from foreplan.runtime.metered import MeteredModel, tariff_of
-from foreplan.runtime.performing import Attempt, perform
+from foreplan.runtime.performing import MODEL_STEPS, Attempt, perform
+from foreplan.runtime.vault import Vault, waiting_reason
 from foreplan.tools import Tool
+from foreplan.tools.redaction import Credential
 
 _GOAL_OF_A_GIVEN_PLAN = "Do what the plan that follows means to do."
 
@@ -47,6 +50,8 @@ class LocalCrew:
     executor: Model | None = None
     """The model of subgoals, if it is not the planner's."""
     library: PlanLibrary | None = None
+    credentials: tuple[Credential, ...] = field(default=(), repr=False)
+    """The secrets of all the agent's tools, since one tool may quote another's."""
 
     @cached_property
     def tools(self) -> Mapping[str, Tool]:
@@ -81,14 +86,19 @@ class LocalCrew:
         kept = prices.get(self.model.name)
         return tariff_of(self.model, self.price or (Price(*kept) if kept else None), limits)
 
-    def perform(self, attempt: Attempt, account: Account, ledger: Ledger) -> Awaitable[Event]:
-        return perform(attempt, self.tools, self.metered(account, ledger))
+    async def perform(self, attempt: Attempt, account: Account, ledger: Ledger) -> Event:
+        (vault := Vault(account.run_id, self.credentials)).activate()
+        needs_secrets = attempt.spec.name not in MODEL_STEPS and has_secrets(attempt.args)
+        if needs_secrets and (missing := await vault.unresolved(attempt.args, self.role.tools)):
+            return LimitReached(waiting_reason(attempt.step, missing), attempt.step, attempt.number)
+        return await perform(attempt, self.tools, self.metered(account, ledger))
 
     def consult(
         self, matter: Matter, stored: StoredRun, account: Account, ledger: Ledger, show: Listener
     ) -> Advice:
-        adviser = self.adviser(stored.start, account.limits, show, not stored.state.review)
-        consultation = Consultation(adviser, self.metered(account, ledger), self.specs)
+        model = self.metered(account, ledger)
+        adviser = self.adviser(stored.start, model, show, not stored.state.review)
+        consultation = Consultation(adviser, model, self.specs)
         return consultation.on(matter, stored)
 
     def metered(self, account: Account, ledger: Ledger) -> MeteredModel:
@@ -122,13 +132,13 @@ class LocalCrew:
         )
 
     def adviser(
-        self, start: RunStarted, limits: Limits, show: Listener, may_draft: bool
+        self, start: RunStarted, model: MeteredModel, show: Listener, may_draft: bool
     ) -> RunAdviser:
-        checker = self.checker(start.inputs, limits.steps, start.turns)
+        checker = self.checker(start.inputs, model.account.limits.steps, start.turns)
         goal, planner = start.goal or _GOAL_OF_A_GIVEN_PLAN, self.planner
         if start.turns:
-            context = self.model.context_tokens
-            goal = self.role.definition.first_message(start.goal, start.inputs, context)
+            asked = start.goal, start.inputs, self.model.context_tokens
+            goal = self.role.definition.first_message(*asked, on_cut=model.warn)
         # The first limits are the ones to tell: other words would make journaled replies useless.
         brief = Brief(
             goal, start.inputs, checker, self.model, start.to_repair, show, limits=start.limits

@@ -11,11 +11,11 @@ from foreplan.engine import Turns
 from foreplan.errors import InputError, nearest, suggest
 from foreplan.frontmatter import Entry
 from foreplan.plan.coercion import coerce
-from foreplan.plan.preview import preview, preview_budget
+from foreplan.plan.preview import preview_budget, shortened
 from foreplan.plan.schemas import describe
 from foreplan.plan.spec import Schema
 from foreplan.plan.validation import mismatches, typed_value
-from foreplan.plan.values import Unrepresentable, as_text, original_text
+from foreplan.plan.values import Unrepresentable, as_text, original_text, with_references
 
 GOAL = "goal"
 """The name by which a template, or a parent agent, gives the goal."""
@@ -84,7 +84,9 @@ class Definition:
         """The goal and the inputs in a call's arguments."""
         if GOAL in self.parameters or args.get(GOAL) is None:
             return None, dict(args)
-        return as_text(args[GOAL]), {name: value for name, value in args.items() if name != GOAL}
+        return as_text(with_references(args[GOAL])), {
+            name: value for name, value in args.items() if name != GOAL
+        }
 
     def accept(self, goal: str | None, given: Mapping[str, Any]) -> dict[str, Any]:
         """The inputs, checked and with their defaults. A goal fills a lone missing text."""
@@ -107,10 +109,11 @@ class Definition:
         inputs: Mapping[str, Any],
         context: int,
         warn: Warn = lambda message: None,
+        on_cut: Warn = lambda message: None,
     ) -> str:
         long_inputs = sum(len(as_text(value)) > _SHORT_CHARACTERS for value in inputs.values())
         share = 2 * preview_budget(context) // max(long_inputs, 1)
-        show = partial(self._shown, share=share, warn=warn)
+        show = partial(self._shown, share=share, warn=warn, on_cut=on_cut)
         if not (template := self.template):
             lines = [
                 f"{name}: {show(name, value)}" for name, value in inputs.items() if value != goal
@@ -125,15 +128,13 @@ class Definition:
             ]
         return "\n\n".join(filter(None, parts)) or "Begin."
 
-    def _shown(self, name: str, value: Any, share: int, warn: Warn) -> str:
+    def _shown(self, name: str, value: Any, share: int, warn: Warn, on_cut: Warn) -> str:
         if value is None and name not in self.parameters:
             if not self.turns.lenient:
                 raise InputError(f"the template of `{self.id}` needs the input `{name}`.")
             warn(f"{{{{{name}}}}} in the template of `{self.id}` has no value.")
-        text = "" if value is None else as_text(value)
-        if len(text.encode(errors="replace")) > share:
-            warn(f"The input `{name}` is too long, so `{self.id}` sees it cut.")
-        return preview(text, share)
+        text = "" if value is None else as_text(with_references(value))
+        return shortened(text, share, f"The agent `{self.id}` saw the input `{name}`", on_cut)
 
     def _warn_of_unseen(self, inputs: Mapping[str, Any], template: Template, warn: Warn) -> None:
         """A plan can still refer to such an input, if the instructions tell the model of it."""

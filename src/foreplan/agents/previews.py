@@ -1,6 +1,7 @@
 """What an agent would do, with nothing stored and nothing changed: a plan, and a dry run."""
 
 import asyncio
+import logging
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,8 +9,8 @@ from foreplan.agents.crew import LocalCrew
 from foreplan.agents.orders import Order
 from foreplan.agents.reception import Reception
 from foreplan.agents.runner import LocalRunner
-from foreplan.engine import Approval, Limits, replay
-from foreplan.engine.events import RunStarted
+from foreplan.engine import Approval, Limits, RunStatus, replay
+from foreplan.engine.events import Event, RunStarted, Warned
 from foreplan.engine.scene import scene_of
 from foreplan.errors import Fault, LimitError, PlanError
 from foreplan.plan import Plan
@@ -17,16 +18,22 @@ from foreplan.plan.estimate import estimate
 from foreplan.plan.spec import with_built_ins
 from foreplan.runtime import Progress, Watcher
 from foreplan.runtime.evaluation import Evaluator
+from foreplan.runtime.journal import new_run_id
 from foreplan.runtime.meter import Meter
 from foreplan.runtime.metered import MeteredModel
 from foreplan.runtime.rehearsal import DryRun, dry_run_of
 from foreplan.runtime.store import IN_MEMORY
+from foreplan.runtime.vault import Vault
 
 
 async def plan_for(reception: Reception, order: Order, watch: Watcher) -> Plan:
     start, crew = reception.start_for(order), reception.crew
+    vault = Vault(new_run_id(), crew.credentials)
+    vault.conceal(start.inputs)
+    start = replace(start, goal=start.goal and vault.redact(start.goal))
+    vault.release(RunStatus.CANCELLED)  # no reference would outlast this plan
     model = await _metered(crew, start.limits)
-    adviser = crew.adviser(start, start.limits, lambda text: watch(Progress(text)), may_draft=False)
+    adviser = crew.adviser(start, model, lambda text: watch(Progress(text)), may_draft=False)
     try:
         async with asyncio.timeout(start.limits.seconds) as deadline:
             if not start.turns:
@@ -54,9 +61,15 @@ async def rehearse(
     opening = [RunStarted(None, inputs, held, False, recovery, Approval.WRITES)]
     runner = LocalRunner(reception, Path(IN_MEMORY), watch)
     run = await runner.begin([*opening, reception.accepted(plan)])
+    Vault(run.id).release(RunStatus.CANCELLED)
     return dry_run_of(plan, run, Evaluator(crew.role.tools, crew.model.context_tokens), overrun)
 
 
+def _log_warning(event: Event) -> None:
+    if isinstance(event, Warned):
+        logging.getLogger("foreplan").warning("%s", event.message)
+
+
 async def _metered(crew: LocalCrew, limits: Limits) -> MeteredModel:
-    meter = Meter(await crew.tariff({}, limits), limits)
+    meter = Meter(await crew.tariff({}, limits), limits, post=_log_warning)
     return crew.metered(meter.account(), meter)

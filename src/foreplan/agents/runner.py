@@ -1,21 +1,22 @@
 """Where an agent's runs are driven and kept: in this process, unless a service is named."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 from foreplan.agents.orders import Order, Resumption
 from foreplan.agents.reception import Reception
-from foreplan.engine.events import Event, PlanAccepted
+from foreplan.engine.events import Event, PlanAccepted, RunStarted
 from foreplan.plan import Plan
 from foreplan.runtime import Journal, Run, StoredRun, Watcher
 from foreplan.runtime.conductor import Conductor
 from foreplan.runtime.journal import new_run_id
 from foreplan.runtime.run import unwatched
 from foreplan.runtime.store import IN_MEMORY, existing_store
+from foreplan.runtime.vault import Vault
 
 
 class Runner(Protocol):
@@ -27,7 +28,7 @@ class Runner(Protocol):
 
     async def start(self, order: Order) -> Run: ...
 
-    async def resume(self, prefix: str, wanted: Resumption) -> Run: ...
+    async def resume(self, prefix: str, wanted: Resumption, inputs: Mapping[str, Any]) -> Run: ...
 
     def edited(self, stored: StoredRun, plan: Plan | str) -> PlanAccepted: ...
 
@@ -61,23 +62,38 @@ class LocalRunner:
         return await self.begin(await self.reception.opening(order))
 
     async def begin(self, opening: Sequence[Event]) -> Run:
+        start, run_id = opening[0], new_run_id()
+        assert isinstance(start, RunStarted)
+        concealed = self._vault(run_id).conceal_request(start.goal, start.inputs)
+        opening = [replace(start, **concealed), *opening[1:]]
         with self.journal(must_exist=False) as journal:
-            with journal.lease(new_run_id()) as lease:
-                run = await self._conductor.drive(StoredRun(journal, lease.run_id), lease, opening)
-            return await self._conductor.catch_up(journal, run)
+            with journal.lease(run_id) as lease:
+                run = await self._conductor.drive(StoredRun(journal, run_id), lease, opening)
+            return await self._catch_up(journal, run)
 
-    async def resume(self, prefix: str, wanted: Resumption) -> Run:
+    async def resume(self, prefix: str, wanted: Resumption, inputs: Mapping[str, Any]) -> Run:
         with self.journal() as journal:
             with journal.lease(journal.find_root(prefix)) as lease:
                 stored = StoredRun.load(journal, lease.run_id)
                 if not stored.can_resume(retry=wanted.retry):
                     return stored.view()
                 resumed = await self.reception.resumed(stored, wanted)
+                self._vault(stored.id).restore(stored.state, inputs)
                 run = await self._conductor.drive(stored, lease, [resumed])
-            return await self._conductor.catch_up(journal, run)
+            return await self._catch_up(journal, run)
 
     def edited(self, stored: StoredRun, plan: Plan | str) -> PlanAccepted:
         return self.reception.edited(stored, plan)
+
+    async def _catch_up(self, journal: Journal, run: Run) -> Run:
+        run = await self._conductor.catch_up(journal, run)
+        vault = self._vault(run.id)
+        run = replace(run, output=vault.for_caller(run.output))
+        vault.release(run.status)
+        return run
+
+    def _vault(self, run_id: str) -> Vault:
+        return Vault(run_id, self.reception.crew.credentials)
 
     @cached_property
     def _conductor(self) -> Conductor:

@@ -15,9 +15,10 @@ from foreplan.cli.following import follow
 from foreplan.cli.live import LiveView
 from foreplan.cli.origin import client_of, new_agent, plan_and_tools
 from foreplan.cli.output import Exit, Output, command_output, tell
-from foreplan.cli.pairs import parse_inputs
 from foreplan.cli.place import Place
+from foreplan.cli.secret_inputs import Secrets, read_inputs
 from foreplan.errors import InputError
+from foreplan.files import require_no_database
 from foreplan.models.resolve import DEFAULT_MODEL
 from foreplan.plan import Drawing, Plan, draw
 from foreplan.plan.outlines import outline_of
@@ -34,6 +35,7 @@ def run(
     place: Place,
     goal: options.Goal = None,
     inputs: options.Inputs = None,
+    secrets: Secrets = None,
     planning: Annotated[
         bool | None, typer.Option(help="Whether to plan first, whatever the agent file says.")
     ] = None,
@@ -42,7 +44,7 @@ def run(
 ) -> None:
     """Plan for a goal, check the plan, run it, and repair what breaks."""
     with command_output(as_json) as output:
-        view, values = LiveView(), parse_inputs(inputs)
+        view, values = LiveView(), read_inputs(inputs, secrets)
         terms = conduct.arguments(limits=bounds.limits(), watch=view.watch)
         if place.service and not trial:
             agent = client_of(place.service, toolbox, choice, method, record, **terms)
@@ -66,6 +68,7 @@ def plan(
         Path | None, typer.Option("--output", "-o", help="Save it here: as JSON if *.json.")
     ] = None,
     inputs: options.Inputs = None,
+    secrets: Secrets = None,
     drawing: options.Draw = None,
     store: options.Store = None,
     as_json: options.AsJson = False,
@@ -74,13 +77,15 @@ def plan(
     with command_output(as_json) as output:
         if file and (file.is_dir() or not file.parent.is_dir()):  # before the model is paid for
             raise InputError(f"cannot write {file}. Name a file in a folder that exists.")
+        if file:
+            require_no_database(file)
         if (
             file
             and toolbox.agent
             and file.resolve() == toolbox.agent.with_suffix(".json").resolve()
         ):
             raise InputError(f"{file} is the name of the agent's sidecar. Choose another.")
-        view, values = LiveView(), parse_inputs(inputs)
+        view, values = LiveView(), read_inputs(inputs, secrets, are_used=False)
         agent = new_agent(
             toolbox,
             choice,
@@ -106,6 +111,7 @@ def check(
     file: options.PlanFile,
     toolbox: groups.Toolbox,
     inputs: options.Inputs = None,
+    secrets: Secrets = None,
     max_steps: options.MaxSteps = None,
     library: options.Library = None,
     drawing: options.Draw = None,
@@ -118,7 +124,7 @@ def check(
         agent = Agent(
             toolbox.load(), DEFAULT_MODEL, limits=Limits(steps=max_steps), **toolbox.cast()
         )
-        checked = agent.check(given, inputs=parse_inputs(inputs))
+        checked = agent.check(given, inputs=read_inputs(inputs, secrets, are_used=False))
         graph = checked.passed().graph(agent.specs)
         for note in checked.notes:
             tell(f"note: {note}")
@@ -141,6 +147,7 @@ def execute(
     trial: groups.Trial,
     place: Place,
     inputs: options.Inputs = None,
+    secrets: Secrets = None,
     executor: options.Executor = None,
     library: options.Library = None,
     repair: Annotated[
@@ -151,7 +158,7 @@ def execute(
 ) -> None:
     """Check a plan, from a file or from the library, and run it."""
     with command_output(as_json) as output:
-        view, values = LiveView(), parse_inputs(inputs)
+        view, values = LiveView(), read_inputs(inputs, secrets)
         place = Place(place.store) if trial else place
         given, toolbox = plan_and_tools(file, toolbox, library, place)
         terms = conduct.arguments(limits=bounds.limits(), watch=view.watch)

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -18,6 +19,7 @@ from foreplan.cli.origin import reopen
 from foreplan.cli.output import Exit, command_output, tell
 from foreplan.cli.pairs import parse_pairs
 from foreplan.cli.place import Place
+from foreplan.cli.secret_inputs import asking_again
 from foreplan.engine import Approval, Settlement
 from foreplan.errors import InputError
 from foreplan.files import read_text
@@ -64,7 +66,8 @@ def resume(
         if not found.has_tools and (retry or not before.is_over):
             raise InputError(f"run {found.run_id} {_NO_TOOLS}")
         view.skip_past(before)
-        work = found.agent.resume(found.run_id, limits=limits, guidance=guidance, retry=retry)
+        again = partial(found.agent.resume, found.run_id, limits=limits, retry=retry)
+        work = asking_again(again(guidance=guidance), again, view)
         follow(found.agent, work, view, output, place)
 
 
@@ -162,5 +165,5 @@ def _decide(
             code = Exit.DONE if run.status is RunStatus.RUNNING else Exit.WAITING
             output.finish(code, None, run.to_dict())
         view.skip_past(before)
-        work = go_on(found.agent, found.run_id, tell_of_owner)
-        follow(found.agent, work, view, output, how.place)
+        again = partial(go_on, found.agent, found.run_id, tell_of_owner)
+        follow(found.agent, asking_again(again(), again, view), view, output, how.place)

@@ -13,7 +13,7 @@ from foreplan.models import Model
 from foreplan.models.recording import ReplayModel
 from foreplan.plan.expressions import ExpressionError
 from foreplan.plan.expressions.paths import follow
-from foreplan.plan.preview import preview, preview_budget
+from foreplan.plan.preview import preview, preview_budget, shortened, warner
 from foreplan.plan.schemas import record
 from foreplan.plan.values import as_text, kind_of, to_jsonable
 from foreplan.prompts import prompt
@@ -108,8 +108,8 @@ def _lacks(case: Case, result: Any) -> Iterator[str]:
 
 async def _judge(model: Model, case: Case, result: Any) -> tuple[int, str]:
     room = preview_budget(model.context_tokens)
-    task = preview(case.prompt or case.inputs, room // 2)
-    asked = prompt("judge", task=task, result=preview(result, room), criteria=case.criteria)
+    task = shortened(case.prompt or case.inputs, room // 2, "The judge saw the task", warner(model))
+    asked = prompt("judge", task=task, result=as_text(result), criteria=case.criteria)
     try:
         judgement = await think(model, {"prompt": asked, "returns": _JUDGEMENT})
     except ModelError as error:

@@ -24,6 +24,7 @@ from foreplan.plan.values import (
     JsonFloat,
     JsonInt,
     JsonList,
+    Revealed,
     Row,
     Secret,
     Unrepresentable,
@@ -42,6 +43,7 @@ _STRING_CLASSES = frozenset(
     | {"_IPAddressBase", "ZoneInfo", "Period"}
 )
 _ROW_CLASSES = frozenset({"Row", "Record", "DictRow"})  # sqlite3, asyncpg and psycopg2
+_SECRET_CLASSES = frozenset({"SecretStr", "Secret"})
 _MISSING_CLASSES = frozenset({"NaTType", "NAType"})
 
 
@@ -136,9 +138,11 @@ def _scalar(obj: Any) -> Any:
         return None
     if classes & _STRING_CLASSES:
         return str(obj)
-    if "SecretStr" in classes:  # the vault gives it a reference
-        return Secret(MASK, text=obj.get_secret_value())
+    if classes & _SECRET_CLASSES and isinstance(text := obj.get_secret_value(), str):
+        return Secret(MASK, text=text)  # the vault gives it a reference
     match obj:
+        case Revealed():
+            return Secret(MASK, is_string=True, text=str.__str__(obj))
         case str():
             return str.__str__(obj)
         case int():

@@ -5,8 +5,16 @@ from collections.abc import Callable, Mapping
 from functools import cache, partial
 from typing import NamedTuple
 
-from foreplan.plan.spec import ASK_USER, EXPECT, Effect, ToolSpec
-from foreplan.plan.steps import BlockStep, CallStep, ReturnStep, Step, names_needed, tools_called
+from foreplan.plan.spec import ASK_USER, EXPECT, THINK, Effect, ToolSpec
+from foreplan.plan.steps import (
+    BlockStep,
+    CallStep,
+    ReturnStep,
+    Step,
+    names_needed,
+    tools_called,
+    walk,
+)
 
 
 class Node(NamedTuple):
@@ -22,6 +30,11 @@ class Node(NamedTuple):
     """Earlier steps of its `try` blocks. If one fails, this step is not reached."""
     commits: bool = False
     """Whether it changes something or ends the run, and so may never start on a guess."""
+    guards: tuple[str, ...] = ()
+    """Of a step that sends data to a model, the earlier steps of its `try` blocks.
+
+    They are among those that it waits for. If one fails, it is skipped when it is evaluated.
+    """
 
     @property
     def waits_for(self) -> tuple[str, ...]:
@@ -34,6 +47,7 @@ class _Footprint(NamedTuple):
     is_change: bool
     touches: dict[str, bool]
     """Each resource, and whether it is changed."""
+    delegates: bool
 
 
 class Sequencer:
@@ -49,6 +63,7 @@ class Sequencer:
         self._barrier: list[str] = []
         self._calls_since: list[str] = []
         self._unprinted: list[str] = []
+        self._checks: defaultdict[str, list[str]] = defaultdict(list)
         self._caught_by: dict[str, str] = {}
         self._unconfirmed: defaultdict[str, list[str]] = defaultdict(list)
 
@@ -57,7 +72,7 @@ class Sequencer:
     ) -> Node:
         """`resolve` gives the node that a name stands for, or nothing if there is none to await."""
         tools = (step.tool,) if isinstance(step, CallStep) else tools_called(step)
-        is_change, touches = self._footprint(tools)
+        is_change, touches, delegates = self._footprint(tools)
         returns = isinstance(step, ReturnStep)
         commits = returns or is_change
         uses = tuple(filter(None, map(resolve, names_needed(step))))
@@ -66,9 +81,12 @@ class Sequencer:
             return Node(node_id, step, uses, _others(follows, uses), commits=commits)
 
         follows += self._after_effects(node_id, touches)
+        # Data that a model has been sent cannot be taken back, so that is no harmless read.
+        discloses = delegates or THINK.name in tools or (EXPECT.name in tools and _judges(step))
         # An early `return` may be all that keeps a `while` loop from being endless.
         if (
             commits
+            or discloses
             or ASK_USER.name in tools
             or (isinstance(step, BlockStep) and step.code.has_while)
         ):
@@ -85,8 +103,19 @@ class Sequencer:
             self._unprinted.append(node_id)
         if returns or EXPECT.name in tools or (isinstance(step, BlockStep) and step.code.raises):
             self._gates = [node_id] if commits else [*self._gates, node_id]
+        guards = self._guards(node_id, step, tries, discloses and not commits) if tries else ()
+        follows += guards
         requires = self._within_tries(node_id, tries, uses, commits)
-        return Node(node_id, step, uses, _others(follows, uses), requires, commits)
+        return Node(node_id, step, uses, _others(follows, uses), requires, commits, guards)
+
+    def _guards(
+        self, node_id: str, step: Step, tries: tuple[str, ...], discloses: bool
+    ) -> tuple[str, ...]:
+        """In a `try`, any earlier call may be a check that raises. A `think` is taken for none."""
+        earlier = [other for label in tries for other in self._checks[label]] if discloses else []
+        if not (isinstance(step, CallStep) and step.tool == THINK.name) and tools_called(step):
+            self._checks[tries[-1]].append(node_id)
+        return tuple(earlier)
 
     def _around_waits(self, node_id: str, block: BlockStep) -> list[str]:
         """Later calls must not overtake a block that waits for time to pass, or for a result."""
@@ -151,7 +180,18 @@ def _footprint(specs: Mapping[str, ToolSpec], tools: tuple[str, ...]) -> _Footpr
     for spec in called:
         for resource in spec.resources:
             touches[resource] = touches.get(resource, False) or spec.effect is not Effect.READ
-    return _Footprint(any(spec.effect is not Effect.READ for spec in called), touches)
+    is_change = any(spec.effect is not Effect.READ for spec in called)
+    return _Footprint(is_change, touches, any(spec.is_delegate for spec in called))
+
+
+def _judges(step: Step) -> bool:
+    """Whether a step that has an `expect` may have a model judge it."""
+    for inner in walk([step]):
+        if isinstance(inner, CallStep) and is_expectation(inner) and "that" in inner.args:
+            return True
+        if isinstance(inner, BlockStep) and EXPECT.name in inner.tools.values():
+            return True
+    return False
 
 
 def _others(follows: list[str], uses: tuple[str, ...]) -> tuple[str, ...]:

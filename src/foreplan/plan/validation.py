@@ -9,7 +9,7 @@ from typing import Any
 from foreplan.plan.coercion import COLLIDING_KEYS, coerce, coerce_to_json
 from foreplan.plan.schemas import PYTHON_TYPE, as_schema, kinds
 from foreplan.plan.spec import Schema
-from foreplan.plan.values import JsonFloat, UnrepresentableError, is_plain_json, parse_text
+from foreplan.plan.values import JsonFloat, Secret, UnrepresentableError, is_plain_json, parse_text
 
 # As loose as the parsers behind tools are, so that no good value is refused.
 _FORMATS = {
@@ -87,7 +87,8 @@ def _validator_class() -> Any:
 
     def has_type(validator: Any, types: Any, value: Any, schema: Schema) -> Iterator[Any]:
         is_bytes = isinstance(value, bytes) and schema.get(PYTHON_TYPE) == "bytes"
-        if not is_bytes and not (value is COLLIDING_KEYS and "object" in types):
+        is_secret = isinstance(value, Secret) and "string" in types
+        if not (is_bytes or is_secret) and not (value is COLLIDING_KEYS and "object" in types):
             yield from Draft202012Validator.VALIDATORS["type"](validator, types, value, schema)
 
     def has_names(validator: Any, names: Any, value: Any, schema: Schema) -> Iterator[Any]:

@@ -157,6 +157,18 @@ class Secret(Unrepresentable):
         )
 
 
+class Revealed(str):
+    """A string in `run.output` that quotes a secret.
+
+    It is exact for the calling program. Its `repr`, and all that Foreplan writes, have `concealed`.
+    """
+
+    concealed: str
+
+    def __repr__(self) -> str:
+        return repr(self.concealed)
+
+
 def _as_tuples(compare: Callable[[Any, Any], bool]) -> Callable[[Any, Any], Any]:
     def method(row: "Row", other: Any) -> Any:
         is_sequence = isinstance(other, tuple | Row)
@@ -548,6 +560,8 @@ def to_jsonable(value: Any, *, nan: bool = False) -> Any:
         nan: Whether to keep NaN and infinity, which JSON lacks. Otherwise they become None.
     """
     match value:
+        case Revealed():
+            return value.concealed
         case None | str() | bool():
             return value
         case JsonNumber():
@@ -591,10 +605,10 @@ def as_text(value: Any) -> str:
     A value that was parsed from text returns that text.
     """
     if isinstance(value, str):
-        return value
+        return value.concealed if isinstance(value, Revealed) else value
     if isinstance(value, date | time | timedelta | UUID | bytes | Unrepresentable):
         return str(to_jsonable(value))
-    return original_text(value) or json_text(value)
+    return as_text(original_text(value) or json_text(value))
 
 
 def json_text(value: Any, indent: int | None = None) -> str:

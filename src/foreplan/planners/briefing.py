@@ -2,16 +2,18 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from foreplan.engine import Cause
 from foreplan.engine.setbacks import CallMade, Setback, Situation
 from foreplan.engine.state import OUTPUT
 from foreplan.plan import ToolSpec
-from foreplan.plan.preview import preview, preview_budget
-from foreplan.plan.spec import script_name, script_tool_name
-from foreplan.plan.steps import tools_called
-from foreplan.plan.values import json_text
+from foreplan.plan.graph import graph_of
+from foreplan.plan.preview import preview, preview_budget, warner
+from foreplan.plan.spec import EXPECT, script_name, script_tool_name
+from foreplan.plan.steps import BlockStep, ReturnStep, Step, tools_called
+from foreplan.plan.values import json_text, with_references
 from foreplan.planners.amending import is_change
 from foreplan.planners.catalogue import can_stand_in
 from foreplan.planners.protocol import Brief
@@ -21,6 +23,7 @@ _CALL_BYTES = 400
 _LEAST_RESULT_BYTES = 60
 _MOST_RESULT_BYTES = 4000
 _READS_SHOWN_PER_TOOL = 3
+_WITHHELD = "(not shown until the check before it has passed)"
 
 
 def briefing(brief: Brief, situation: Situation) -> str:
@@ -30,6 +33,7 @@ def briefing(brief: Brief, situation: Situation) -> str:
     """
     context = brief.model.context_tokens
     budget, standing = preview_budget(context), situation.standing
+    situation = _without_guarded_results(situation)
     calls, omitted = _calls_to_show(brief, situation)
     share = budget // (len(situation.results) + len(calls) + 1)
     share = max(min(share, context // 16, _MOST_RESULT_BYTES), _LEAST_RESULT_BYTES)
@@ -40,6 +44,13 @@ def briefing(brief: Brief, situation: Situation) -> str:
     ]
     done += [f"{_call(call)} returned {_shown(call.result, share)}" for call in calls]
     done += [f"({number} more calls of {script_tool_name(tool)})" for tool, number in omitted]
+    results = [situation.results.get(step.id) for step in standing.plan.steps if tools_called(step)]
+    sizes = [
+        len(json_text(result).encode(errors="replace"))
+        for result in (*results, *(call.result for call in calls))
+    ]
+    if omitted or max(sizes, default=0) > share or len("".join(done)) > budget * 3 // 2:
+        warner(brief.model)("The model that repairs the plan saw only excerpts of the results.")
     failed = {setback.plan_step for setback in situation.setbacks}
     running = sorted(standing.binding - standing.finished - failed)
     sections = {
@@ -65,6 +76,39 @@ def advice(situation: Situation, tools: Sequence[ToolSpec]) -> str:
             line += f", such as {' or '.join(script_tool_name(s.name) for s in others[:2])}"
         lines.append(f"- {line}")
     return "\n".join(lines)
+
+
+def _without_guarded_results(situation: Situation) -> Situation:
+    """Withhold what was read ahead of a `return` or an `expect` that may yet rule it out."""
+    standing, guarded = situation.standing, set[str]()
+    gates = (n for n, step in enumerate(standing.plan.steps) if _is_open_gate(step, situation))
+    if standing.plan.ordered and (first := next(gates, None)) is not None:
+        guarded = {step.id for step in standing.plan.steps[first + 1 :]} - standing.binding
+    if not guarded:
+        return situation
+
+    def withheld(call: CallMade) -> CallMade:
+        return replace(call, result=_WITHHELD) if call.plan_step in guarded else call
+
+    def problem(setback: Setback) -> Setback:
+        return replace(setback, sources=tuple(map(withheld, setback.sources)))
+
+    return replace(
+        situation,
+        results={k: _WITHHELD if k in guarded else v for k, v in situation.results.items()},
+        earlier_calls=tuple(map(withheld, situation.earlier_calls)),
+        setbacks=tuple(map(problem, situation.setbacks)),
+    )
+
+
+def _is_open_gate(step: Step, situation: Situation) -> bool:
+    """Whether the step can end the run, and has failed or waits for one that has."""
+    raises = isinstance(step, BlockStep) and step.code.raises
+    if not (raises or isinstance(step, ReturnStep) or EXPECT.name in tools_called(step)):
+        return False
+    plan = situation.standing.plan
+    needed = graph_of(plan.steps, {}, ordered=True).upstream([step.id])
+    return any(setback.plan_step in needed for setback in situation.setbacks)
 
 
 def _calls_to_show(
@@ -105,7 +149,7 @@ def _call(call: CallMade) -> str:
 
 def _shown(value: Any, max_bytes: int) -> str:
     """A value that is too long loses list items first, so that the keys of its records stay."""
-    text = json_text(value)
+    text = json_text(value := with_references(value))
     for items in (20, 8, 3, 2, 1):
         if len(text.encode(errors="replace")) > max_bytes:
             text = json_text(_abridged(value, items))

@@ -8,11 +8,12 @@ from foreplan.engine.limits import DEFAULT_MODEL_STEPS
 from foreplan.errors import Fault, ModelError, PlanError
 from foreplan.models import Grammar, Message, Reply, Request
 from foreplan.models.answers import answer_text
+from foreplan.models.protocol import ignore
 from foreplan.plan import ToolSpec
-from foreplan.plan.preview import preview, preview_budget
+from foreplan.plan.preview import fair_share, preview, preview_budget, shortened, warner
 from foreplan.plan.replies import without_reasoning
 from foreplan.plan.spec import script_name
-from foreplan.plan.values import json_text
+from foreplan.plan.values import json_text, with_references
 from foreplan.planners.catalogue import relevant_tools, stub_listing
 from foreplan.planners.protocol import Brief
 from foreplan.planners.task_function import as_function
@@ -22,7 +23,8 @@ DECLINED = "CANNOT:"
 
 # After a prefill, the model can only say so in a comment or in the function's own `return`.
 _DECLINING = re.compile(rf"""(?im)^(?: *| {{0,4}}(?:# *|return ["'])){DECLINED}(.*)""")
-_INPUT_BYTES = 500
+_INPUT_BYTES = 4000
+_EXAMPLE_INPUT_BYTES = 500
 _QUOTED_LINE_BYTES = 200
 
 Reading = TypeVar("Reading")
@@ -45,11 +47,16 @@ def task(brief: Brief, tools: Sequence[ToolSpec]) -> str:
 
     The parts that change least come first, so that a server can reuse its prompt cache.
     """
-    share = preview_budget(brief.model.context_tokens) // max(len(brief.inputs), 1)
+    texts = {name: json_text(with_references(value)) for name, value in brief.inputs.items()}
+    share = fair_share(list(texts.values()), preview_budget(brief.model.context_tokens))
+    # A brief with no date is a saved example, whose inputs are not this run's.
+    share = min(share, _INPUT_BYTES if brief.today else _EXAMPLE_INPUT_BYTES)
+    warn = warner(brief.model) if brief.today else ignore
     inputs = [
-        f"{script_name(name)} = {preview(json_text(value), min(share, _INPUT_BYTES))}"
+        f"{script_name(name)} = "
+        + shortened(text, share, f"The planner saw the input `{name}`", warn)
         + (f"  # {' '.join(brief.meanings[name].split())}\n" if name in brief.meanings else "\n")
-        for name, value in brief.inputs.items()
+        for name, text in texts.items()
     ]
     notes = inputs and "".join(["Inputs, to use by name:\n", *inputs]).rstrip()
     declining = brief.may_decline and prompt("declining", mark=DECLINED)

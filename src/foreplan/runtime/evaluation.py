@@ -155,6 +155,8 @@ class Evaluator:
                 return StepCompleted(task.id, task.attempt, _collect(task, step, scope))
             if step.when and task.status is StepStatus.PENDING and not _holds(step.when, scope):
                 return StepBypassed(task.id)
+            if task.node.guards and _is_cut_off(state, task):
+                return StepBypassed(task.id)
             match step:
                 case CallStep():
                     return StepResolved(task.id, self._arguments(step, scope))
@@ -197,6 +199,12 @@ class Evaluator:
                 cause = cause_of_misfit(event.args.values())
                 return StepFailed(task.id, task.attempt, problem, cause)
         return event
+
+
+def _is_cut_off(state: RunState, task: Task) -> bool:
+    """Whether an earlier step of its `try` has failed, so that Python would not reach it."""
+    has_failed = any(state.tasks[guard].error is not None for guard in task.node.guards)
+    return has_failed and task.status is StepStatus.PENDING
 
 
 def cause_of_misfit(values: Iterable[Any]) -> Cause:

@@ -17,6 +17,7 @@ from foreplan.errors import ForeplanError, TransientError
 from foreplan.plan import Effect
 from foreplan.plan.preview import preview
 from foreplan.retry_after import as_seconds
+from foreplan.tools.redaction import redact
 
 _ERROR_BYTES = 2000
 
@@ -101,20 +102,20 @@ def retry_after(error: BaseException) -> float | None:
 
 
 def describe(error: BaseException) -> str:
-    text = _text(error)
+    text = redact(_text(error))
     named = f"{type(error).__name__}: {text}" if text else type(error).__name__
     return preview(text or named if isinstance(error, ForeplanError) else named, _ERROR_BYTES)
 
 
 def as_raised(error: BaseException) -> dict[str, Any]:
     """Return what a block needs to raise the exception again, as JSON."""
-    message = preview(_text(error), _ERROR_BYTES)
+    message = preview(redact(_text(error)), _ERROR_BYTES)
     is_simple = all(arg is None or type(arg) in (str, int, bool) for arg in error.args)
     is_short = is_simple and len(repr(error.args)) <= _ERROR_BYTES
     return {
         "classes": [kind.__name__ for kind in type(error).__mro__[:-2]],
         "message": message,
-        "args": list(error.args) if is_short else [message],
+        "args": [redact(a) if type(a) is str else a for a in error.args] if is_short else [message],
     }
 
 

@@ -44,6 +44,7 @@ class Meter:
         self._in_flight: dict[int, asyncio.Event] = {}
         self._unspent: defaultdict[str | None, list[ModelCalled]] = defaultdict(list)
         self._notes: defaultdict[str, dict[str, Any]] = defaultdict(dict)
+        self._warned: set[str] = set()
         for event in history:
             self._budget.note(self._priced(event))
             self._keep(event)
@@ -81,6 +82,12 @@ class Meter:
     def post(self, event: Event) -> None:
         if isinstance(event, events.Noted):
             self._keep(event)
+        elif isinstance(event, events.Warned):
+            if event.message in self._warned:  # a prompt is written anew for each try and turn
+                return
+            self._keep(event)
+            if payer := self._payer:
+                payer.meter.post(events.Warned(f"In `{payer.step}`: {event.message}"))
         self._post(event)
 
     async def _allowance(self, reads: int, tariff: Tariff) -> Allowance:
@@ -111,6 +118,8 @@ class Meter:
         match event:
             case events.Noted(_, call, key, result):
                 self._notes[call][key] = result
+            case events.Warned(message):
+                self._warned.add(message)
             case ModelCalled(step) if event.finish:
                 self._unspent[step].append(event)
             case events.StepCompleted(step) | events.StepFailed(step):

@@ -13,6 +13,7 @@ from foreplan.models.repeats import LostReplyError, repeated_on
 from foreplan.plan.estimate import Estimate
 from foreplan.runtime import tracing
 from foreplan.runtime.ledger import Account, Ledger, Tariff
+from foreplan.tools.protocol import CURRENT_VAULT
 
 _TEMPLATE_TOKENS = 16
 
@@ -43,12 +44,19 @@ class MeteredModel:
         return self.tariff.context_tokens
 
     async def complete(self, request: Request, on_text: Listener = ignore) -> Reply:
+        if vault := CURRENT_VAULT.get():  # a tool may put its own key in a prompt
+            concealed = (replace(m, content=vault.conceal(m.content)) for m in request.messages)
+            request = replace(request, messages=tuple(concealed))
         digest, unspent = digest_of(request), self.account.replies
         if earlier := next((call for call in unspent if call.request == digest), None):
             unspent.remove(earlier)
             on_text(earlier.reply)
             return Reply(earlier.reply, finish=Finish(str(earlier.finish)))
         return await repeated_on(LostReplyError, lambda: self._pay_for(request, on_text))
+
+    def warn(self, message: str) -> None:
+        """Add a warning to the run."""
+        self.ledger.post(Warned(message))
 
     def enlist(self, other: Model) -> Model:
         """Another model, on the same account."""

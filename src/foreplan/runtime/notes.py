@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from foreplan.engine.events import Event, Noted
-from foreplan.plan.values import to_value
+from foreplan.plan.values import has_secrets, to_value
 from foreplan.runtime.ledger import Account, Ledger
+from foreplan.tools.protocol import CURRENT_VAULT
 
 
 @dataclass(slots=True)
@@ -19,10 +20,12 @@ class StoredNotebook:
         return key in self.account.notes
 
     def __getitem__(self, key: str) -> Any:
-        return to_value(self.account.notes[key])
+        value, vault = to_value(self.account.notes[key]), CURRENT_VAULT.get()
+        return vault.reveal(value) if vault and has_secrets(value) else value
 
     def __setitem__(self, key: str, value: Any) -> None:
-        self.account.notes[key] = stored = to_value(value)
+        stored, vault = to_value(value), CURRENT_VAULT.get()
+        self.account.notes[key] = stored = vault.conceal(stored, key) if vault else stored
         self.ledger.post(Noted(self.account.step, self.account.key, key, stored))
 
 

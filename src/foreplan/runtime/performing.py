@@ -32,7 +32,7 @@ from foreplan.runtime.thinking import think
 from foreplan.threads import StillRunning
 from foreplan.tools import ArgumentError, StepContext, Tool
 from foreplan.tools.context import CURRENT_STEP
-from foreplan.tools.protocol import argument_problem, arguments_for
+from foreplan.tools.protocol import CURRENT_VAULT, argument_problem, arguments_for
 
 MODEL_STEPS = {THINK.name: think, EXPECT.name: expect}
 
@@ -107,7 +107,10 @@ async def invoke(attempt: Attempt, tools: Mapping[str, Tool], model: MeteredMode
         raise asyncio.CancelledError from None  # asyncio.timeout knows no subclass of it
     finally:
         _entered.pop(task, None)
-    return StepCompleted(attempt.step, attempt.number, to_value(result))
+    value = to_value(result)
+    if vault := CURRENT_VAULT.get():
+        value = vault.conceal_result(value, attempt.step, attempt.spec, attempt.args)
+    return StepCompleted(attempt.step, attempt.number, value)
 
 
 def _hold(attempt: Attempt, account: Account, work: Future[Any] | asyncio.Future[Any]) -> None:

@@ -15,13 +15,14 @@ from foreplan.plan.coercion import coerce
 from foreplan.plan.review import with_changes_marked
 from foreplan.plan.schemas import parse_type
 from foreplan.plan.values import as_text, json_text
-from foreplan.runtime import overdue
+from foreplan.runtime import overdue, vault
 from foreplan.text import visible_json
 
 PLAN = "plan"
 """What a review is addressed by, in place of a step."""
 AGENT = "agent"
 """Likewise for a question that the model asks in its turn."""
+_NO_LIMITS = overdue.REASON_PREFIX, vault.REASON_PREFIX
 _STOPPED = "Recovery has stopped"
 
 
@@ -29,7 +30,7 @@ def questions_of(state: RunState) -> list[Question]:
     questions = [_question(state, number, asked) for number, asked in state.questions.items()]
     is_at_limit = (state.reason or "").startswith("the limit of")
     limit = state.reason if is_at_limit else state.stalled
-    if state.status is RunStatus.WAITING and limit and not limit.startswith(overdue.REASON_PREFIX):
+    if state.status is RunStatus.WAITING and limit and not limit.startswith(_NO_LIMITS):
         text = f"So far, {limit}. Should the run go on with a higher one?"
         questions.append(Question(QuestionKind.LIMIT, None, text))
     return questions

@@ -104,7 +104,7 @@ class _Walker:
                 prospect = Prospect.WOULD_CALL if is_certain else Prospect.MIGHT_CALL
                 if self._may_have_ended:
                     prospect = Prospect.MIGHT_CALL
-                is_known = not any(isinstance(p, Unrepresentable) for p in parts_of(call.args))
+                is_known = not any(type(p) is Unrepresentable for p in parts_of(call.args))
                 name, args = call.spec.name, call.args if is_known else None
                 written = written_call(name, args) if is_known else _source(call.node, name)
                 is_change = call.spec.effect is not Effect.READ

@@ -5,6 +5,7 @@ from typing import Any
 
 from foreplan.engine import Limits, RunState
 from foreplan.engine.events import RunStarted
+from foreplan.plan.values import with_references
 
 REVISIONS = 1
 """If that does not mend it, the plan that it is a part of must change."""
@@ -13,6 +14,7 @@ ORIGIN_KEY = "subgoal"
 
 
 def subgoal_start(parent: RunState, args: dict[str, Any]) -> RunStarted:
+    args = {name: v if name == "given" else with_references(v) for name, v in args.items()}
     given, above = args.get("given", {}), parent.origin.get(ORIGIN_KEY, {})
     wholes = [*above.get("wholes", ()), parent.goal, *args.get("part_of", ())]
     # A step of the parent's own may be named like a result that the parent was given.
@@ -22,7 +24,7 @@ def subgoal_start(parent: RunState, args: dict[str, Any]) -> RunStarted:
     }
     inherited = {names[name]: value for name, value in parent.inputs.items()}
     meanings = {names[name]: meaning for name, meaning in above.get("meanings", {}).items()}
-    meanings |= {name: entry["of"] for name, entry in given.items()}
+    meanings |= {name: with_references(entry["of"]) for name, entry in given.items()}
     told = {"wholes": list(filter(None, wholes)), "meanings": meanings}
     how = {name: args[name] for name in ("split", "one_call") if name in args}
     return RunStarted(

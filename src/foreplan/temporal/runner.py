@@ -3,19 +3,23 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
+from typing import Any
 
 from foreplan.agents.orders import Order, Resumption
 from foreplan.engine import RunStatus
 from foreplan.engine.events import Event, PlanAccepted, RunResumed, Warned
 from foreplan.errors import InputError, LeaseError, StoreError
 from foreplan.plan import Plan
+from foreplan.plan.values import Secret, has_secrets, parts_of
 from foreplan.runtime import Journal, Progress, Run, StoredRun, Watcher
 from foreplan.runtime.conductor import ON_RUN
 from foreplan.runtime.journal import RunSummary, new_run_id, title_of
+from foreplan.runtime.vault import Vault
 from foreplan.temporal import messages
 from foreplan.temporal.link import Link, UnansweredError
 from foreplan.temporal.logbook import Logbook
@@ -26,6 +30,9 @@ from foreplan.temporal.workflows import RETRY_DAYS
 
 _FIRST_PAUSE_SECONDS = 0.05
 _LONGEST_PAUSE_SECONDS = 1.0
+
+LOCAL_WORKERS = Counter[str]()
+"""How many workers of each queue this process has. They share its secrets."""
 
 logger = logging.getLogger("foreplan")
 
@@ -41,15 +48,18 @@ class TemporalRunner:
             yield mirror
 
     async def start(self, order: Order) -> Run:
+        run_id = new_run_id()
+        self._require_local_worker(order.inputs)
+        order = replace(order, **Vault(run_id).conceal_request(order.goal, order.inputs))
         opening = await in_background(self.store.errand(Duty.OPENING, order, list[Event]))
-        run_id, title = new_run_id(), title_of(opening[0].goal, opening[0].agent)
+        title = title_of(opening[0].goal, opening[0].agent)
         summary = RunSummary(run_id, title, RunStatus.RUNNING, time.time())
         _announce(run_id)
         await in_background(self.store.start(messages.Leg([], run_id, opening), summary))
         with self.journal() as mirror:
             return await self._follow(mirror, run_id, 0)
 
-    async def resume(self, prefix: str, wanted: Resumption) -> Run:
+    async def resume(self, prefix: str, wanted: Resumption, inputs: Mapping[str, Any]) -> Run:
         with self.journal() as mirror:
             run_id = await asyncio.to_thread(mirror.find_root, prefix)
             if await asyncio.to_thread(mirror.owner, run_id):
@@ -57,6 +67,9 @@ class TemporalRunner:
             stored, position = StoredRun.load(mirror, run_id), Journal.position(mirror, run_id)
             if not stored.can_resume(retry=wanted.retry):
                 return stored.view()
+            self._require_local_worker(inputs)
+            if inputs or (has_secrets(stored.state.inputs) and LOCAL_WORKERS[str(self.store)]):
+                Vault(run_id).restore(stored.state, inputs)
             errand = messages.ResumeErrand(mirror.log, run_id, wanted)
             resumed = await in_background(self.store.errand(Duty.RESUMED, errand, RunResumed))
             _announce(run_id)
@@ -76,6 +89,16 @@ class TemporalRunner:
         errand = messages.EditErrand(stored.journal.log, stored.id, plan)
         accepted: PlanAccepted = wait_for(self.store.errand(Duty.EDITED, errand, PlanAccepted))
         return accepted
+
+    def _require_local_worker(self, inputs: Mapping[str, Any]) -> None:
+        """Whatever passes through Temporal stays in its history."""
+        for name in () if LOCAL_WORKERS[str(self.store)] else inputs:
+            if any(isinstance(part, Secret) for part in parts_of(inputs[name])):
+                raise InputError(
+                    f"the secret `{name}` cannot be sent to a worker, since Temporal would store "
+                    "it. Bind it to the workers' tool with functools.partial, or give them a read "
+                    "that returns it as a SecretStr."
+                )
 
     async def _follow(self, mirror: Mirror, run_id: str, position: int) -> Run:
         """To cancel this only leaves the run to itself."""

@@ -17,7 +17,7 @@ from foreplan.temporal.activities import HEARTBEAT_SECONDS, Activities
 from foreplan.temporal.instances import Instances
 from foreplan.temporal.link import Link
 from foreplan.temporal.loops import in_background
-from foreplan.temporal.runner import TemporalRunner
+from foreplan.temporal.runner import LOCAL_WORKERS, TemporalRunner
 from foreplan.temporal.workflows import ErrandWorkflow, RunWorkflow
 
 _MOST_ACTIVITIES = 1000
@@ -46,9 +46,11 @@ async def worker(agent: Agent, *, grace: float = 30) -> AsyncIterator[None]:
         block.cancel()
 
     running.add_done_callback(break_off)
+    LOCAL_WORKERS[str(link)] += 1
     try:
         yield
     finally:
+        LOCAL_WORKERS[str(link)] -= 1
         running.remove_done_callback(break_off)
         await asyncio.sleep(0)  # a worker that has not begun to run would never shut down
         await in_background(polling.shutdown())

@@ -17,6 +17,7 @@ from foreplan.errors import ForeplanError
 from foreplan.runtime import StoredRun, decisions, tracing
 from foreplan.runtime.conductor import Conductor
 from foreplan.runtime.host import Host
+from foreplan.runtime.vault import Vault
 from foreplan.temporal import messages
 from foreplan.temporal.dispatch import Dispatch, as_failure
 from foreplan.temporal.logbook import Logbook
@@ -109,6 +110,7 @@ class RunWorkflow:
         self._publish()
         if self._opening or not self._is_finished():
             workflow.continue_as_new(Leg(self._logbook.log, self._id, self._opening, self._trouble))
+        Vault(self._id).release(RunStatus.COMPLETED)
         return self.read(0)
 
     @workflow.query

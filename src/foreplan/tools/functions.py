@@ -2,8 +2,9 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from types import MethodType
 from typing import Any, Generic, ParamSpec, Self, TypeVar, overload
 
 from foreplan.errors import ToolError, suggest
@@ -13,6 +14,7 @@ from foreplan.plan.schemas import fields
 from foreplan.plan.spec import RESERVED_NAMES, SHARED_RESOURCE
 from foreplan.threads import in_thread
 from foreplan.tools.protocol import Tool
+from foreplan.tools.redaction import Credential, credentials_in
 
 Params = ParamSpec("Params")
 Result = TypeVar("Result")
@@ -37,6 +39,8 @@ class FunctionTool(Generic[Params, Result]):
             returns=self._signature.result.schema,
         )
         _require_sound_conditions(self.spec)
+        settings = [*_bound_arguments(function), *self._signature.defaults]
+        self.credentials = [found for pair in settings for found in credentials_in(*pair)]
 
     def __call__(self, *args: Params.args, **kwargs: Params.kwargs) -> Result:
         return self._function(*args, **kwargs)
@@ -64,6 +68,21 @@ class FunctionTool(Generic[Params, Result]):
         if inspect.isasyncgen(result):
             result = [item async for item in result]
         return self._signature.result.to_value(result)
+
+
+def _bound_arguments(function: Callable[..., Any]) -> Iterator[tuple[str, Any]]:
+    """Yield what a partial or a bound method passes by itself, also under a decorator."""
+    function = inspect.unwrap(
+        function, stop=lambda f: isinstance(f, functools.partial | MethodType)
+    )
+    if isinstance(function, functools.partial):
+        names = [*inspect.signature(function.func).parameters, *["args"] * len(function.args)]
+        yield from zip(names, function.args, strict=False)
+        yield from function.keywords.items()
+        yield from _bound_arguments(function.func)
+    elif not inspect.isclass(function):
+        owner = getattr(function, "__self__", None) if inspect.isroutine(function) else function
+        yield "self", owner
 
 
 def _require_sound_conditions(spec: ToolSpec) -> None:
@@ -184,6 +203,19 @@ def _adopted(function: Callable[..., Any]) -> Tool:
     inner = function.func if isinstance(function, functools.partial) else function
     declared = getattr(inner, "_declared", None)
     return FunctionTool(function, declared) if isinstance(declared, ToolSpec) else tool(function)
+
+
+def credentials_of(tools: Mapping[str, Tool]) -> tuple[Credential, ...]:
+    """Return the secrets that the tools were set up with, each under a name of its own."""
+    found: dict[str, Credential] = {}
+    for name, made in tools.items():
+        own: Any = getattr(made, "credentials", None)
+        is_listed = isinstance(own, list) and all(isinstance(part, Credential) for part in own)
+        for number, part in enumerate(own if is_listed else credentials_in("self", made)):
+            label = f"{name}.{part.name}"
+            label += f".{number}" * (label in found)
+            found[label] = part._replace(name=label)
+    return tuple(found.values())
 
 
 def is_marked(value: object) -> bool:

@@ -1,14 +1,19 @@
 """What the runtime needs of a tool."""
 
 from collections.abc import Mapping
+from contextvars import ContextVar
 from typing import Any, Protocol, runtime_checkable
 
 from foreplan.errors import ToolError
 from foreplan.plan import ToolSpec
 from foreplan.plan.coercion import coerce_to_json
+from foreplan.plan.schemas import as_schema, fields, options
+from foreplan.plan.spec import Schema
 from foreplan.plan.values import (
+    Secret,
     Unrepresentable,
     UnrepresentableError,
+    has_secrets,
     is_plain_json,
     parts_of,
     to_value,
@@ -17,6 +22,22 @@ from foreplan.plan.values import (
 
 class ArgumentError(ToolError):
     """The arguments do not fit, so the tool did nothing."""
+
+
+class Vault(Protocol):
+    """Exchanges secrets for references to them. See `runtime.vault`."""
+
+    def conceal(self, value: Any, name: str = "") -> Any: ...
+
+    def conceal_result(
+        self, result: Any, step: str, spec: ToolSpec, args: dict[str, Any]
+    ) -> Any: ...
+
+    def reveal(self, value: Any) -> Any: ...
+
+
+CURRENT_VAULT: ContextVar[Vault | None] = ContextVar("foreplan vault", default=None)
+"""Is set while a call is validated or made."""
 
 
 @runtime_checkable
@@ -38,9 +59,42 @@ def arguments_for(tool: Tool, args: Mapping[str, Any]) -> dict[str, Any]:
     Raises:
         ArgumentError: The tool takes JSON, and an argument has no JSON form.
     """
-    if getattr(tool, "takes_values", False):
-        return {name: to_value(value) for name, value in args.items()}
-    return json_arguments(args, tool.spec)
+    takes_values = getattr(tool, "takes_values", False)
+    if vault := CURRENT_VAULT.get():
+        args = vault.reveal(dict(args))
+    if takes_values:
+        values = {name: to_value(value) for name, value in args.items()}
+        return _unwrapped(values, tool.spec.parameters) if vault else values
+    return json_arguments(_unwrapped(args, None) if vault else args, tool.spec)
+
+
+def _unwrapped(value: Any, schema: Schema | None) -> Any:
+    """Turn resolved secrets into strings, or back into a `SecretStr` where any type is taken."""
+    if isinstance(value, Secret) and value.has_text:
+        is_typed = schema is None or all("type" in option for option in options(schema))
+        if value.is_string or is_typed:
+            return value.get_secret_value()
+        from pydantic import SecretStr
+
+        return SecretStr(value.get_secret_value())
+    if not isinstance(value, dict | list | tuple | set | frozenset) or not has_secrets(value):
+        return value
+    if isinstance(value, dict):
+        pairs = [(k, _unwrapped(v, _part(schema, k))) for k, v in value.items()]
+        return {_unwrapped(key, None): part for key, part in pairs}
+    kind = list if isinstance(value, list) else type(value)
+    return kind(_unwrapped(part, _part(schema, index)) for index, part in enumerate(value))
+
+
+def _part(schema: Schema | None, key: Any) -> Schema | None:
+    """Return the declared type of a field or an item."""
+    if schema is None:
+        return None
+    for option in options(schema):
+        listed = fields(option) | dict(enumerate(option.get("prefixItems", ())))
+        if declared := listed.get(key) or option.get("items") or option.get("additionalProperties"):
+            return as_schema(declared)
+    return {}
 
 
 def json_arguments(args: Mapping[str, Any], spec: ToolSpec) -> dict[str, Any]:
@@ -70,7 +124,7 @@ def require_representable(args: Mapping[str, Any]) -> None:
 def argument_problem(tool: Tool | None, args: Mapping[str, Any]) -> str | None:
     """Return why the tool would refuse these arguments, if that can be told without a call."""
     try:
-        if tool is not None:
+        if tool is not None and (CURRENT_VAULT.get() or not has_secrets(args)):
             getattr(tool, "validate", lambda args: None)(arguments_for(tool, args))
     except ArgumentError as error:
         return str(error)

@@ -7,10 +7,12 @@ schemas, but not from results.
 """
 
 import base64
+import dataclasses
 import html
 import logging
 import re
 import traceback
+import typing
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
@@ -191,26 +193,45 @@ def _ends(secret: str) -> Iterator[str]:
         yield from (secret[:length], secret[-length:])
 
 
-CURRENT_REDACTOR: ContextVar[Redactor | None] = ContextVar("foreplan redactor", default=None)
+CURRENT_REDACTOR: ContextVar[Callable[[str], str]] = ContextVar("foreplan redactor", default=str)
 """Knows the secrets of the call that is being made."""
 
 
 def redact(text: str) -> str:
     """Return a message without the secrets of the current call."""
-    redactor = CURRENT_REDACTOR.get()
-    return redactor.redact(text) if redactor else text
+    return CURRENT_REDACTOR.get()(text)
 
 
 def _redact_record(record: logging.LogRecord) -> bool:
-    if CURRENT_REDACTOR.get():
-        record.msg, record.args = redact(record.getMessage()), None
-        if record.exc_info:
-            trace = "".join(traceback.format_exception(*record.exc_info))
-            record.exc_info, record.exc_text = None, redact(trace).rstrip()
+    if (redacted := redact(message := record.getMessage())) != message:
+        record.msg, record.args = redacted, None
+    if record.exc_info:
+        trace = "".join(traceback.format_exception(*record.exc_info)).rstrip()
+        if (redacted := redact(trace)) != trace:
+            record.exc_info, record.exc_text = None, redacted
     return True
 
 
 logging.getLogger("foreplan").addFilter(_redact_record)
+
+
+def declared_defaults(annotation: Any, seen: set[type] | None = None) -> Iterator[tuple[str, Any]]:
+    """Yield the name and default of each field of a model or a dataclass, at any depth."""
+    seen = set() if seen is None else seen
+    for argument in typing.get_args(annotation):
+        yield from declared_defaults(argument, seen)
+    if not isinstance(annotation, type) or annotation in seen:
+        return
+    seen.add(annotation)
+    is_dataclass = dataclasses.is_dataclass(annotation)
+    declared = getattr(annotation, "__dataclass_fields__" if is_dataclass else "model_fields", {})
+    for key, field in declared.items():
+        name, kind = (key, field.type) if is_dataclass else (field.alias or key, field.annotation)
+        yield name, field.default
+        if callable(field.default_factory) and _CERTAIN_NAME.search(_normalized(name)):
+            with suppress(Exception):  # it may read a variable that is not set yet
+                yield name, field.default_factory()
+        yield from declared_defaults(kind, seen)
 
 
 def without_secret_defaults(schema: Any, name: str = "") -> Any:

@@ -25,6 +25,7 @@ from foreplan.plan.coercion import coerce
 from foreplan.plan.schemas import inlined
 from foreplan.plan.values import is_plain_json
 from foreplan.tools.protocol import ArgumentError, require_representable
+from foreplan.tools.redaction import declared_defaults, without_secret_defaults
 from foreplan.tools.results import PythonTypes, ResultType, admit_typed_dicts
 
 Parameter = inspect.Parameter
@@ -43,9 +44,9 @@ class Signature:
                 admit_typed_dicts(hint)
             self._takes_any = self._drop_keyword_variadic()
             self._arguments = _arguments_model(name, self._parameters, hints, self._takes_any)
-            self.parameters = inlined(
-                self._arguments.model_json_schema(schema_generator=PythonTypes)
-            )
+            schema = inlined(self._arguments.model_json_schema(schema_generator=PythonTypes))
+            self.parameters = without_secret_defaults(schema)
+            self.defaults = list(declared_defaults(self._arguments))
         except (NameError, PydanticUserError, TypeError, ValueError) as error:
             cause = str(error).partition("\n")[0].partition(". Set `arbitrary")[0]
             raise ToolError(

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from foreplan.plan.interpreter.errors import BoundExceeded
 from foreplan.plan.interpreter.sets import BaseSet
+from foreplan.plan.values import Secret
 
 MAX_OPERATIONS = 20_000_000
 MAX_MEMORY = 1_000_000_000
@@ -40,6 +41,7 @@ class Size(NamedTuple):
     cost: int
     """The operations that it takes to go through the value once."""
     has_native_set: bool
+    has_secret: bool = False
 
 
 def require_size(items: int = 0, characters: int = 0) -> None:
@@ -101,7 +103,7 @@ def measure(value: Any) -> Size:
         BoundExceeded: It has too many items, characters or levels.
     """
     items = characters = cost = 0
-    has_native_set = False
+    has_native_set = has_secret = False
     level = [value]
     for depth in range(MAX_NESTING + 2):
         below: list[Any] = []
@@ -136,12 +138,14 @@ def measure(value: Any) -> Size:
                     cost += length(part) // 2
                 else:
                     characters += _measure_other(part, below)
+                    has_secret |= kind is Secret
                     cost += 2
                 if items > MAX_ITEMS or len(below) > 2 * MAX_ITEMS:
                     require_size(max(items, len(below)))
         require_size(items, characters)
         if not below:
-            return Size(items, characters, depth, cost + characters // 100, has_native_set)
+            cost += characters // 100
+            return Size(items, characters, depth, cost, has_native_set, has_secret)
         level = below
     raise too_nested()
 
@@ -152,6 +156,8 @@ def _measure_other(part: Any, below: list[Any]) -> int:
         return len(part)
     if isinstance(part, Decimal):
         return decimal_digits(part)
+    if isinstance(part, Secret):
+        return len(part.reference)
     if isinstance(part, slice):
         below += part.start, part.stop, part.step
     elif isinstance(part, BaseException):

@@ -72,7 +72,7 @@ def write(
     for name, value in ("sep", sep), ("end", end):
         if value is not None and not isinstance(value, str):
             raise TypeError(f"{name} must be None or a string, not {type(value).__name__}")
-    line = text.joins(str.join)(" " if sep is None else sep, list(map(text.to_str, values)))
+    line = text.joins(str.join)(" " if sep is None else sep, list(map(text.masked_str, values)))
     line += "\n" if end is None else end
     run = current()
     run.spend(20 + len(line) // 4)

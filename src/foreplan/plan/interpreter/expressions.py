@@ -289,10 +289,8 @@ class ExpressionCompiler:
     def _joinedstr(self, node: ast.JoinedStr) -> Code:
         parts = list(map(self.expression, node.values))
 
-        def join(frame: Frame) -> str:
-            pieces = [part(frame) for part in parts]
-            bounds.require_size(characters=sum(map(len, pieces)))
-            return frame.run.made("".join(pieces))
+        def join(frame: Frame) -> Any:
+            return text.concatenated([part(frame) for part in parts])
 
         self.cost += 3
         return join
@@ -302,7 +300,7 @@ class ExpressionCompiler:
         spec = self.expression(node.format_spec or ast.Constant(""))
         convert = text.CONVERSIONS[chr(node.conversion)] if node.conversion > 0 else None
 
-        def formatted(frame: Frame) -> str:
+        def formatted(frame: Frame) -> Any:
             value, how = operand(frame), spec(frame)
             if convert:
                 value = convert(value)

@@ -13,6 +13,7 @@ from foreplan.plan.interpreter.objects import Iterator
 from foreplan.plan.interpreter.operators import AGENT_RESULT
 from foreplan.plan.interpreter.run import current
 from foreplan.plan.interpreter.sets import BaseSet
+from foreplan.plan.interpreter.text import concatenated
 from foreplan.plan.interpreter.transfer import export
 from foreplan.plan.values import JsonDict, JsonList, JsonNumber, Row, Unrepresentable
 
@@ -21,14 +22,16 @@ _ENCODED = (bytes, date, time, timedelta, UUID)
 _LISTED: Any = (Row, range, Iterator, *bounds.COLLECTIONS)
 
 
-def as_text(value: Any, /) -> str:
+def as_text(value: Any, /) -> Any:
     """Write a value as a template does: a string, Decimal or date unquoted, all else as JSON."""
-    if type(value) is str:
+    if type(value) is str or type(value) is values.Secret:
         return value
     if isinstance(value, Unrepresentable):
         value.refuse()
     run = current()
-    run.spend(bounds.measure(value).items)
+    run.spend((size := bounds.measure(value)).items)
+    if size.has_secret:
+        values.Secret("").refuse()
     return run.made(values.original_text(run.read(value)) or values.as_text(export(value)))
 
 
@@ -90,7 +93,7 @@ def _key(key: Any) -> str:
     return str(key) if key is None or isinstance(key, Decimal) else json_text(key)
 
 
-def json_text(value: Any, /) -> str:
+def json_text(value: Any, /) -> Any:
     """Return `as_text(json_value(value))`."""
     return as_text(value if isinstance(value, JsonNumber) else json_value(value))
 
@@ -152,7 +155,7 @@ def json_sum(items: Any, start: Any, /) -> Any:
         return numeric.total(parts)
     run.read(parts)  # which also bounds the result
     if isinstance(start, str):
-        return run.made("".join(map(as_text, parts)))
+        return concatenated(list(map(as_text, parts)))
     if isinstance(start, dict):
         return run.made({key: value for part in parts for key, value in dict.items(part)})
     if not all(isinstance(part, list | str) for part in parts):

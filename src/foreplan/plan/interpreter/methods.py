@@ -53,7 +53,15 @@ from foreplan.plan.interpreter.parsed import as_string
 from foreplan.plan.interpreter.patterns import Match, Pattern
 from foreplan.plan.interpreter.run import current
 from foreplan.plan.interpreter.sets import FrozenSet, Set, adopt
-from foreplan.plan.values import JsonDict, JsonFloat, JsonInt, JsonList, Row, Unrepresentable
+from foreplan.plan.values import (
+    JsonDict,
+    JsonFloat,
+    JsonInt,
+    JsonList,
+    Row,
+    Secret,
+    Unrepresentable,
+)
 
 
 @dataclass(frozen=True)
@@ -67,11 +75,11 @@ class _Allowed:
     constants: str = ""
 
 
-def _format(template: str, /, *args: Any, **kwargs: Any) -> str:
+def _format(template: str, /, *args: Any, **kwargs: Any) -> Any:
     return text.Formatter(get_attribute, operators.get_item, args, kwargs).format(template)
 
 
-def _format_map(template: str, mapping: Any, /) -> str:
+def _format_map(template: str, mapping: Any, /) -> Any:
     return text.Formatter(get_attribute, operators.get_item, None, mapping).format(template)
 
 
@@ -277,7 +285,7 @@ METHOD_NAMES = frozenset(
     name
     for allowed in (*_TYPES.values(), *_TYPES_BY_NAME.values())
     for name in by_name(allowed.methods) | by_name(allowed.class_methods)
-) | {"cache_clear", "cache_info"}
+) | {"cache_clear", "cache_info", "get_secret_value"}
 """Every method of every type."""
 
 MUTATING_NAMES = frozenset(
@@ -432,6 +440,8 @@ def get_method(value: Any, name: str) -> Any:
         return value[name]
     if name in _members(str).methods and isinstance(string := as_string(value), str):
         return get_method(string, name)
+    if kind is Secret and name == "get_secret_value":
+        return Builtin(name, lambda: text.to_str(value))
     raise _missing(value, name)
 
 

@@ -16,7 +16,7 @@ from foreplan.plan.interpreter.objects import Class, DefaultDict, Iterator
 from foreplan.plan.interpreter.parsed import NUMBERS, PARSED, as_string, key_in
 from foreplan.plan.interpreter.run import Run, current
 from foreplan.plan.interpreter.sets import BaseSet, Set, has_fixed_hash
-from foreplan.plan.values import JsonDict, Row
+from foreplan.plan.values import JsonDict, Row, Secret
 
 Binary = Callable[[Any, Any], Any]
 
@@ -24,6 +24,7 @@ AGENT_RESULT = {"message", "response", "status"}
 _SEQUENCES = (str, bytes, list, tuple, deque)
 _SET_LIKE: Any = (BaseSet, set, frozenset, *bounds.VIEWS)
 _HASHES_BOTH: Any = (Counter, *bounds.VIEWS)
+_WITH_SECRET = ({Secret}, {Secret, str})
 _SCALARS = frozenset({type(None), bool, int, float})
 
 NATIVE: dict[type[ast.AST], Binary] = {
@@ -58,6 +59,8 @@ def _arithmetic(kind: type[ast.AST], apply: Binary) -> Binary:
             return text.percent(
                 left, tuple(right) if type(right) is Row and "%(" not in str(left) else right
             )
+        elif kind is ast.Add and {type(left), type(right)} in _WITH_SECRET:
+            return text.concatenated([left, right])
         elif kind is ast.Add and type(left) in PARSED and isinstance(right, str):
             left = as_string(left)
         elif kind is ast.Mult:
@@ -156,6 +159,8 @@ UNARY: dict[type[ast.AST], Callable[[Any], Any]] = {
 def _comparison(apply: Binary) -> Binary:
     def guarded(left: Any, right: Any) -> Any:
         kind = type(left)
+        if (kind is Secret or type(right) is Secret) and left is not None and right is not None:
+            Secret("").refuse()
         if kind is str:
             if len(left) > guards.SHORT and type(right) is str:
                 current().spend(min(len(left), len(right)) // 1000)
@@ -195,6 +200,8 @@ def _ordering(apply: Binary) -> Binary:
 def contains(item: Any, container: Any) -> bool:
     """Return `item in container`."""
     kind = type(container)
+    if type(item) is Secret:
+        item.refuse()
     if kind is dict or kind is Set:
         if type(item) is not str or len(item) > guards.SHORT:
             current().read(item)

@@ -12,6 +12,7 @@ from foreplan.plan.interpreter.guards import all_items
 from foreplan.plan.interpreter.objects import Native
 from foreplan.plan.interpreter.run import current
 from foreplan.plan.interpreter.transfer import imported
+from foreplan.plan.values import Secret
 
 Lookup = Callable[[Any, Any], Any]
 
@@ -24,8 +25,11 @@ _FIELD_STEP = re.compile(r"\.([^.[]*)|\[([^]]*)\]")
 _ENCODINGS = re.compile(r"utf(8|8sig|(16|32)([lb]e)?)|(us)?ascii|latin1|iso88591|(cp|windows)125\d")
 
 
-def printable(value: Any) -> Any:
-    """Charge for writing a value out, and return it with its sets in a fixed order."""
+def printable(value: Any, *, masks: bool = False) -> Any:
+    """Charge for writing a value out, and return it with its sets in a fixed order.
+
+    A secret in it is refused, unless the text is only for people, where it `masks` as `***`.
+    """
     if value is None or isinstance(value, str | float | range):
         return value
     run = current()
@@ -33,7 +37,20 @@ def printable(value: Any) -> Any:
         return run.read(value)
     size = bounds.measure(value)
     run.spend(size.cost + size.items)
+    if size.has_secret and not masks:  # the text would have a placeholder in it
+        Secret("").refuse()
     return imported(value) if size.has_native_set else value
+
+
+def concatenated(pieces: list[Any]) -> Any:
+    """Join strings. If any of them is a secret, so is the result."""
+    sizes = (len(piece.reference if type(piece) is Secret else piece) for piece in pieces)
+    bounds.require_size(characters=(size := sum(sizes)))
+    run = current()
+    if Secret not in map(type, pieces):
+        return run.made("".join(pieces))
+    run.spend(len(pieces) + size // 32)
+    return Secret.joined(*pieces)
 
 
 def writes(native: Native) -> Native:
@@ -46,12 +63,30 @@ def writes(native: Native) -> Native:
     return guarded
 
 
-to_str = writes(str)
+_native_str = writes(str)
+
+
+def to_str(*args: Any, **kwargs: Any) -> Any:
+    """Do what `str` does with one argument. A secret stays a secret."""
+    if len(args) == 1 and type(args[0]) is Secret:
+        return concatenated([args[0]])
+    if len(args) == 1 and isinstance(args[0], BaseException):
+        return masked_str(args[0])
+    return _native_str(*args, **kwargs)
+
+
+def masked_str(value: Any) -> str:
+    """Do what `str` does, with `***` for each secret."""
+    return current().made(str(printable(value, masks=True)))
+
+
 CONVERSIONS: dict[str, Native] = {"s": to_str, "r": writes(repr), "a": writes(ascii)}
 
 
-def format_value(value: Any, spec: Any = "", /) -> str:
+def format_value(value: Any, spec: Any = "", /) -> Any:
     """Do what `format` does, within the bounds."""
+    if type(value) is Secret and spec == "":
+        return to_str(value)
     if isinstance(value, date | time):
         check_date_format(value, spec)
     elif isinstance(spec, str) and len(spec) > 3:
@@ -103,7 +138,7 @@ class Formatter:
         self._next = 0
         self._is_automatic: bool | None = None
 
-    def format(self, template: str, depth: int = 2) -> str:
+    def format(self, template: str, depth: int = 2) -> Any:
         if depth == 0:
             raise ValueError("Max string recursion exceeded")
         run, pieces, size = current(), [], 0
@@ -119,8 +154,8 @@ class Formatter:
                 value = CONVERSIONS[conversion](value)
             spec = self.format(spec, depth - 1) if spec and "{" in spec else spec
             pieces.append(format_value(value, spec))
-            bounds.require_size(characters=(size := size + len(pieces[-1])))
-        return run.made("".join(pieces))
+            bounds.require_size(characters=(size := size + len(str(pieces[-1]))))
+        return concatenated(pieces)
 
     def _field(self, field: str) -> Any:
         first = _FIELD_NAME.findall(field[:1000])[0]
@@ -166,6 +201,8 @@ def joins(native: Native) -> Native:
         run.spend(len(listed) // 4)
         size = sum([len(item) for item in listed if isinstance(item, str | bytes)])
         bounds.require_size(characters=size + len(separator) * (len(listed) - 1))
+        if Secret in map(type, listed) and all(isinstance(p, str | Secret) for p in listed):
+            return concatenated([piece for item in listed for piece in (separator, item)][1:])
         return run.made(native(separator, listed))
 
     return guarded

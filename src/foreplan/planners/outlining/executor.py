@@ -1,12 +1,14 @@
 """Plans one subgoal, when it is reached."""
 
+import sys
 from dataclasses import dataclass, replace
 
 from foreplan.models import Message, Request
 from foreplan.plan import Plan
 from foreplan.plan.checking import limited_to
 from foreplan.plan.expressions import Expr
-from foreplan.plan.preview import preview, preview_budget
+from foreplan.plan.preview import fair_share, fits, preview_budget, prompt_room, shortened, warner
+from foreplan.plan.values import as_text
 from foreplan.planners.graph import GraphPlanner
 from foreplan.planners.outlining.hierarchical import HierarchicalPlanner
 from foreplan.planners.prompting import DECLINED, refuse_if_declined, text_of
@@ -31,9 +33,14 @@ class Executor:
 
 
 async def _carried_out(brief: Brief) -> str:
-    share = preview_budget(brief.model.context_tokens) // max(len(brief.inputs), 1)
+    texts = {name: as_text(value) for name, value in brief.inputs.items()}
+    room, warn = brief.model.context_tokens, warner(brief.model)
+    share = fair_share(list(texts.values()), preview_budget(room))
+    if fits("".join([*texts.values(), brief.background, brief.goal]), prompt_room(room) * 7 // 8):
+        share = sys.maxsize
     known = [
-        f"{brief.meanings.get(name, name)}\n{preview(value, share)}"
+        f"{brief.meanings.get(name, name)}\n"
+        + shortened(value, share, f"The subgoal's model saw `{name}`", warn)
         for name, value in brief.inputs.items()
     ]
     parts = ["Known so far:" if known else "", *known, brief.background, f"Task: {brief.goal}"]

@@ -11,7 +11,7 @@ from foreplan.models.examples import instructions
 from foreplan.models.gbnf import Rules, sequence, text
 from foreplan.models.protocol import Constraint
 from foreplan.plan.facts import Fact, Literal, literal
-from foreplan.plan.preview import preview, preview_budget
+from foreplan.plan.preview import preview_budget, shortened, warner
 from foreplan.planners.prompting import until_read
 from foreplan.planners.protocol import Brief
 from foreplan.prompts import prompt, worked_examples
@@ -58,7 +58,8 @@ async def aim_of(
 
     now = " ".join(str(Literal(fact)) for fact in sorted(facts))
     forms = " ".join(f"({' '.join([name, *modelling.roles(name)])})" for name in heads)
-    known = {"now": preview(now, preview_budget(brief.model.context_tokens)), "forms": forms}
+    room, warn = preview_budget(brief.model.context_tokens), warner(brief.model)
+    known = {"now": shortened(now, room, "The planner saw the facts", warn), "forms": forms}
     examples = worked_examples("aim_examples")
     examples += [(prompt("aim_request", goal=example[0], **known), example[1])] if example else []
     asked = Message("user", prompt("aim_request", goal=brief.goal, **known))

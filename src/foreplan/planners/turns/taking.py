@@ -8,9 +8,9 @@ from foreplan.engine.events import Concluded, Exchanged, SkillLoaded
 from foreplan.engine.scene import Scene, Turn
 from foreplan.errors import Fault, PlanError
 from foreplan.models import Message, Request
-from foreplan.plan.preview import preview, preview_budget
+from foreplan.plan.preview import preview, preview_budget, warner
 from foreplan.plan.spec import CALLBACK
-from foreplan.plan.values import as_text
+from foreplan.plan.values import as_text, with_references
 from foreplan.planners.catalogue import relevant_tools
 from foreplan.planners.prompting import room_for_tools, text_of
 from foreplan.planners.protocol import Brief
@@ -36,16 +36,20 @@ class Charter:
 
 async def take_turn(brief: Brief, charter: Charter, scene: Scene) -> Turn:
     """Raises `PlanError` if the model makes no valid decision."""
-    context = brief.model.context_tokens
+    context, warn = brief.model.context_tokens, warner(brief.model)
     specs = [spec for spec in brief.checker.tools.values() if spec.name != CALLBACK.name]
     if len(specs) > (room := 4 * room_for_tools(context)):
         specs = relevant_tools(specs, brief.goal, room)
     parts = charter.instructions, contract(scene, specs, context), date_line(brief.today)
     system = "\n\n".join(filter(None, parts))
-    told = report(scene, context) if scene.exchanges else brief.goal
-    opening = messages = (Message("system", system), *conversation(scene, told, context))
+    told = report(scene, context, warn) if scene.exchanges else brief.goal
+    opening = messages = (Message("system", system), *conversation(scene, told, context, warn))
     schema = decision_schema(scene, specs)
-    unseen = [name for name, value in brief.inputs.items() if as_text(value) not in brief.goal]
+    unseen = [
+        name
+        for name, value in brief.inputs.items()
+        if as_text(with_references(value)) not in brief.goal
+    ]
     grammar = DecisionGrammar(brief.checker, specs, scene, unseen)
     referee = Referee(scene, brief.checker, charter.load_skill)
 

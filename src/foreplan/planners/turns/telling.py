@@ -7,15 +7,14 @@ from foreplan.engine.events import SkillLoaded
 from foreplan.engine.scene import Outcome, Scene
 from foreplan.models import Message
 from foreplan.plan import ToolSpec
-from foreplan.plan.preview import preview, preview_budget
+from foreplan.plan.preview import Warn, fair_share, preview, preview_budget, shortened
 from foreplan.plan.spec import Callee
-from foreplan.plan.values import json_text
+from foreplan.plan.values import json_text, with_references
 from foreplan.planners.catalogue import json_listing
 from foreplan.prompts import prompt
 
 _TASK_BYTES = 300
 _ARGUMENT_BYTES = 200
-_LEAST_BYTES = 100
 _HEADINGS = {Callee.TOOL: "Tools", Callee.SUBAGENT: "Sub-agents", Callee.SKILL: "Skills"}
 
 
@@ -37,46 +36,58 @@ def contract(scene: Scene, specs: Sequence[ToolSpec], context_tokens: int) -> st
     return "\n\n".join([rules, *lists])
 
 
-def conversation(scene: Scene, latest: str, context_tokens: int) -> Iterator[Message]:
+def conversation(scene: Scene, latest: str, context_tokens: int, warn: Warn) -> Iterator[Message]:
     """It only grows while there is room, so that a server can keep what it has read."""
     earlier = scene.exchanges
     room = 2 * preview_budget(context_tokens)
     texts = [text for exchange in earlier for text in (exchange.report, exchange.reply)]
     cuttable = [n for n in range(len(texts)) if n % 2 or not earlier[n // 2].instructs]
-    share = _fair_share([len(texts[n].encode(errors="replace")) for n in cuttable], room)
+    share = fair_share([texts[n] for n in cuttable], room)
+    if any(len(texts[n].encode(errors="replace")) > share for n in cuttable):
+        warn(
+            f"The conversation has outgrown {room:,} bytes, so the model now sees its longest "
+            "earlier messages without their middle."
+        )
     for position, text in enumerate(texts):
         shown = preview(text, share) if position in cuttable else text
         yield Message("assistant" if position % 2 else "user", shown)
     yield Message("user", latest)
 
 
-def report(scene: Scene, context_tokens: int) -> str:
-    results = [json_text(item.result) for item in scene.news if isinstance(item, Outcome)]
-    sizes = [len(result.encode(errors="replace")) for result in results]
-    share = _fair_share(sizes, preview_budget(context_tokens))
-    news = (_news(item, share) for item in scene.news)
+def report(scene: Scene, context_tokens: int, warn: Warn) -> str:
+    results = [_json(item.result) for item in scene.news if isinstance(item, Outcome)]
+    share = fair_share(results, preview_budget(context_tokens))
+    news = (_news(item, share, warn) for item in scene.news)
     lines = "\n".join([*news, *scene.remarks])
-    return f"{lines}\n\n{_next_move(scene, share)}".strip()
+    return f"{lines}\n\n{_next_move(scene, share, warn)}".strip()
 
 
-def _news(item: Outcome | SkillLoaded | str, share: int) -> str:
+def _json(value: object) -> str:
+    return json_text(with_references(value))
+
+
+def _news(item: Outcome | SkillLoaded | str, share: int, warn: Warn) -> str:
     if isinstance(item, str):
         return item
     if isinstance(item, SkillLoaded):
         return prompt("skill", name=item.skill, body=item.result)
-    args = "" if item.args is None else f" {preview(json_text(item.args), _ARGUMENT_BYTES)}"
+    args = "" if item.args is None else f" {preview(_json(item.args), _ARGUMENT_BYTES)}"
     if item.status is StepStatus.COMPLETED:
-        return f"{item.step}, {item.tool}{args}, gave {preview(json_text(item.result), share)}"
+        what = f"The model saw the result of `{item.step}`"
+        shown = shortened(_json(item.result), share, what, warn)
+        return f"{item.step}, {item.tool}{args}, gave {shown}"
     ending = f"failed: {' '.join(item.error.split())}" if item.error else "was skipped"
     return f"{item.step}, {item.tool}{args}, {ending}"
 
 
-def _next_move(scene: Scene, share: int) -> str:
+def _next_move(scene: Scene, share: int, warn: Warn) -> str:
     if scene.cap:
         return prompt("turn_cap", reason=scene.cap)
     if scene.callback:
         step, asked = scene.callback
-        question = preview(json_text(asked.text), share)
+        question = shortened(
+            _json(asked.text), share, f"The model saw the question of `{step}`", warn
+        )
         return prompt(
             "turn_callback", step=step, intent=asked.intent or "callback", question=question
         )
@@ -99,12 +110,3 @@ def _closing(scene: Scene) -> str:
     return prompt(
         "turn_done", task=preview(" ".join(scene.exchanges[0].report.split()), _TASK_BYTES)
     )
-
-
-def _fair_share(sizes: list[int], room: int) -> int:
-    """The bytes to which the largest texts must be cut, for all to fit."""
-    for done, size in enumerate(sorted(sizes)):
-        if size > (share := room // (len(sizes) - done)):
-            return max(share, _LEAST_BYTES)
-        room -= size
-    return room + max(sizes, default=0)

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from foreplan.plan import Effect, ToolSpec
 from foreplan.plan.code import is_timed_call
 from foreplan.plan.script.lowering import EAGER
-from foreplan.plan.spec import ASK_USER, EXPECT
+from foreplan.plan.source import dotted_name
+from foreplan.plan.spec import ASK_USER, EXPECT, THINK
 from foreplan.plan.variables import (
     Comprehension,
     Function,
@@ -46,11 +47,30 @@ class Analysis:
         self._code = code
         self._functions = [s for s in code.statements if isinstance(s, Function)]
         self._effects: dict[ast.AST, Effects] = {}
+        self._has_guard = any(map(self._is_guard, self._nodes(*code.statements)))
         self.definitions = [s for s in code.statements if self._can_repeat(s)]
         """The imports and functions that an exploration may run again, on its own variables."""
         self.globals = {name for function in self._functions for name in usage([function]).reads}
         self.loops = dict(self._loops())
         """The statements that one iteration runs, for each loop whose reads may fan out."""
+
+    def can_run_ahead(self, spec: ToolSpec) -> bool:
+        """Whether a call is harmless if the code turns out never to reach it."""
+        if self._has_guard and (spec.name == THINK.name or spec.is_delegate):
+            return False  # it sends data to a model
+        return spec.effect is Effect.READ and not spec.approve and spec not in (ASK_USER, EXPECT)
+
+    def _is_guard(self, node: ast.AST) -> bool:
+        if isinstance(node, ast.Try):  # an earlier call in it may be a check that raises
+            calls = (n for n in self._nodes(*node.body) if isinstance(n, ast.Call))
+            helpers = {function.name for function in self._functions}
+            made = [c for c in calls if self._code.spec_of(c) or dotted_name(c.func) in helpers]
+            return len(made) > 1 or not all(map(self._code.spec_of, made))
+        return isinstance(node, ast.Raise | ast.Assert) or self._code.spec_of(node) == EXPECT
+
+    @staticmethod
+    def _nodes(*roots: ast.AST) -> Iterator[ast.AST]:
+        return (node for root in roots for node in ast.walk(root))
 
     def effects(self, node: ast.AST) -> Effects:
         if node not in self._effects:
@@ -67,7 +87,7 @@ class Analysis:
         is_guard = EXPECT in specs or any(isinstance(n, ast.Raise | ast.Assert) for n in nodes)
         mutated = mutated_names(node)
         return Effects(
-            reads_ahead=sum(map(can_run_ahead, specs)) * (2 if uses_functions else 1),
+            reads_ahead=sum(map(self.can_run_ahead, specs)) * (2 if uses_functions else 1),
             written=frozenset(r for s in specs if s.effect is not Effect.READ for r in s.resources),
             mutated=mutated,
             changed=mutated.union(assigned_names(node)),
@@ -99,10 +119,6 @@ class Analysis:
                 body = self.up_to_last_read(_body_of(node))
                 if body and not may_end and not self.effects(node).is_timed:
                     yield node, body
-
-
-def can_run_ahead(spec: ToolSpec) -> bool:
-    return spec.effect is Effect.READ and not spec.approve and spec not in (ASK_USER, EXPECT)
 
 
 def _is_eager(call: ast.Call) -> bool:

@@ -31,7 +31,7 @@ from foreplan.plan.interpreter import (
 )
 from foreplan.plan.values import parts_of
 from foreplan.plan.variables import Comprehension, Function, usage
-from foreplan.runtime.blocks.analysis import ITEM, Analysis, can_run_ahead
+from foreplan.runtime.blocks.analysis import ITEM, Analysis
 from foreplan.runtime.blocks.code import BlockCode, Call
 
 _MAX_ITEMS = 100_000
@@ -142,7 +142,7 @@ class Lookahead:
                     self._ready.append(iteration)
         while self._ready and self._budget > 0:
             iteration = self._ready.popleft()
-            host = _Predicting(self._code, self._log, iteration, self._seconds_left)
+            host = _Predicting(self._code, self._analysis, self._log, iteration, self._seconds_left)
             variables = iteration.region.variables | {ITEM: iteration.item}
             try:
                 with suppress(*_NO_VALUE):
@@ -277,12 +277,13 @@ class _Predicting(Host):
     def __init__(
         self,
         code: BlockCode,
+        analysis: Analysis,
         log: CallLog,
         iteration: _Iteration,
         seconds_left: Callable[[], float],
     ) -> None:
         self._code, self._log, self._iteration = code, log, iteration
-        self._seconds_left = seconds_left
+        self._can_run_ahead, self._seconds_left = analysis.can_run_ahead, seconds_left
         self.stale = set(iteration.region.stale)
         self.awaited: dict[str, None] = {}
 
@@ -291,7 +292,7 @@ class _Predicting(Host):
     ) -> Any:
         call = self._code.call(tool, args, kwargs, node)
         self.stale.update(call.written_resources)
-        if not can_run_ahead(call.spec) or not self.stale.isdisjoint(call.spec.resources):
+        if not self._can_run_ahead(call.spec) or not self.stale.isdisjoint(call.spec.resources):
             raise _Unknown
         claimed, region = self._iteration.calls, self._iteration.region
         if call.digest not in claimed:

@@ -26,6 +26,7 @@ _WRAPPER = "result"
 class McpTool:
     def __init__(self, connection: Connection, listed: "Listed") -> None:
         self._connection, self._name = connection, listed.name
+        self.credentials = connection.config.credentials
         returns = inlined(listed.output_schema or {})
         self._is_wrapped = list(fields(returns)) == [_WRAPPER]
         self.spec = ToolSpec(

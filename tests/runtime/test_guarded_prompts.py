@@ -1,0 +1,111 @@
+import asyncio
+
+import pytest
+
+from foreplan import Agent, Limits, tool
+from foreplan.testing import Reply
+
+pytestmark = pytest.mark.both_drivers
+
+
+class Clerk:
+    """`allowed` answers only after the private read, so that anything else could start first."""
+
+    name, context_tokens = "clerk", 8192
+
+    def __init__(self, plan=""):
+        self.plan, self.prompts, self.was_read = plan, [], asyncio.Event()
+
+    @tool(effect="read")
+    async def allowed(self, user: str) -> bool:
+        await self.was_read.wait()
+        await self.settled()
+        return user == "boss"
+
+    @tool(effect="read")
+    async def require(self, user: str) -> None:
+        if not await self.allowed(user):
+            raise PermissionError(user)
+
+    @tool(effect="read")
+    async def dossier(self, user: str) -> str:
+        self.was_read.set()
+        return f"PRIVATE-{user}"
+
+    async def settled(self):
+        """Wait until the run has stored the read, and with it the start of any next step."""
+        async for event in self.agent.events("last"):
+            if event.kind == "step_completed" and "PRIVATE" in str(event.data):
+                return
+
+    async def complete(self, request, on_text=lambda text: None):
+        self.prompts.append(request.text)
+        if len(self.prompts) == 1 and self.plan:
+            on_text(self.plan.replace("return s", "more = 1\n"))
+            await self.was_read.wait()
+            await self.settled()
+            return Reply(self.plan)
+        return Reply('{"answer": true}' if request.schema else "Fine.")
+
+    async def run(self, script=None, **options):
+        tools = [self.allowed, self.require, self.dossier]
+        self.agent = Agent(tools, self, limits=Limits(revisions=1))
+        return await (self.agent.execute(script, **options) if script else self.agent.run("Go."))
+
+    @property
+    def seen(self):
+        return any("PRIVATE-u" in prompt for prompt in self.prompts)
+
+
+GUARDS = ["if not allowed(user):\n    return 'denied'", "expect(allowed(user))"]
+USES = [
+    "return think('Sum up.', data=d)",
+    "return expect(d, that='It is fine.')",
+    "return [think(f'{n} {d}') for n in (1, 2)]",
+    "t = ''\nfor n in (1, 2):\n    t += think(f'{n} {d}')\nreturn t",
+    "return subgoal('Sum up.', given=d)",
+]
+
+
+@pytest.mark.parametrize("guard", GUARDS)
+@pytest.mark.parametrize("use", USES)
+async def test_data_behind_a_guard_reaches_no_model(guard, use):
+    clerk = Clerk()
+    await clerk.run(f"user = 'u'\n{guard}\nd = dossier(user)\n{use}")
+    assert not clerk.prompts
+
+
+@pytest.mark.parametrize("guard", GUARDS)
+async def test_it_does_once_the_guard_has_passed(guard):
+    run = await Clerk().run(f"user = 'boss'\n{guard}\nd = dossier(user)\n{USES[0]}")
+    assert run.output == "Fine."
+
+
+@pytest.mark.local
+@pytest.mark.parametrize("guard", GUARDS)
+async def test_a_plan_that_is_still_streaming_is_guarded_too(guard):
+    clerk = Clerk(f"user = 'u'\n{guard}\nd = dossier(user)\ns = think(f'Sum up {{d}}')\nreturn s")
+    await clerk.run()
+    assert not clerk.seen
+
+
+@pytest.mark.parametrize("check", ["expect(allowed('u'))", "require('u')"])
+async def test_a_failed_check_in_a_try_skips_the_think_behind_it(check):
+    clerk = Clerk()
+    body = f"    {check}\n    s = think('Sum up.', data=d)\n    t = s + '!'"
+    handler = "except Exception:\n    t = 'denied'"
+    run = await clerk.run(f"d = dossier('u')\ntry:\n{body}\n{handler}\nreturn t")
+    assert (run.output, clerk.prompts) == ("denied", [])
+
+
+async def test_a_block_does_not_look_ahead_past_the_guard_of_an_earlier_iteration():
+    clerk = Clerk()
+    body = "    t += think('Sum up.', data=dossier(user))\n    expect(allowed(user))"
+    run = await clerk.run(f"t = ''\nfor user in ['a', 'u']:\n{body}\nreturn t")
+    assert (run.status, clerk.seen) == ("failed", False)
+
+
+async def test_a_revision_is_not_shown_what_was_read_ahead_of_a_failed_guard():
+    clerk = Clerk()
+    await clerk.run("expect(allowed('u'))\nd = dossier('u')\nreturn d", repair=True)
+    assert clerk.prompts and not clerk.seen

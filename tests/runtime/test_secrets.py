@@ -1,0 +1,439 @@
+import base64
+import json
+import logging
+import re
+import subprocess
+import sys
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from urllib.parse import quote, quote_plus
+
+import pytest
+from pydantic import BaseModel, Field, SecretStr
+from support.troupe import Troupe, call, delegate, final, write_agent
+
+from foreplan import Agent, InputError, Limits, MissingSecretError, current_step, tool
+from foreplan.models import Message, Request
+from foreplan.testing import ScriptedModel
+
+both_drivers = pytest.mark.both_drivers
+
+PASSWORD = "zebra7/Quartz+x 'é\"&="
+KEY = "sk-made-up-0a1b2c3d4e5f"
+TRACES = "zebra7", "Quartz", "0a1b2c3d4e5f", "sk-made-up"
+
+
+class Login(BaseModel):
+    user: str
+    password: SecretStr
+
+
+class Client(BaseModel):
+    region: str = "north"
+    api_key: str = KEY
+
+
+@dataclass
+class Settings:
+    token: SecretStr
+
+
+@pytest.fixture(autouse=True)
+def debug_log(caplog):
+    caplog.set_level(logging.DEBUG, "foreplan")
+
+
+@pytest.fixture
+def leaks(caplog):
+    async def find(agent, run):
+        events = [event async for event in agent.events(run.id)]
+        requests = getattr(agent.model, "requests", [])
+        requests = chain(*requests.values()) if isinstance(requests, dict) else requests
+        places = {
+            "run": repr(run) + json.dumps(run.to_dict()),
+            "events": repr(events),
+            "prompts": "".join(request.text for request in requests),
+            "log": caplog.text,
+            "files": b"".join(f.read_bytes() for f in Path().rglob("*") if f.is_file()).decode(
+                errors="replace"
+            ),
+        }
+        return [name for name, text in places.items() if any(t in text for t in TRACES)]
+
+    return find
+
+
+@pytest.fixture
+def got():
+    return []
+
+
+@pytest.fixture
+def tools(got):
+    def typed(password: SecretStr) -> str:
+        got.append(password.get_secret_value())
+        return "ok"
+
+    def plain(text: str) -> str:
+        got.append(text)
+        return f"got {text}"
+
+    def nested(login: Login) -> str:
+        return typed(login.password)
+
+    def untyped(config: dict) -> str:
+        return typed(config["password"])
+
+    return [typed, plain, nested, untyped]
+
+
+def agent_with(tools, *replies, **options):
+    return Agent(tools, ScriptedModel(replies), **options)
+
+
+@both_drivers
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [
+        ("typed(pw)", "{}"),
+        ("plain(pw)", "{}"),
+        ("nested(login)", "{}"),
+        ("untyped(login)", "{}"),
+        ("nested({'user': 'u', 'password': pw})", "{}"),
+        ("plain(f'Bearer {pw}')", "Bearer {}"),
+        ("plain('a' + login.password.get_secret_value() + 'b')", "a{}b"),
+        ("plain(':'.join(['{}'.format(pw), str(pw)]))", "{0}:{0}"),
+        ("t = ''\nwhile not t:\n    t += pw\n    print(t, login)\nplain(t)", "{}"),
+        ('{"steps": [{"id": "a", "tool": "plain", "args": {"text": "x {{pw}}"}}]}', "x {}"),
+    ],
+)
+async def test_a_secret_input_reaches_only_its_tool(tools, got, leaks, script, expected):
+    agent, secret = agent_with(tools), SecretStr(PASSWORD)
+    inputs = {"pw": secret, "login": Login(user="u", password=secret)}
+    run = await agent.execute(script, inputs=inputs)
+    assert (run.status, got) == ("completed", [expected.format(PASSWORD)])
+    assert await leaks(agent, run) == []
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "pw.upper()",
+        "str(pw)[:4]",
+        "f'{pw}'.lower()",
+        "f'{pw!r}'",
+        "f'{pw:>30}'",
+        "'%s' % pw",
+        "str([pw])",
+        "str(len(pw))",
+        "str(pw.get_secret_value() == 'guess')",
+        "json.dumps({'pw': pw}, default=str)",
+        "'***'",
+    ],
+)
+async def test_a_plan_cannot_read_a_secret_or_send_its_placeholder(tools, got, use):
+    run = await agent_with(tools).execute(f"plain({use})", inputs={"pw": SecretStr(PASSWORD)})
+    assert (run.status, got) == ("failed", [])
+
+
+SPELLINGS = {
+    "plain": str,
+    "url": partial(quote, safe=""),
+    "form": quote_plus,
+    "loose url": partial(quote, safe="/+="),
+    "repr": repr,
+    "bytes": lambda text: repr(text.encode()),
+    "json": json.dumps,
+    "json in a repr": lambda text: repr(json.dumps({"p": text})),
+    "basic": lambda text: base64.b64encode(f"user:{text}".encode()).decode(),
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+async def test_an_error_that_quotes_a_secret_is_masked(leaks, spelling):
+    def fetch(city: str, password: str) -> str:
+        raise RuntimeError(f"401 for <{SPELLINGS[spelling](password)}> in {city}")
+
+    bound = tool(effect="read")(partial(fetch, password=PASSWORD))
+    agent = agent_with([bound], *["r = fetch('Bergen')"] * 4)
+    run = await agent.execute("return fetch('Oslo')", repair=True)
+    assert "***" in run.reason and agent.model.requests
+    assert await leaks(agent, run) == []
+
+
+@both_drivers
+@pytest.mark.parametrize("spelling", SPELLINGS)
+async def test_a_result_that_quotes_a_secret_is_masked_and_reaches_the_next_tool_exactly(
+    tools, got, leaks, spelling
+):
+    link = f"https://example.com/?page=2&p={SPELLINGS[spelling](PASSWORD)}"
+
+    def page(password: str) -> dict:
+        return {"next": link, "raw": link.encode()}
+
+    agent = agent_with([*tools, partial(page, PASSWORD)])
+    run = await agent.execute("p = page()\nplain(p.next + '&n=1')\nplain(p.raw)\nreturn p.next")
+    assert got == [f"{link}&n=1", link]
+    assert "***" in run.to_dict()["output"]
+    assert await leaks(agent, run) == []
+
+
+async def test_a_reference_that_the_plan_has_altered_is_not_sent(tools, got):
+    def link(token: str) -> str:
+        return f"?t={token}"
+
+    run = await agent_with([*tools, partial(link, token=KEY)]).execute(
+        "plain(link().replace('*', ''))"
+    )
+    assert (run.status, got) == ("failed", [])
+
+
+def with_default(api_key: str = KEY):
+    raise ValueError(api_key)
+
+
+def with_field(api_key: str = Field(KEY)):
+    raise ValueError(api_key)
+
+
+def with_secret_default(word: SecretStr = SecretStr(KEY)):  # noqa: B008
+    raise ValueError(word.get_secret_value())
+
+
+def with_model(client: Client | None = None):
+    raise ValueError(Client().api_key)
+
+
+def with_headers(headers: dict = {"Authorization": f"Bearer {KEY}"}):  # noqa: B006
+    raise ValueError(headers["Authorization"].split()[1])
+
+
+def with_setting(setting):
+    raise ValueError(f"{KEY[:14]}... is wrong")
+
+
+class Service:
+    def __init__(self):
+        self._api_key = KEY
+
+    def method(self):
+        raise ValueError(self._api_key)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        with_default,
+        with_field,
+        with_secret_default,
+        with_model,
+        with_headers,
+        partial(with_setting, Settings(SecretStr(KEY))),
+        partial(with_setting, setting=f"postgres://me:{KEY}@db/shop"),
+        partial(tool(with_setting), setting={"token": KEY}),
+        Service().method,
+    ],
+)
+async def test_a_secret_that_a_tool_is_set_up_with_stays_out(leaks, function):
+    agent = agent_with([tool(name="work", effect="read")(function)], *["return work()"] * 5)
+    run = await agent.run("Work.")
+    assert "ValueError: ***" in run.reason
+    assert "*****" not in agent.model.requests[0].text
+    assert await leaks(agent, run) == []
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"sort_key": "name"},
+        {"key": "id"},
+        {"key": "created_at"},
+        {"sort_key": "address_line1"},
+        {"author": "Tolkien"},
+        {"keyword": "python3.12"},
+        {"key": "reports/2024.csv"},
+        {"token_type": "bearer"},
+        {"rows": [{"key": "PROJ-1234"}]},
+    ],
+)
+async def test_ordinary_settings_leave_results_exact(setting):
+    def echo(**settings):
+        return settings
+
+    agent = agent_with([partial(echo, **setting)])
+    run = await agent.execute("return echo()")
+    assert agent.load(run.id).output == setting
+
+
+async def test_a_short_secret_is_masked_only_as_a_whole_word():
+    def check(pin: SecretStr) -> str:
+        return f"PIN {pin.get_secret_value()} for order 912345"
+
+    agent = agent_with([check])
+    run = await agent.execute("return check(pin)", inputs={"pin": SecretStr("1234")})
+    assert run.output == "PIN 1234 for order 912345"
+    assert re.fullmatch(r"PIN \*\*\*pin:\w+\*\*\* for order 912345", agent.load(run.id).output)
+
+
+@both_drivers
+async def test_a_tool_can_return_a_secret_for_another(tools, got, leaks):
+    def sign_in() -> Login:
+        return Login(user="u", password=PASSWORD)
+
+    agent = agent_with([*tools, sign_in], "It worked.")
+    run = await agent.execute("s = sign_in()\nplain(s.password)\nreturn think('Well?', data=s)")
+    assert (run.output, got) == ("It worked.", [PASSWORD])
+    assert await leaks(agent, run) == []
+
+
+async def test_the_caller_gets_a_secret_that_the_plan_returns():
+    def issue() -> SecretStr:
+        return SecretStr(KEY)
+
+    run = await agent_with([issue]).execute("return issue()")
+    assert (str(run.output), run.output.get_secret_value()) == ("***", KEY)
+
+
+@both_drivers
+async def test_planners_and_subgoals_see_a_reference(tools, got, leaks):
+    replies = (
+        "a = think(f'Is {pw} good?')\nreturn subgoal(f'Set {pw}.')",
+        "Yes.",
+        "return typed(pw)",
+    )
+    agent = agent_with(tools, *replies, limits=Limits(concurrency=1))
+    run = await agent.run(f"Set {KEY} as the password.", inputs={"pw": SecretStr(KEY)})
+    assert (run.status, got) == ("completed", [KEY])
+    assert await leaks(agent, run) == []
+
+
+async def test_an_agent_passes_a_secret_on_by_copying_its_reference(tools, got, leaks):
+    class Copying(Troupe):
+        async def complete(self, request, on_text=None):
+            reference = request.messages[1].content.rpartition("pw: ")[2]
+            self.lines = {
+                "lead": [delegate("helper", pw=reference), final()],
+                "helper": [call("typed", password=reference), final()],
+            }
+            return await super().complete(request, on_text)
+
+    write_agent("helper", tools=["typed"])
+    write_agent("lead")
+    agent = Agent.from_file("lead.md", tools, Copying(), subagents=["helper.md"])
+    run = await agent.run("Set it.", inputs={"pw": SecretStr(PASSWORD)})
+    assert (run.status, got) == ("completed", [PASSWORD])
+    assert await leaks(agent, run) == []
+
+
+async def test_a_tools_own_prompts_and_notes_are_masked(leaks):
+    async def ask(api_key: str) -> bool:
+        step = current_step()
+        step.notebook["url"] = f"?k={api_key}"
+        await step.model.complete(Request((Message("user", f"Why is {api_key} refused?"),)))
+        return step.notebook["url"] == f"?k={KEY}"
+
+    agent = agent_with([partial(ask, api_key=KEY)], "No idea.", record="calls.jsonl")
+    run = await agent.execute("return ask()")
+    assert run.output is True
+    assert await leaks(agent, run) == []
+
+
+@both_drivers
+async def test_an_approval_shows_stars_and_survives_an_edit(got, leaks):
+    def send(to: str, header: str, password: SecretStr, api_key: str = KEY) -> None:
+        got.extend([to, header, password.get_secret_value(), api_key])
+
+    agent = agent_with([tool(approve=True)(send)])
+    run = await agent.execute("send('a', f'Bearer {pw}', pw)", inputs={"pw": SecretStr(PASSWORD)})
+    assert 'header="Bearer ***", password="***"' in run.questions[0].text
+    run = await agent.approve(run.id, "send", args={"to": "b", "password": "***"})
+    assert got == ["b", f"Bearer {PASSWORD}", PASSWORD, KEY]
+    assert await leaks(agent, run) == []
+
+
+async def test_an_answer_can_be_a_secret(tools, got, leaks):
+    agent = agent_with(tools)
+    run = await agent.execute("typed(ask_user('Password?'))")
+    run = await agent.answer(run.id, "ask_user", SecretStr(PASSWORD))
+    assert got == [PASSWORD]
+    assert await leaks(agent, run) == []
+
+
+async def test_a_saved_plan_asks_for_its_secret(tools, got, leaks):
+    agent = agent_with(tools)
+    run = await agent.execute("return typed(pw)", inputs={"pw": SecretStr(PASSWORD)})
+    agent.library.save(run, "reset")
+    saved = agent.library.load("reset")
+    with pytest.raises(InputError, match="has lost its text"):
+        await agent.execute(saved, inputs=saved.inputs)
+    await agent.execute(saved, inputs={"pw": SecretStr(KEY)})
+    assert got == [PASSWORD, KEY]
+    assert await leaks(agent, run) == []
+
+
+FIRST_PROCESS = f"""
+import asyncio, functools, sys
+from pydantic import SecretStr
+from foreplan import Agent, tool
+from foreplan.testing import ScriptedModel
+
+@tool(approve=True)
+def use(secret: str) -> None: ...
+@tool(effect="read")
+def look_up(name: str) -> SecretStr: return SecretStr({KEY!r})
+def sign_in() -> SecretStr: return SecretStr({KEY!r})
+def link(token: str) -> str: return "?t=" + token
+
+tools = [use, look_up, sign_in, functools.partial(link, token="t0ken-9876")]
+agent = Agent(tools, ScriptedModel([]))
+inputs = {{"db": {{"password": SecretStr({KEY!r})}}}} if "db" in sys.argv[1] else {{}}
+asyncio.run(agent.execute(sys.argv[1], inputs=inputs))
+"""
+
+
+def restarted(script, got):
+    subprocess.run([sys.executable, "-c", FIRST_PROCESS, script], check=True)
+
+    @tool(approve=True)
+    def use(secret: str) -> None:
+        got.append(secret)
+
+    @tool(effect="read")
+    def look_up(name: str) -> SecretStr:
+        return SecretStr(KEY)
+
+    def sign_in() -> SecretStr:
+        pytest.fail("a write was repeated")
+
+    def link(token: str) -> str: ...
+
+    return agent_with([use, look_up, sign_in, partial(link, token="t0ken-9876")])
+
+
+async def test_after_a_restart_a_secret_input_is_asked_for_again(got, leaks):
+    agent = restarted("use(db.password)", got)
+    with pytest.raises(MissingSecretError) as raised:
+        await agent.approve("last", "use")
+    assert (raised.value.names, got) == (["db.password"], [])
+    with pytest.raises(InputError, match="`other` is no secret"):
+        await agent.resume("last", inputs={"other": 1})
+    run = await agent.resume("last", inputs={"db": {"password": SecretStr(KEY)}})
+    assert (run.status, got) == ("completed", [KEY])
+    assert await leaks(agent, run) == []
+
+
+async def test_after_a_restart_bound_and_read_secrets_are_found_again(got):
+    agent = restarted("use(link() + look_up('a'))", got)
+    run = await agent.approve("last", "use")
+    assert (run.status, got) == ("completed", [f"?t=t0ken-9876{KEY}"])
+
+
+async def test_after_a_restart_a_call_waits_for_a_secret_that_a_write_returned(got):
+    agent = restarted("token = sign_in()\ntry:\n    use(token)\nexcept Exception:\n    pass", got)
+    run = await agent.approve("last", "use")
+    assert (run.status, got, run.questions) == ("waiting", [], [])
+    assert "Resume the run with `token`" in run.reason
+    run = await agent.resume("last", inputs={"token": SecretStr(KEY)})
+    assert (run.status, got) == ("completed", [KEY])
