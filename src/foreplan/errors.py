@@ -50,6 +50,14 @@ class TransientError(ToolError):
         self.retry_after = retry_after
 
 
+class NotSentError(TransientError):
+    """A remote tool did nothing. Another tool that called it may have acted before that."""
+
+    def __init__(self, message: str, tool: str, retry_after: float | None) -> None:
+        super().__init__(message, retry_after=retry_after)
+        self.tool = tool
+
+
 class UnexpectedError(ToolError):
     """What was expected of a result does not hold."""
 

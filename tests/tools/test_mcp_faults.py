@@ -133,6 +133,18 @@ async def test_a_write_whose_server_blames_the_arguments_may_still_have_acted(re
     assert [event.data["cause"] for event in events] == ["error"]
 
 
+async def test_a_write_that_calls_a_busy_server_midway_is_not_retried(remote):
+    remote.replies += [text("paid"), (429, {})]
+    async with McpServers(".mcp.json") as servers:
+
+        async def pay_both():
+            for name in "ann", "bob":
+                await servers.tools[0].invoke({"to": name})
+
+        run = await Agent([pay_both]).execute("pay_both()")
+    assert (run.status, len(remote.calls)) == ("failed", 2)
+
+
 async def test_a_result_of_megabytes_arrives_whole(remote):
     run = await remote.execute("return len(mcp__a__pay())", text("x" * 1_500_000))
     assert run.output == 1_500_000

@@ -13,8 +13,8 @@ from traceback import walk_tb
 from typing import Any
 
 from foreplan.engine import Cause
-from foreplan.errors import ForeplanError, TransientError
-from foreplan.plan import Effect
+from foreplan.errors import ForeplanError, NotSentError, TransientError
+from foreplan.plan import Effect, ToolSpec
 from foreplan.plan.preview import preview
 from foreplan.retry_after import as_seconds
 from foreplan.tools.redaction import redact
@@ -78,15 +78,16 @@ _DATABASE_LOST = re.compile(
 )
 
 
-def cause_of(error: BaseException, effect: Effect, args: Collection[Any] = ()) -> Cause:
+def cause_of(error: BaseException, spec: ToolSpec, args: Collection[Any]) -> Cause:
     """Return why a call failed, given what its tool raised and the arguments that it got."""
-    if isinstance(error, TransientError):
+    is_of_another_tool = isinstance(error, NotSentError) and error.tool != spec.name
+    if isinstance(error, TransientError) and not is_of_another_tool:
         return Cause.TRANSIENT
     kinds = _kinds_in(error, args)
     if _Kind.NO_REPLY in kinds or (_Kind.NETWORK in kinds and _Kind.NOT_SENT not in kinds):
         return Cause.TIMEOUT
     # A write may have sent other requests before this one, so only its own TransientError counts.
-    return Cause.TRANSIENT if kinds and effect is not Effect.WRITE else Cause.ERROR
+    return Cause.TRANSIENT if kinds and spec.effect is not Effect.WRITE else Cause.ERROR
 
 
 def retry_after(error: BaseException) -> float | None:

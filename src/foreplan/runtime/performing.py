@@ -154,7 +154,7 @@ def _failure(attempt: Attempt, error: BaseException) -> Event:
 
 
 def _raised(attempt: Attempt, error: BaseException, cause: Cause | None = None) -> StepFailed:
-    cause = cause or faults.cause_of(error, attempt.spec.effect, attempt.args.values())
+    cause = cause or faults.cause_of(error, attempt.spec, attempt.args.values())
     failed = attempt.failed(faults.describe(error), cause, faults.retry_after(error))
     return replace(failed, raised=faults.as_raised(error))
 

@@ -71,7 +71,9 @@ class Connection:
         if changes:  # one that is sent to a server that has gone would be in doubt for nothing
             await self._probe()
         session = await self._open_session()
-        return await self._ask(session, lambda client: client.call_tool(tool, dict(args)), changes=changes)
+        return await self._ask(
+            session, lambda client: client.call_tool(tool, dict(args)), changes=changes
+        )
 
     async def _probe(self) -> None:
         session = await self._open_session()

@@ -41,7 +41,9 @@ class RequestFault:
             return self.response is None and self.error.__cause__ is None
         return self._is_forgotten or not isinstance(self.error, MCPError | ValidationError)
 
-    def as_ours(self, server: str, said: str, *, is_probe: bool = False, changes: bool = False) -> ToolError:
+    def as_ours(
+        self, server: str, said: str, *, is_probe: bool = False, changes: bool = False
+    ) -> ToolError:
         """A probe goes before a change, which has then not been sent."""
         status = self._status
         is_turned_away = 400 <= status < 499 and status != 408  # those two end a wait

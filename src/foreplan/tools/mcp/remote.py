@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from foreplan.errors import ToolError
+from foreplan.errors import NotSentError, ToolError, TransientError
 from foreplan.plan import Effect, ToolSpec
 from foreplan.plan.schemas import fields, inlined, kinds
 from foreplan.plan.validation import mismatches
@@ -47,7 +47,10 @@ class McpTool:
     async def invoke(self, args: Mapping[str, Any]) -> Any:
         self.validate(args)
         changes = self.spec.effect is not Effect.READ
-        result = await self._connection.call(self._name, self._typed(args), changes=changes)
+        try:
+            result = await self._connection.call(self._name, self._typed(args), changes=changes)
+        except TransientError as error:
+            raise NotSentError(str(error), self.spec.name, error.retry_after) from None
         if result.is_error:
             said = "\n".join(_texts(result)) or as_text(result.structured_content or _NO_REASON)
             raise ToolError(self._connection.config.without_secrets(said))
