@@ -170,10 +170,10 @@ async def test_an_early_final_message_is_sent_back_once(office, then, charged):
     assert (run.status, office.made("charge")) == ("completed", charged)
 
 
-async def test_a_missing_reference_is_empty_and_warns_unless_strict(office):
+async def test_a_missing_reference_is_empty_if_lenient_and_a_fault_if_strict(office):
     tell = step("told", "note", text="[{{found.3.id}}|{{nobody}}|{{found.0}}|{{who}}]")
     lines = [(submit(FIND, tell), final("Refused")), final()]
-    plan_with(**UNBROKEN)
+    plan_with(**UNBROKEN, ref_resolution="lenient")
     run = await lead(office, Troupe(lead=lines)).run(inputs={"who": "me", "found": "input"})
     assert office.made("note") == ['[||{"id": 7}|me]']
     assert "{{found.3.id}} in step `told`" in run.warnings[0]

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 import pytest
+from support.office import approve_all
 
 from foreplan import Agent, ForeplanError, Plan, tool
 from foreplan.classical import Method, World
@@ -160,7 +161,8 @@ async def test_a_call_that_fails_is_planned_around_and_one_in_flight_is_not_made
         if progress.snapshot and progress.snapshot().revisions:
             lab.go_on.set()
 
-    run = await lab.agent(planner="pddl", watch=watch).run("(lit 7) (aired 7)")
+    agent = lab.agent(planner="pddl", watch=watch)
+    run = await approve_all(agent, await agent.run("(lit 7) (aired 7)"))
     assert run.status == "completed"
     assert sorted(map(str, lab.made)) == ["('7', 'gas')", "('7', 'oil')", "7"]
 
@@ -240,7 +242,8 @@ class Orders:
 async def test_a_task_that_starts_over_does_not_pay_again_and_a_method_waits_for_its_condition():
     orders = Orders()
     methods = [Method("(fulfil ?o)", ["(charge ?o)", "(ship ?o ?by)"])]
-    run = await orders.agent(methods=methods, planner="htn").run("(fulfil o)")
+    agent = orders.agent(methods=methods, planner="htn")
+    run = await approve_all(agent, await agent.run("(fulfil o)"))
     assert (run.status, orders.made) == ("completed", ["charge", "ship", "ship"])
 
     methods = [
@@ -277,7 +280,8 @@ async def test_a_look_at_the_world_lets_no_script_pay_twice():
         'ok = require_facts([])\nif ok:\n    {} = charge("o")\nsent = ship("o", "{}")\nreturn 1'
     )
     orders = Orders()
-    await orders.agent(script.format("a", "van"), script.format("b", "post")).run("Fulfil")
+    agent = orders.agent(script.format("a", "van"), script.format("b", "post"))
+    await approve_all(agent, await agent.run("Fulfil"))
     assert orders.made == ["charge", "ship", "ship"]
 
 

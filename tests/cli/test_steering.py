@@ -13,7 +13,10 @@ import pytest
 from support.servers import chat_stream
 from typer.testing import CliRunner
 
+from foreplan import Agent
 from foreplan.cli.app import app
+from foreplan.testing import ScriptedModel
+from foreplan.tools import load_tools
 
 TOOLS = """
 import os, time
@@ -187,11 +190,13 @@ def at_a_terminal(arguments, *exchanges, editor=""):
     with subprocess.Popen([*FOREPLAN, *arguments], env=environment, text=True, **ends) as process:
         os.close(terminal)
         try:
+            screen = b""
             for prompt, typed in exchanges:
-                screen = b""
                 while prompt.encode() not in screen:
                     screen += os.read(keyboard, 4096)
-                os.write(keyboard, f"{typed}\n".encode())
+                if typed is not None:
+                    screen = b""
+                    os.write(keyboard, f"{typed}\n".encode())
             with suppress(OSError):
                 while os.read(keyboard, 4096):
                     pass
@@ -203,9 +208,22 @@ def at_a_terminal(arguments, *exchanges, editor=""):
 
 def test_at_a_terminal_questions_come_on_the_spot_while_other_branches_run():
     script = "a = await_mail()\nb = mail('a')\nreturn [a, ask_user(b, returns=int)][1]"
-    exchanges = ("[e]dit", "e"), ("to [a]", "b"), ("Answer (int", "many"), ("Answer (int", "3")
+    exchanges = [("[e]dit", "e"), ("to [a]", "b"), ("copies [1]", "")]
+    exchanges += [("Answer (int", "many"), ("Answer (int", "3")]
     assert at_a_terminal(exec_arguments(script), *exchanges) == (0, "3\n")
     assert Path("mails").read_text() == "b 1\n"
+
+
+def test_at_a_terminal_smollms_plan_is_shown_before_its_writes_are_asked_about():
+    Path("plain.py").write_text("from foreplan import tool\n@tool\ndef look(n: int): return n")
+    model = ScriptedModel(["found = look(7)\nreturn found"])
+    model.name = "ollama:smollm2"
+    Agent(load_tools(Path("plain.py")), model, record="replies.jsonl").run_sync("Look.")
+    arguments = ["run", "Look.", "--tools", "plain.py", "--model", "replay:replies.jsonl"]
+    for shown in "! found = look(", 'effect="read"':
+        assert at_a_terminal(arguments, (shown, None), ("[l]ater", "y")) == (0, "7\n")
+    assert 'effect="read"' in foreplan(*arguments).stderr
+    assert foreplan(*arguments, "--approve", "marked").exit_code == 0
 
 
 def test_what_is_typed_ahead_approves_nothing():

@@ -37,7 +37,15 @@ class RandomRun(Simulation):
         self.rng, self.world = rng, World()
         self.accept(script)
 
+    @property
+    def approvals(self):
+        """A revision's writes wait once a write has failed."""
+        return [question for question in self.questions if question.kind == "approval"]
+
     def step(self):
+        if asked := self.approvals:
+            self.hand_in(events.Approved(asked[0].number, asked[0].args))
+            return
         if self.timers:
             timer = self.timers.pop()
             self.feed(events.RetryDue(timer.step, timer.attempt))
@@ -49,7 +57,7 @@ class RandomRun(Simulation):
             self.fail(task.id, raised=as_raised(error))
 
     def finish(self, restarts=0.0):
-        while self.running or self.timers:
+        while self.running or self.timers or self.approvals:
             is_writing = any(self.state.tasks[step].node.commits for step in self.running)
             if not is_writing and self.rng.random() < restarts:
                 self.restart()
@@ -128,7 +136,7 @@ def test_a_revision_with_other_arguments_is_refused_or_accounts_for_each_write()
         except PlanError:
             verdicts.add("refused")
             continue
-        while (run.running or run.timers) and not run.situation:
+        while (run.running or run.timers or run.approvals) and not run.situation:
             run.step()
         verdicts.add("accepted")
         if run.world.writes != before:

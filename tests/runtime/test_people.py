@@ -15,7 +15,7 @@ async def test_a_pause_holds_only_its_dependents_and_survives_a_restart(office):
     script = "sent = mail('a@example.com')\nlater = note(sent)\npaid = charge(5)\nreturn later"
     run = await office.agent().execute(script)
     assert [step.status for step in run.steps.values()] == ["waiting", "pending", "completed"]
-    assert run.questions[0].text == 'May mail(to="a@example.com") run?'
+    assert run.questions[0].text == 'May mail(to="a@example.com", text="Hello") run?'
     assert (await office.agent().resume(run.id)).questions == run.questions
     assert (await office.agent().approve(run.id, "sent")).output == "noted"
     assert office.calls == [("charge", 5), ("mail", "a@example.com"), ("note", "sent")]
@@ -65,7 +65,7 @@ async def test_an_approval_covers_only_the_arguments_that_were_shown(office):
 
     agent = office.agent(revision(), watch=watch)
     run = await agent.execute("cost = price(1)\nsent = mail('A')", repair=True)
-    assert (shown[0].args, run.questions[0].args) == ({"to": "A"}, {"to": "B"})
+    assert (shown[0].args["to"], run.questions[0].args["to"]) == ("A", "B")
     with pytest.raises(InputError, match="is now number 2, not 1"):
         agent.desk.approve(run.id, "sent", question=shown[0].number)
 
@@ -80,7 +80,6 @@ async def test_each_item_of_a_loop_has_its_own_approval(office):
     )
 
 
-@pytest.mark.local("a workflow has no tools to try the arguments on")
 async def test_nobody_is_asked_about_a_call_that_cannot_be_made(office):
     run = await office.agent().execute("charge(quote(1))", inputs={})
     gated = await office.agent(approve="writes").execute("charge(quote(1))")
@@ -114,14 +113,13 @@ async def test_a_decision_reaches_a_run_whose_other_branches_are_still_going(off
 
     @tool(effect="read")
     async def slow():
-        asked.set()
         return await decided.wait() and await mailed.wait()
 
     @tool(approve=True, resource="mail")
     async def mail():
         mailed.set()
 
-    agent = Agent([slow, mail])
+    agent = Agent([slow, mail], watch=lambda seen: seen.snapshot().questions and asked.set())
     running = asyncio.create_task(agent.execute("a = slow()\nb = mail()\nreturn a"))
     await asked.wait()
     assert (await agent.approve("last", "b")).status == "running"

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 from pydantic import FilePath
-from support.office import last_prompt
+from support.office import approve_all, last_prompt
 
 from foreplan import Agent, Limits, Recovery, tool
 from foreplan.testing import ScriptedModel
@@ -157,7 +157,7 @@ async def test_a_loop_goes_on_from_the_item_that_failed(office):
     office.faults["charge"] = [None, None, ValueError("declined")]
     plan = "paid = [charge(n) for n in [1, 2, 3, 4]]\nreturn paid"
     agent = office.agent(plan, "paid = [charge(n) for n in [1, 2, 4]]")
-    run = await agent.run("Charge all.")
+    run = await approve_all(agent, await agent.run("Charge all."))
     assert (run.output, office.made("charge")) == (
         ["receipt 1", "receipt 2", "receipt 4"],
         [1, 2, 3, 4],
@@ -175,7 +175,8 @@ async def test_a_call_whose_fallback_has_acted_is_not_tried_again(office):
             except Exception:
                 note(f"invoice {n}")
     """
-    await office.agent(plan.replace("price", "list_price")).execute(plan, repair=True)
+    agent = office.agent(plan.replace("price", "list_price"))
+    await approve_all(agent, await agent.execute(plan, repair=True))
     assert (office.made("charge"), office.made("note")) == ([1, 2], ["invoice 1"])
 
 
@@ -299,7 +300,8 @@ async def test_a_loop_whose_items_have_shifted_repeats_no_write(office):
 async def test_a_mended_loop_leaves_out_the_items_that_it_has_served(office):
     office.faults["note"] = [None, ValueError("no shouting")]
     plan = "sent = [note(f'Hi {name}!') for name in ['a', 'b']]"
-    run = await office.agent(plan.replace("!", "")).execute(plan, repair=True)
+    agent = office.agent(plan.replace("!", ""))
+    run = await approve_all(agent, await agent.execute(plan, repair=True))
     assert "`sent[0]` was not run with its new arguments" in run.warnings[0]
     assert office.made("note") == ["Hi a!", "Hi b!", "Hi b"]
 
@@ -319,7 +321,8 @@ async def test_a_second_write_that_happens_to_equal_the_first_is_still_made(offi
     )
     assert office.made("charge") == [12, 12]
     office.calls, office.faults = [], {"charge": [None, GONE]}
-    await office.agent("return charge(5)").execute("a = charge(5)\nb = charge(5)", repair=True)
+    agent = office.agent("return charge(5)")
+    await approve_all(agent, await agent.execute("a = charge(5)\nb = charge(5)", repair=True))
     assert office.made("charge") == [5, 5, 5]
 
 
@@ -383,5 +386,6 @@ async def test_an_early_look_does_not_ask_for_what_an_earlier_step_will_make():
 )
 async def test_a_call_in_a_loop_is_not_taken_for_another_in_its_place(office, plan, revision, sent):
     office.faults["note"] = [None, GONE]
-    await office.agent(revision).execute(plan, repair=True)
+    agent = office.agent(revision)
+    await approve_all(agent, await agent.execute(plan, repair=True))
     assert office.made("note") == ["a", "b", *sent]

@@ -63,5 +63,12 @@ class Office:
         return Agent(tools, ScriptedModel(replies), **{"recovery": NO_DELAY} | options)
 
 
+async def approve_all(agent, run):
+    """Approve each call that the run asks about, until it asks about no more."""
+    while asked := [question for question in run.questions if question.kind == "approval"]:
+        run = await agent.approve(run.id, asked[0].step, question=asked[0].number)
+    return run
+
+
 def last_prompt(agent):
     return agent.model.requests[-1].messages[-1].content

@@ -192,6 +192,18 @@ class Bank:
         return Agent(tools, limits=limits and Limits(**limits), recovery=recovery, **options)
 
 
+NOW_HELD = {
+    "killed while a revision is written",
+    "killed while a revision is written, which then restates the plan",
+    "killed after a revision was adopted",
+    "in a revised loop",
+    "escalated",
+    "old steps outlive a revision",
+    "in an agent file's plan",
+}
+"""The stored runs that reach the same end only once a person has approved their writes."""
+
+
 async def act(agent, run_id, actions):
     """Call each `[method, *arguments]` on the run, and return the last result."""
     for method, *arguments in actions:
@@ -237,6 +249,9 @@ def outcome(bank, run):
 async def finish(bank, agent, case):
     """Take a stored run to its end, and return all that must match release 0.1."""
     run = await act(agent, case["id"], case["actions"])
+    # That release let a revision write after a failed write, and let a write run on blanks.
+    while case["name"] in NOW_HELD and run.questions and run.questions[0].reasons:
+        run = await agent.approve(run.id, run.questions[0].step)
     return outcome(bank, run) | {
         "response": run.response,
         "keys": bank.keys,

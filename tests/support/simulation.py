@@ -6,6 +6,7 @@ from collections import deque
 
 from foreplan import Limits, PlanError, Recovery
 from foreplan.engine import Approval, Cause, RunState, advance, commands, events, replay
+from foreplan.engine.policy import RULES
 from foreplan.engine.situation import situation_of
 from foreplan.plan import Checker
 from foreplan.plan.steps import has_blocks
@@ -30,7 +31,9 @@ class Simulation:
         weakref.finalize(self, self._evaluator.close)
         self._forget_work()
         policy = recovery or Recovery.off(), approval, review
-        self.feed(events.RunStarted(None, inputs or {}, Limits(**limits), False, *policy))
+        self.feed(
+            events.RunStarted(None, inputs or {}, Limits(**limits), False, *policy, rules=RULES)
+        )
 
     def accept(self, text):
         self.feed(events.PlanAccepted(self.checker.check_text(text).passed(), self.specs))
@@ -117,6 +120,8 @@ class Simulation:
                 return evaluator.evaluate(state, state.tasks[step])
             case commands.Foresee(step) if state.tasks[step] in state.foreseeing:
                 return evaluator.foresee(state, state.tasks[step])
+            case commands.Vet(step, question) if step in state.tasks:
+                return self.vet(state.tasks[step], question)
             case commands.Call(step, attempt):
                 self.running[step] = attempt
                 self.started.append(step)
@@ -137,6 +142,9 @@ class Simulation:
             case commands.End(status, reason):
                 self._ending = events.RunEnded(status, reason)
         return None
+
+    def vet(self, task, question):
+        return events.CallVetted(task.id, question, task.args | (task.edits or {}))
 
     def on_start(self, task):
         """A subclass can check each call before it is made."""

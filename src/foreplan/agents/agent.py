@@ -50,7 +50,8 @@ class Agent:
             its workers drive them.
         limits: Bounds on each run.
         recovery: What a run may do about a failure.
-        approve: "writes" has every change wait for a person, and not only the marked tools.
+        approve: Which calls wait for a person. "marked": those of tools with `approve=True`.
+            "auto": those, and writes that a SmolLM model wrote. "writes": those, and all writes.
         review: Whether each plan, and each revision, waits for a person before it runs.
         planner: A name, or a `Planner`. With "loop", the model decides on one turn at a time.
         self_review: Whether the model looks each plan over, and refines it, before it runs.
@@ -74,7 +75,7 @@ class Agent:
         store: str | os.PathLike[str] | Service | None = None,
         limits: Limits | None = None,
         recovery: Recovery | None = None,
-        approve: Approval | str = Approval.MARKED,
+        approve: Approval | str = Approval.AUTO,
         review: bool = False,
         planner: str | Planner = "graph",
         self_review: bool = False,

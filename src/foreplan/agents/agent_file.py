@@ -51,7 +51,7 @@ def read_agent_file(path: Path) -> Definition:
         prompt, template = body.split()
     if not (prompt.text.strip() or head):
         head.refuse("the file is empty. Write the agent's instructions in it.")
-    turns = Turns(step_seconds=STEP_SECONDS, lenient=_is_lenient(keys, default=True))
+    turns = _with_references(Turns(step_seconds=STEP_SECONDS), keys)
     return Definition(
         id=checked_name(keys["id"] or keys["name"], path.stem),
         path=path,
@@ -82,20 +82,23 @@ def _planned(turns: Turns, block: Entry) -> Turns:
     if block and not block.is_mapping and not block.is_list:
         return replace(turns, plans=block.flag(turns.plans))
     keys = block.keys(_PLANNING_KEYS)
-    return Turns(
+    planned = replace(
+        turns,
         plans=keys["enabled"].flag(turns.plans),
         parallel=keys["parallel_execution"].flag(turns.parallel),
         reflects=keys["reflect_after_each_batch"].flag(turns.reflects),
         max_steps=keys["max_steps"].count(turns.max_steps),
         max_plans=keys["max_plan_revisions"].count(turns.max_plans),
         step_seconds=keys["step_timeout_seconds"].number(turns.step_seconds or 0) or None,
-        lenient=_is_lenient(keys, default=turns.lenient),
     )
+    return _with_references(planned, keys)
 
 
-def _is_lenient(keys: Keys, *, default: bool) -> bool:
-    usual = "lenient" if default else "strict"
-    return keys["ref_resolution"].choice(("lenient", "strict"), usual) == "lenient"
+def _with_references(turns: Turns, keys: Keys) -> Turns:
+    if not (entry := keys["ref_resolution"]):
+        return turns
+    is_lenient = entry.choice(("lenient", "strict"), "lenient") == "lenient"
+    return replace(turns, lenient=is_lenient, lenient_writes=is_lenient)
 
 
 def _named(entry: Entry) -> dict[str, Entry]:

@@ -18,7 +18,7 @@ from foreplan.models import Model
 from foreplan.models.protocol import Listener
 from foreplan.plan import Checker, ToolSpec
 from foreplan.plan.spec import CALLBACK, SUBGOAL, with_built_ins
-from foreplan.plan.values import has_secrets
+from foreplan.plan.values import dump_value, has_secrets, load_value
 from foreplan.planners import Brief, Planner
 from foreplan.planners.outlining.executor import Executor
 from foreplan.planners.outlining.subtasks import background_of
@@ -30,6 +30,7 @@ from foreplan.runtime.ledger import Account, Ledger, Tariff
 from foreplan.runtime.metered import MeteredModel, tariff_of
 from foreplan.runtime.performing import MODEL_STEPS, Attempt, perform
 from foreplan.runtime.vault import Vault, waiting_reason
+from foreplan.runtime.vetting import vet
 from foreplan.tools import Tool
 from foreplan.tools.redaction import Credential
 
@@ -85,6 +86,15 @@ class LocalCrew:
     async def tariff(self, prices: Prices, limits: Limits) -> Tariff:
         kept = prices.get(self.model.name)
         return tariff_of(self.model, self.price or (Price(*kept) if kept else None), limits)
+
+    async def vet(self, call: Attempt, run_id: str) -> Event:
+        (vault := Vault(run_id, self.credentials)).activate()
+        if missing := await vault.unresolved(call.args, self.role.tools):
+            return LimitReached(waiting_reason(call.step, missing), call.step)
+        vetted = vet(self.tools.get(call.spec.name), call)
+        error = vetted.error and vault.redact(vetted.error)
+        given = load_value(dump_value(call.args))  # without the text of its secrets
+        return replace(vetted, args=vault.conceal_shown(vetted.args, given), error=error)
 
     async def perform(self, attempt: Attempt, account: Account, ledger: Ledger) -> Event:
         (vault := Vault(account.run_id, self.credentials)).activate()

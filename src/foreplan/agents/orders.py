@@ -19,11 +19,12 @@ class Terms:
 
     def filled_from(self, standing: Self) -> Self:
         """Another's terms hold where these set nothing, and a person is asked if either says so."""
+        is_standing = standing.approval is Approval.WRITES or self.approval is Approval.AUTO
         return replace(
             self,
             limits=replace(standing.limits, **_changes(self.limits, Limits())),
             recovery=standing.recovery if self.recovery == Recovery() else self.recovery,
-            approval=Approval.WRITES if standing.approval is Approval.WRITES else self.approval,
+            approval=standing.approval if is_standing else self.approval,
             review=self.review or standing.review,
         )
 

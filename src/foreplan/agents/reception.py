@@ -11,6 +11,7 @@ from foreplan.agents.saved_plan import SavedPlan
 from foreplan.engine import Limits
 from foreplan.engine.events import Event, PlanAccepted, RunResumed, RunStarted
 from foreplan.engine.limits import for_model
+from foreplan.engine.policy import RULES
 from foreplan.engine.situation import standing_of
 from foreplan.errors import InputError, suggest
 from foreplan.plan import Checked, Plan
@@ -66,7 +67,7 @@ class Reception:
             crew = replace(self.crew, recovery=start.recovery)
             opened = crew.start_in_turns(goal, order.inputs, override)
             opened = replace(opened, limits=start.limits, origin=start.origin, today=start.today)
-            return replace(opened, approval=start.approval, review=start.review)
+            return replace(opened, approval=start.approval, review=start.review, rules=RULES)
         has_solver = isinstance(self.crew.planner, SolverPlanner)
         limits = start.limits if has_solver else for_model(start.limits)
         return replace(start, needs_plan=True, limits=limits)
@@ -79,7 +80,7 @@ class Reception:
         await _require_fitting_children(crew, stored)
         await self._require_holdable(limits, prices_in(stored.history))
         prices = {crew.model.name: list(crew.price)} if crew.price else {}
-        return RunResumed(limits, known, wanted.retry, terms.approval, terms.review, prices)
+        return RunResumed(limits, known, wanted.retry, terms.approval, terms.review, prices, RULES)
 
     def edited(self, stored: StoredRun, plan: Plan | str) -> PlanAccepted:
         """A person's version of a plan under review, once it has passed the check."""
@@ -106,7 +107,9 @@ def _started(order: Order, inputs: dict[str, Any]) -> RunStarted:
     terms = order.terms
     policy = terms.recovery, terms.approval, terms.review
     today = date.today().isoformat()
-    return RunStarted(None, inputs, terms.limits, False, *policy, origin=order.origin, today=today)
+    return RunStarted(
+        None, inputs, terms.limits, False, *policy, origin=order.origin, today=today, rules=RULES
+    )
 
 
 async def _require_fitting_children(crew: LocalCrew, stored: StoredRun) -> None:

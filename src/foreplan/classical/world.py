@@ -96,8 +96,8 @@ class _Guarded:
     def takes_values(self) -> bool:
         return getattr(self.tool, "takes_values", False)
 
-    def validate(self, args: Mapping[str, Any]) -> None:
-        getattr(self.tool, "validate", lambda args: None)(args)
+    def validate(self, args: Mapping[str, Any]) -> Any:
+        return getattr(self.tool, "validate", lambda args: None)(args)
 
     async def invoke(self, args: Mapping[str, Any]) -> Any:
         stated = (one for one in map(literal, self.spec.requires) if {*one.variables} <= {*args})

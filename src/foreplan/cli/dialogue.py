@@ -11,14 +11,17 @@ from functools import partial
 from pathlib import Path
 
 from foreplan.agents.desk import Desk
+from foreplan.cli.hints import weak_model_hint
 from foreplan.cli.output import tell
-from foreplan.engine import QuestionKind, Settlement
+from foreplan.engine import QuestionKind, Settlement, replay
 from foreplan.errors import InputError, PlanError
 from foreplan.files import read_text
+from foreplan.plan.review import with_changes_marked
 from foreplan.plan.schemas import describe, fields
 from foreplan.plan.validation import typed_value
 from foreplan.plan.values import as_text
-from foreplan.runtime import Question
+from foreplan.runtime import Question, Run
+from foreplan.runtime.run import internals
 from foreplan.text import harmless
 
 
@@ -30,16 +33,29 @@ def is_attended() -> bool:
     return sys.stdin.isatty() and sys.stderr.isatty()
 
 
+def introduction_to(question: Question, run: Run) -> str | None:
+    """Return the plan and a hint, if a call waits because a weak model wrote it."""
+    if not (hint := weak_model_hint([question])) or not run.plan:
+        return None
+    specs = replay(record.event for record in internals(run).records).tools
+    marked = with_changes_marked(run.plan, specs)
+    return f"This is the plan. A line marked ! changes something.\n\n{marked}\n\n{hint}"
+
+
 @dataclass
 class Dialogue:
     desk: Desk
     run_id: str
     question: Question
+    introduction: str | None = None
+    """What to show before the question."""
     _edited_plan: str | None = field(default=None, init=False)
 
     def hold(self) -> bool:
         """Ask until a decision is recorded, or put off. This blocks."""
         _discard_typed_ahead()
+        if self.introduction:
+            tell(f"\n{self.introduction}")
         tell(f"\n{self.question.text}")
         while self._is_open():
             try:

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 from foreplan import Agent, Run, RunStatus
 from foreplan.agents.agent import go_on
 from foreplan.cli import views
-from foreplan.cli.dialogue import Dialogue, is_attended
+from foreplan.cli.dialogue import Dialogue, introduction_to, is_attended
 from foreplan.cli.hints import after_leaving, next_moves
 from foreplan.cli.live import LiveView
 from foreplan.cli.output import Exit, Output, tell
@@ -65,6 +65,7 @@ async def _attend(agent: Agent, work: Work, view: LiveView) -> Run:
     """Ask each question as it comes up, while the other branches go on."""
     running = asyncio.create_task(work)
     asked: set[int | None] = {None}
+    introduced: str | None = None
     try:
         while True:
             await asyncio.wait([running], timeout=_LOOK_SECONDS)
@@ -74,8 +75,11 @@ async def _attend(agent: Agent, work: Work, view: LiveView) -> Run:
             )
             if run and question:
                 asked.add(question.number)
+                introduction = introduction_to(question, run)
+                is_news, introduced = introduction != introduced, introduction or introduced
+                dialogue = Dialogue(agent.desk, run.id, question, introduction if is_news else None)
                 with view.paused():
-                    is_decided = await in_thread(Dialogue(agent.desk, run.id, question).hold, "ask")
+                    is_decided = await in_thread(dialogue.hold, "ask")
                 if is_decided and running.done() and not running.result().is_over:
                     running = asyncio.create_task(go_on(agent, run.id, tell_of_owner))
             elif running.done():

@@ -165,7 +165,7 @@ class Bounds(Spending):
 
 @dataclass(frozen=True)
 class Conduct:
-    approve: Approve = Approval.MARKED
+    approve: Approve = Approval.AUTO
     review: Review = False
     retries: Annotated[int, Option(help="Further attempts after a passing fault.")] = (
         Recovery.retries

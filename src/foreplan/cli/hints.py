@@ -1,13 +1,15 @@
 """The commands that take a stopped run further, ready to be pasted."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 from foreplan.cli.place import Place
 from foreplan.engine import QuestionKind, RunStatus
+from foreplan.engine.holds import WEAK_AUTHOR
 from foreplan.runtime import Question, Run
 from foreplan.runtime.questions import limit_in
+from foreplan.runtime.run import internals
 
 _MOST_QUESTIONS = 20
 _COMMANDS = {
@@ -30,7 +32,10 @@ def next_moves(run: Run, place: Place) -> Iterator[str]:
         yield from (command(*words) for words in _answers(question))
     if hidden := run.questions[_MOST_QUESTIONS:]:
         yield f"\n{len(hidden):,} more questions wait. With --json, all are listed."
+    if hint := weak_model_hint(run.questions):
+        yield from ("", hint)
     if run.status is RunStatus.FAILED and run.is_over:
+        yield from internals(run).retry_warnings
         yield from (
             "To try what failed again, and keep what is done:",
             command("resume", "--retry"),
@@ -41,6 +46,16 @@ def next_moves(run: Run, place: Place) -> Iterator[str]:
         and (run.status is not RunStatus.WAITING or not run.questions)
     ):
         yield from ("To go on:", command("resume"))
+
+
+def weak_model_hint(questions: Iterable[Question]) -> str | None:
+    """Return how to be asked less, if any of these calls waits because SmolLM wrote it."""
+    if not (tools := [asked.tool for asked in questions if WEAK_AUTHOR in asked.reasons]):
+        return None
+    return (
+        f'If `{tools[0]}` only looks something up, mark it @tool(effect="read"), and it will not '
+        "wait. To let SmolLM's writes run unasked, start runs with --approve marked."
+    )
 
 
 def after_leaving(run_id: str, place: Place) -> Iterator[str]:

@@ -58,7 +58,11 @@ MaxSteps = Annotated[
 ]
 Approve = Annotated[
     Approval,
-    Option("--approve", envvar="FOREPLAN_APPROVE", help="Which calls wait for your approval."),
+    Option(
+        "--approve",
+        envvar="FOREPLAN_APPROVE",
+        help="Which calls wait for you: marked tools, also SmolLM's writes (auto), or all writes.",
+    ),
 ]
 Review = Annotated[
     bool, Option("--review", help="Show each plan and revision, to accept, edit or refuse.")

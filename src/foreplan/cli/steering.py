@@ -52,7 +52,7 @@ def resume(
     place: Place,
     guidance: Annotated[str | None, Option(help="What to do, after an escalation.")] = None,
     retry: Annotated[bool, Option("--retry", help="Give the failed steps another go.")] = False,
-    approve: options.Approve = Approval.MARKED,
+    approve: options.Approve = Approval.AUTO,
     review: options.Review = False,
     as_json: options.AsJson = False,
 ) -> None:

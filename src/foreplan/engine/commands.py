@@ -50,6 +50,14 @@ class Evaluate:
 
 
 @dataclass(frozen=True, slots=True)
+class Vet:
+    """Have the tool validate the call's arguments, and answer `CallVetted`, at once or later."""
+
+    step: str
+    question: int
+
+
+@dataclass(frozen=True, slots=True)
 class Call:
     """Answer `StepStarted` at once, and store it before the tool is entered."""
 
@@ -101,6 +109,7 @@ Command = (
     | TakeTurn
     | Foresee
     | Evaluate
+    | Vet
     | Call
     | Abort
     | StartTimer

@@ -1,7 +1,7 @@
 """What follows from a person's decision."""
 
-from foreplan.engine import events, planning, relays
-from foreplan.engine.progress import complete, finish, queue, release, waive
+from foreplan.engine import approvals, events, holds, planning, relays
+from foreplan.engine.progress import complete, finish, queue, queue_if_approved, release, waive
 from foreplan.engine.state import Ask, RunState
 from foreplan.engine.status import Cause, QuestionKind, RunStatus, Settlement, StepStatus
 from foreplan.engine.tasks import release_changes
@@ -11,6 +11,10 @@ from foreplan.plan.values import as_text
 def decide(state: RunState, decision: events.Decision) -> None:
     """A decision whose question is no longer open changes nothing."""
     asked = state.questions.pop(decision.question, None)
+    if asked:
+        approvals.note_decision(state, asked)
+    if asked and isinstance(decision, events.Rejected) and _is_own_step_or_question(asked):
+        holds.note_rejection(state, asked.task, decision.reason)
     if isinstance(decision, events.CancelRequested):
         state.ending = RunStatus.CANCELLED, "the run was cancelled"
     elif asked and not asked.question:
@@ -23,17 +27,20 @@ def decide(state: RunState, decision: events.Decision) -> None:
         state.talk.news.append(decision.after("The user will not answer"))
 
 
+def _is_own_step_or_question(asked: Ask) -> bool:
+    """A sub-run reports the rejections of its own questions."""
+    return asked.kind in (QuestionKind.APPROVAL, QuestionKind.INPUT) and not asked.number_below
+
+
 def _decide_own(state: RunState, asked: Ask, decision: events.Decision) -> None:
     """For a question that the engine has raised, and not an agent."""
     match decision, asked:
         case events.Approved(_, args), Ask(QuestionKind.APPROVAL, task) if task:
-            task.proposed, task.args = task.args, args
-            if task.proposed != args:
-                state.edited.append(task)
-            queue(state, task)
+            approvals.approve(state, task, args)
+            queue_if_approved(state, task)
         case events.PlanApproved(_, plan, tools), Ask(QuestionKind.REVIEW):
             planning.learn_tools(state, tools)
-            planning.enact(state, plan)
+            planning.enact(state, plan, is_reviewed=True)
         case events.Rejected() as refusal, Ask(QuestionKind.REVIEW) if state.turns and state.plan:
             state.proposal = None
             state.talk.news.append(refusal.after("The user refused that, so none of it has run"))
@@ -55,6 +62,7 @@ def _decide_own(state: RunState, asked: Ask, decision: events.Decision) -> None:
             complete(state, task, result)
         case events.Settled(_, Settlement.SKIP), Ask(QuestionKind.UNKNOWN, task) if task:
             waive(state, task)
+            holds.clear_risks(state, task)
         case events.Settled(_, Settlement.AGAIN), Ask(QuestionKind.UNKNOWN, task) if task:
             release(state, task)
             task.failures, task.error = 0, None

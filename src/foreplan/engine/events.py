@@ -31,6 +31,10 @@ class RunStarted:
     """The id of the agent file that it runs under."""
     today: str | None = None
     """The local date at the start, in ISO form, which prompts state. A sub-run has its parent's."""
+    rules: int = 1
+    """See `RULES`."""
+    risks: list[str] = field(default_factory=list)
+    """For a sub-run: the parent's failed writes and rejections, for which its writes must wait."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,11 +45,13 @@ class RunResumed:
     tools: tuple[ToolSpec, ...] = ()
     retry: bool = False
     """Whether failed steps get another go."""
-    approval: Approval = Approval.MARKED
+    approval: Approval = Approval.AUTO
     review: bool = False
     """These two can only make the run stricter."""
     prices: dict[str, list[float]] = field(default_factory=dict)
     """Any that the user gave, by model."""
+    rules: int = 1
+    """The run keeps its own, if those are later."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +66,7 @@ class PlanDrafted:
 class PlanAccepted:
     plan: Plan
     tools: tuple[ToolSpec, ...]
+    by_weak_model: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +85,7 @@ class PlanRevised:
     plan: Plan
     """The whole plan, with its finished steps."""
     tools: tuple[ToolSpec, ...]
+    by_weak_model: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -159,6 +167,26 @@ class StepCleared:
 class StepResolved:
     step: str
     args: dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class ResolvedWithBlanks:
+    """A `StepResolved` for a write in which these references resolve to nothing."""
+
+    step: str
+    args: dict[str, Any]
+    missing: list[str]
+
+
+@dataclass(frozen=True, slots=True)
+class CallVetted:
+    """The arguments as the tool would get them, or why it would refuse them."""
+
+    step: str
+    question: int
+    args: dict[str, Any]
+    error: str | None = None
+    cause: Cause = Cause.INVALID
 
 
 @dataclass(frozen=True, slots=True)
@@ -251,6 +279,15 @@ class ChildPaused:
     questions: tuple[Question, ...]
     limit: str | None
     has_acted: bool
+
+
+@dataclass(frozen=True, slots=True)
+class RisksReported:
+    """The rejections in a step's sub-run, and its writes that failed and may have acted."""
+
+    step: str
+    attempt: int
+    risks: list[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -374,7 +411,17 @@ class CancelRequested:
     """It answers none, and questions count from 1."""
 
 
-Decision = Approved | PlanApproved | Rejected | Answered | Settled | CancelRequested
+@dataclass(frozen=True, slots=True)
+class ReplacementShown:
+    """An approval by name was refused, as the question had been replaced. It decides nothing."""
+
+    question: int
+    """Minus the question's number, since the journal takes one decision for each number."""
+
+
+Decision = (
+    Approved | PlanApproved | Rejected | Answered | Settled | CancelRequested | ReplacementShown
+)
 Move = Continued | CallbackPassedOn | CallerAsked | SkillLoaded | CapReached | Concluded
 """What a turn can come to, other than a plan."""
 Event = (
@@ -393,6 +440,8 @@ Event = (
     | Move
     | StepCleared
     | StepResolved
+    | ResolvedWithBlanks
+    | CallVetted
     | StepBypassed
     | LoopOpened
     | CallIssued
@@ -403,6 +452,7 @@ Event = (
     | StepFailed
     | StepPutBack
     | ChildPaused
+    | RisksReported
     | ChargeRequested
     | RetryDue
     | ModelReserved

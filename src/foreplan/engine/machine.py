@@ -36,7 +36,7 @@ def advance(state: RunState, event: Event) -> list[Command]:
         return [*issued, rung]
     if state.agenda.ready or state.agenda.crowded:
         issued += _calls(state)
-    if not (state.in_flight or state.delayed or state.is_consulting):
+    if not (state.in_flight or state.delayed or state.vetting or state.is_consulting):
         issued.append(_when_idle(state))
     return issued
 
@@ -74,6 +74,10 @@ def _housekeeping(state: RunState) -> Iterator[Command]:
         if task not in state.evaluating and task.status in _OPEN:
             state.evaluating.add(task)
             yield commands.Evaluate(task.id)
+    for task in dict.fromkeys(agenda.unvetted):
+        if task in state.vetting:
+            yield commands.Vet(task.id, state.vetting[task])
+    agenda.unvetted = []
     agenda.plan_wanted = agenda.diagnosis_wanted = False
     agenda.aborts, agenda.retries, agenda.foreseeable, agenda.evaluable = [], [], [], []
 

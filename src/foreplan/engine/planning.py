@@ -6,7 +6,7 @@ from foreplan.engine.progress import ask
 from foreplan.engine.recovery import UNSTARTABLE, setback_of, sources_of
 from foreplan.engine.reuse import forget
 from foreplan.engine.setbacks import Revision
-from foreplan.engine.state import Repair, RunState, Task
+from foreplan.engine.state import Provenance, Repair, RunState, Task
 from foreplan.engine.status import Cause, QuestionKind
 from foreplan.engine.tasks import adopt, release_changes
 from foreplan.plan import Plan, ToolSpec
@@ -17,16 +17,18 @@ def learn_tools(state: RunState, specs: tuple[ToolSpec, ...]) -> None:
     state.tools |= BUILT_INS | {spec.name: spec for spec in (SLEEP, CLOCK, *specs)}
 
 
-def propose(state: RunState, plan: Plan) -> None:
+def propose(state: RunState, plan: Plan, *, by_weak_model: bool) -> None:
     state.is_consulting = False
     if state.review:
         state.proposal = plan
         ask(state, QuestionKind.REVIEW)
     else:
-        enact(state, plan)
+        enact(state, plan, by_weak_model=by_weak_model)
 
 
-def enact(state: RunState, plan: Plan) -> None:
+def enact(
+    state: RunState, plan: Plan, *, is_reviewed: bool = False, by_weak_model: bool = False
+) -> None:
     mended = list(state.repair.failures) if state.turns else state.repair.in_hand
     setbacks = tuple(setback_of(state, task) for task in mended)
     state.generation += bool(state.revisions)
@@ -34,7 +36,8 @@ def enact(state: RunState, plan: Plan) -> None:
     state.proposal = None
     start_over(state)
     state.repair.history += setbacks
-    adopt(state, plan, redo=mended)
+    author = Provenance(state.generation, state.generation, by_weak_model)
+    adopt(state, plan, redo=mended, author=None if is_reviewed else author)
     start_batch(state)
 
 

@@ -68,9 +68,15 @@ def ladder(recovery: Recovery, likeliest: Remedy) -> tuple[Remedy, ...]:
     return tuple(rung for rung in _LADDERS[likeliest] if rung in recovery.remedies)
 
 
+RULES = 2
+"""The version of the rules on approvals and keys. Old events replay under the rules they had."""
+
+
 class Approval(StrEnum):
     """Which calls wait for a person."""
 
+    AUTO = "auto"
+    """Those of tools with `approve=True`, and writes that a SmolLM model wrote."""
     MARKED = "marked"
     """Those of tools with `approve=True`."""
     WRITES = "writes"
@@ -91,3 +97,5 @@ class Turns:
     step_seconds: float | None = None
     lenient: bool = True
     """Whether a reference that leads nowhere stands for empty text."""
+    lenient_writes: bool = False
+    """Whether a write runs on such text without waiting for a person."""

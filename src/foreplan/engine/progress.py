@@ -4,7 +4,10 @@ import heapq
 from collections.abc import Collection
 from typing import Any
 
+from foreplan.engine.approvals import note_withdrawal, request_approval
 from foreplan.engine.charges import is_at_step_cap
+from foreplan.engine.holds import clear_risks, holds_on, note_doubt
+from foreplan.engine.policy import RULES
 from foreplan.engine.questions import Audience, Question, audience_of
 from foreplan.engine.state import Ask, RunState, Task
 from foreplan.engine.status import Cause, QuestionKind, StepStatus
@@ -31,17 +34,32 @@ def admit(state: RunState, task: Task) -> None:
         return
     if task.tool == ASK_USER.name:
         kind = QuestionKind.INPUT
-    elif task.tool and state.needs_approval(task.tool) and task.proposed is None:
-        if task not in state.counted and is_at_step_cap(state):  # it will never start
-            queue(state, task)
-            return
+    elif _needs_approval(state, task):
         kind = QuestionKind.APPROVAL
     else:
         queue(state, task)
         return
     if task.status is not StepStatus.WAITING:
         task.move(StepStatus.WAITING)
-    ask(state, kind, task)
+    if kind is QuestionKind.INPUT or state.rules < RULES:
+        ask(state, kind, task)
+    else:
+        request_approval(state, task)
+        queue_if_approved(state, task)
+
+
+def _needs_approval(state: RunState, task: Task) -> bool:
+    if task.is_approved or task.tool is None:
+        return False
+    task.holds = holds_on(state, task)
+    if not (task.holds or state.needs_approval(task.tool)):
+        return False
+    return task in state.counted or not is_at_step_cap(state)  # or else it will never start
+
+
+def queue_if_approved(state: RunState, task: Task) -> None:
+    if task.is_approved:
+        queue(state, task)
 
 
 def queue(state: RunState, task: Task) -> None:
@@ -74,6 +92,9 @@ def call_back(state: RunState, task: Task, question: Question) -> None:
 
 def take_back(state: RunState, task: Task, asks: Collection[Ask]) -> None:
     if asks:
+        for asked in state.questions.values():
+            if asked in asks:
+                note_withdrawal(state, asked)
         state.questions = {n: asked for n, asked in state.questions.items() if asked not in asks}
         state.talk.callbacks = [asked for asked in state.talk.callbacks if asked not in asks]
         task.asks = [asked for asked in task.asks if asked not in asks]
@@ -89,6 +110,8 @@ def _callback(args: dict[str, Any]) -> Question:
 def complete(state: RunState, task: Task, result: object) -> None:
     task.result = result
     finish(state, task, StepStatus.COMPLETED)
+    if state.risks:
+        clear_risks(state, task)
     if isinstance(task.node.step, ReturnStep):
         state.returned = task
         later = [other for other in state.tasks.values() if other.position > task.position]
@@ -101,6 +124,7 @@ def complete(state: RunState, task: Task, result: object) -> None:
 def doubt(state: RunState, task: Task, error: str) -> None:
     """Leave it to a person to say whether a change has happened."""
     task.in_doubt = True
+    note_doubt(state, task)
     finish(state, task, StepStatus.UNKNOWN, error)
     ask(state, QuestionKind.UNKNOWN, task)
 
@@ -177,6 +201,8 @@ def release(state: RunState, task: Task) -> None:
         under_way.discard(task)
     state.repair.failures.pop(task, None)
     state.deferred.pop(task, None)
+    state.vetting.pop(task, None)
     if task.question is not None:
-        state.questions.pop(task.question, None)
+        if asked := state.questions.pop(task.question, None):
+            note_withdrawal(state, asked)
         task.question = None

@@ -8,7 +8,8 @@ from foreplan.engine.status import QuestionKind
 from foreplan.plan import Plan
 from foreplan.plan.decision_form import PLANNER_INTENTS
 from foreplan.plan.spec import Schema
-from foreplan.plan.values import to_jsonable
+from foreplan.plan.values import json_text, to_jsonable
+from foreplan.text import visible_json
 
 
 class Audience(StrEnum):
@@ -30,6 +31,7 @@ class Question:
     number: int | None = None
     """Pass it with a decision, to be sure of deciding on just what was shown."""
     args: dict[str, Any] | None = None
+    """For an approval, as the tool will get them: after validation, and with defaults."""
     schema: Schema = field(default_factory=dict, repr=False)
     """The type of the answer, of the step's result, or of the arguments to approve."""
     plan: Plan | None = field(default=None, repr=False)
@@ -38,10 +40,17 @@ class Question:
     intent: str | None = None
     """Why an agent has called back."""
     audience: Audience = field(default=Audience.PERSON, repr=False)
+    reasons: list[str] = field(default_factory=list, repr=False)
+    """Why a call waits for approval, other than its tool's mark. They are in `text` too."""
 
     def to_dict(self) -> dict[str, Any]:
         args = to_jsonable(self.args, nan=True)
         return vars(self) | {"args": args, "plan": self.plan and self.plan.to_dict()}
+
+
+def written_call(tool: str | None, args: dict[str, Any] | None) -> str:
+    listed = (f"{name}={visible_json(json_text(value))}" for name, value in (args or {}).items())
+    return f"{tool}({', '.join(listed)})"
 
 
 def audience_of(intent: str | None) -> Audience:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from foreplan.engine import events
 from foreplan.engine.charges import is_at_revision_limit
 from foreplan.engine.commands import Revise, StopRecovering
+from foreplan.engine.holds import note_failure
 from foreplan.engine.limits import allowed_revisions
 from foreplan.engine.policy import retry_delay
 from foreplan.engine.progress import doubt, finish
@@ -25,6 +26,7 @@ def fail(state: RunState, task: Task, failure: events.StepFailed) -> None:
     """The first rung: try again after a delay, where that is safe and may help."""
     task.failures += 1
     task.raised = failure.raised
+    note_failure(state, task, failure)
     if task.block:
         task.block.culprit = state.tasks.get(failure.culprit or "")
     else:

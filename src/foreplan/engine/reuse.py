@@ -9,11 +9,11 @@ slightly different arguments would be taken for a new one, and be made twice.
 
 from typing import Any
 
+from foreplan.engine.keys import assign_key, is_spoken_for, signature
 from foreplan.engine.progress import admit, complete, finish, waive
 from foreplan.engine.state import Round, RunState, Spare, Task
 from foreplan.engine.status import StepStatus
 from foreplan.plan.preview import preview
-from foreplan.plan.schemas import fields
 from foreplan.plan.steps import CallStep, LoopStep, Step, walk
 from foreplan.plan.values import canonical
 
@@ -29,19 +29,23 @@ def set_aside(state: RunState, task: Task, *, is_dropped: bool, is_replayed: boo
     has_outcome = task.is_waived or (task.is_settled and task.status is not StepStatus.SKIPPED)
     if is_replayed and is_dropped and task.is_committed:
         state.unaccounted[task] = None
+    elif is_dropped and task.is_committed:
+        state.replaced_writes[task] = None
     if has_outcome and not task.is_spare:
         spare = Spare(task, state.generation, is_replayed=is_replayed)
-        keys = {_key(state, task, args) for args in (task.args, task.proposed) if args is not None}
+        keys = {
+            signature(state, task, args) for args in (task.args, task.proposed) if args is not None
+        }
         for key in filter(None, [*keys, _place_in_loop(task)]):
             state.spares.setdefault(key, []).append(spare)
         task.is_spare = True
     elif is_dropped and not has_outcome and task.node.commits:
-        state.owed[_key(state, task, task.args)] += 1
+        state.owed[signature(state, task, task.args)] += 1
 
 
 def forget(state: RunState, task: Task) -> None:
     """Have an equal call run afresh."""
-    state.spares.pop(_key(state, task, task.args), None)
+    state.spares.pop(signature(state, task, task.args), None)
     task.is_spare = True
 
 
@@ -53,7 +57,9 @@ def resolve(state: RunState, task: Task, args: dict[str, Any]) -> None:
         while state.deferred and not state.unaccounted:
             del state.deferred[waiting := next(iter(state.deferred))]
             admit(state, waiting)
-    elif state.unaccounted and task.node.commits:
+        return
+    assign_key(state, task)
+    if state.unaccounted and task.node.commits:
         state.deferred[task] = None
     else:
         admit(state, task)
@@ -84,8 +90,9 @@ def _reuse(state: RunState, task: Task) -> bool:
     earlier = spare.task
     spare.is_taken, earlier.is_spare = True, False
     state.unaccounted.pop(earlier, None)
-    made = (_key(state, task, args) for args in (earlier.args, earlier.proposed))
-    task.is_unlike_reused = _key(state, task, task.args) not in made
+    state.replaced_writes.pop(earlier, None)
+    made = (signature(state, task, args) for args in (earlier.args, earlier.proposed))
+    task.is_unlike_reused = signature(state, task, task.args) not in made
     task.args, task.proposed = earlier.args, earlier.proposed
     task.changes_seen, task.reused_from = earlier.changes_seen, earlier.id
     if earlier.is_waived:
@@ -114,7 +121,7 @@ def _rests_on_observation(state: RunState, task: Task) -> bool:
 
 
 def _spare_for(state: RunState, task: Task) -> Spare | None:
-    key = _key(state, task, task.args)
+    key = signature(state, task, task.args)
     offered: list[Spare] = [
         *state.spares.get(key, ()),
         *state.spares.get(_place_in_loop(task) or "", ()),
@@ -152,7 +159,7 @@ def _fits(state: RunState, spare: Spare, task: Task) -> bool:
         return _is_replaced(state, earlier) and _is_fresh(state, earlier)
     if is_own and earlier.id == task.id:
         return True
-    if _is_spoken_for(state, earlier):
+    if is_spoken_for(state, earlier):
         return False
     # A call that the plan always meant to make twice is not a repeat.
     is_new = task.born >= spare.generation
@@ -163,26 +170,10 @@ def _is_fresh(state: RunState, read: Task) -> bool:
     return state.changes_to(str(read.tool)) == read.changes_seen
 
 
-def _is_spoken_for(state: RunState, earlier: Task) -> bool:
-    """Whether the iteration that made the call has come again, and has yet to reach it."""
-    heir = state.tasks.get(earlier.id)
-    if not (heir and heir.round and earlier.round and heir.status is StepStatus.PENDING):
-        return False
-    if heir.issued or earlier.issued:
-        return False
-    return heir.tool == earlier.tool and canonical(heir.round.item) == canonical(earlier.round.item)
-
-
 def _is_predecessor(spare: Spare, task: Task) -> bool:
     """Whether the call was made by an earlier version of this step, or of the loop around it."""
     old, new = spare.task.outermost, task.outermost
     return bool(spare.generation) and old.id == new.id and old is not new
-
-
-def _key(state: RunState, task: Task, args: dict[str, Any] | None) -> str:
-    parameters = fields(state.tools[str(task.tool)].parameters).items()
-    defaults = {name: schema["default"] for name, schema in parameters if "default" in schema}
-    return canonical([task.tool, defaults | (args or {})])
 
 
 def _place_in_loop(task: Task) -> str | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from foreplan.engine.keys import with_defaults
 from foreplan.engine.policy import ladder
 from foreplan.engine.recovery import call_made, setback_of
 from foreplan.engine.setbacks import Setback, Situation
@@ -63,7 +64,7 @@ def standing_of(state: RunState, setbacks: tuple[Setback, ...] = ()) -> Standing
 def edits(state: RunState) -> Iterator[str]:
     """What approvers changed, which every later prompt must state."""
     for task in state.edited:
-        before, after = task.proposed or {}, task.args or {}
+        before, after = (with_defaults(state, task, args) for args in (task.proposed, task.args))
         for name in {**before, **after}:
             if canonical(before.get(name)) != canonical(after.get(name)):
                 old, new = (_shown(args.get(name)) for args in (before, after))

@@ -1,8 +1,9 @@
 """The state of a run: a fold over its events."""
 
 from collections import Counter, defaultdict, deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from foreplan.engine.events import CallIssued, Concluded, Decision, Exchanged, SkillLoaded
 from foreplan.engine.limits import Limits
@@ -67,6 +68,50 @@ class BlockProgress:
         return [c for c in self.calls if c.status is StepStatus.FAILED and c.id not in met]
 
 
+class Provenance(NamedTuple):
+    """What models have done to a step of the plan. Generation 0 is the first plan."""
+
+    changed: int = 0
+    """The last generation that added or changed it, or something that it waits for."""
+    restated: int = 0
+    """The last generation that made it anew, changed or not."""
+    is_weak: bool = False
+    """Whether a model that is too weak to be trusted with writes had a part in it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Risk:
+    """A write that failed and may have acted, or something that a person rejected."""
+
+    task: "Task | None"
+    generation: int
+    text: str
+    is_rejection: bool = False
+
+
+@dataclass(slots=True)
+class CallKey:
+    """The step id and the arguments from which an idempotency key is made."""
+
+    step: str
+    args: dict[str, Any]
+    users: list["Task"]
+    freed_in: int | None = None
+    """The generation that gave up its last user unfinished, so that another may take it."""
+
+    @property
+    def is_inherited(self) -> bool:
+        return len(self.users) > 1
+
+
+class DroppedApproval(NamedTuple):
+    """A call that was dropped with its approval unused, or with its question open."""
+
+    task: "Task"
+    generation: int
+    question: int | None
+
+
 @dataclass(eq=False, slots=True)
 class Task:
     """One step of a run. A step inside a loop has a task in every round."""
@@ -97,6 +142,19 @@ class Task:
     args: dict[str, Any] | None = None
     proposed: dict[str, Any] | None = None
     """The arguments as the plan gave them, once a person has approved or edited them."""
+    shown: dict[str, Any] | None = None
+    """The arguments after validation, as the approver sees them and the tool gets them."""
+    edits: dict[str, Any] | None = None
+    """An approver's changes, while they are being vetted."""
+    is_approved: bool = False
+    holds: Sequence[str] = ()
+    """Why it waits for approval, other than its tool's mark and the run's policy."""
+    missing: Sequence[str] = ()
+    """The references in its arguments that resolve to nothing."""
+    provenance: Provenance = Provenance()  # noqa: RUF009
+    """Only that of the outermost task counts."""
+    key: CallKey | None = None
+    """Unset, its key is made from its own id and arguments."""
     question: int | None = None
     asks: list["Ask"] = field(default_factory=list)
     """The open questions of its sub-agent, or its own callback."""
@@ -203,6 +261,7 @@ class Agenda:
     unblocked: deque[Task] = field(default_factory=deque)
     foreseeable: list[Task] = field(default_factory=list)
     evaluable: list[Task] = field(default_factory=list)
+    unvetted: list[Task] = field(default_factory=list)
     ready: list[Queued] = field(default_factory=list)
     """A heap, longest remaining path first."""
     held: list[Queued] = field(default_factory=list)
@@ -217,7 +276,7 @@ class Agenda:
     def is_tidy(self) -> bool:
         """Whether nothing but calls is left to take up."""
         has_tasks = self.evaluable or self.foreseeable or self.retries or self.aborts
-        return not (has_tasks or self.plan_wanted or self.diagnosis_wanted)
+        return not (has_tasks or self.unvetted or self.plan_wanted or self.diagnosis_wanted)
 
 
 @dataclass(slots=True)
@@ -269,6 +328,7 @@ class RunState:
     recovery: Recovery = field(default_factory=Recovery)
     approval: Approval = Approval.MARKED
     review: bool = False
+    rules: int = 1
     turns: Turns | None = None
     tools: dict[str, ToolSpec] = field(default_factory=dict)
 
@@ -291,6 +351,8 @@ class RunState:
     repair: Repair = field(default_factory=Repair)
     questions: dict[int, Ask] = field(default_factory=dict)
     questions_asked: int = 0
+    withdrawn: dict[str, set[str]] = field(default_factory=dict)
+    """The calls of approval questions that went undecided, by the step that they were about."""
     edited: list[Task] = field(default_factory=list)
     has_waived: bool = False
 
@@ -301,6 +363,8 @@ class RunState:
     agenda: Agenda = field(default_factory=Agenda)
     evaluating: set[Task] = field(default_factory=set)
     foreseeing: set[Task] = field(default_factory=set)
+    vetting: dict[Task, int] = field(default_factory=dict)
+    """Calls that are being validated, with the numbers that their questions will have."""
     in_flight: set[Task] = field(default_factory=set)
     delayed: set[Task] = field(default_factory=set)
     counted: set[Task] = field(default_factory=set)
@@ -316,6 +380,13 @@ class RunState:
     """Committed writes of replaced steps that the revised plan has yet to reach again."""
     deferred: dict[Task, None] = field(default_factory=dict)
     """New writes, which wait until there are no such writes left."""
+    replaced_writes: dict[Task, None] = field(default_factory=dict)
+    """Committed writes of replaced loops, whose outcomes no new call has taken."""
+    keys: dict[str, list[CallKey]] = field(default_factory=dict)
+    dropped_approvals: dict[str, list[DroppedApproval]] = field(default_factory=dict)
+    """These two go by the signature of the call."""
+    risks: dict[Task | None, list[Risk]] = field(default_factory=dict)
+    inherited_risks: Sequence[str] = ()
     changes: Counter[str] = field(default_factory=Counter)
     """How many changes have started on each resource."""
 

@@ -3,10 +3,11 @@
 from foreplan.engine import events, planning
 from foreplan.engine.charges import is_at_revision_limit
 from foreplan.engine.policy import Approval
-from foreplan.engine.progress import admit, doubt, finish, reconsider, withdraw
+from foreplan.engine.progress import admit, doubt, finish, reconsider, release, withdraw
 from foreplan.engine.state import Agenda, RunState, Task
 from foreplan.engine.status import QuestionKind, RunStatus, StepStatus
-from foreplan.plan import Effect
+from foreplan.plan import Effect, ToolSpec
+from foreplan.plan.schemas import fields
 
 
 def stop(state: RunState, ended: events.RunEnded) -> None:
@@ -24,7 +25,9 @@ def resume(state: RunState, resumed: events.RunResumed) -> None:
     """Rebuild the agenda from the tasks, since a replay performs no commands."""
     _interrupt(state)  # under the effects that the tools had when they were called
     was_at_limit = is_at_revision_limit(state)
+    extended = {spec.name for spec in resumed.tools if _has_new_parameter(state, spec)}
     planning.learn_tools(state, resumed.tools)
+    state.rules = max(state.rules, resumed.rules)
     state.limits = resumed.limits
     if resumed.approval is Approval.WRITES:
         state.approval = resumed.approval
@@ -38,7 +41,10 @@ def resume(state: RunState, resumed: events.RunResumed) -> None:
     state.agenda = Agenda(plan_wanted=not (state.plan or state.proposal or state.turns))
     state.is_consulting = state.agenda.plan_wanted
     for task in state.tasks.values():
-        _reschedule(state, task)
+        if task.tool in extended and task.shown is not None:
+            _ask_anew(state, task)
+        else:
+            _reschedule(state, task)
     if resumed.retry:
         planning.retry_failures(state)
     elif was_at_limit and not is_at_revision_limit(state) and _is_escalated(state):
@@ -87,10 +93,25 @@ def _close(state: RunState) -> None:
 def _reschedule(state: RunState, task: Task) -> None:
     if task in state.delayed:
         state.agenda.retries.append(task)
+    elif task in state.vetting:
+        state.agenda.unvetted.append(task)
     elif task.status is StepStatus.READY:
         admit(state, task)
     else:
         reconsider(state, task)
+
+
+def _has_new_parameter(state: RunState, spec: ToolSpec) -> bool:
+    old = state.tools.get(spec.name, spec)
+    return not fields(spec.parameters).keys() <= fields(old.parameters).keys()
+
+
+def _ask_anew(state: RunState, task: Task) -> None:
+    """What was shown no longer has all the arguments that the tool will get."""
+    if task.status in (StepStatus.READY, StepStatus.WAITING):
+        release(state, task)
+        task.shown, task.edits, task.is_approved = None, None, False
+        admit(state, task)
 
 
 def _is_escalated(state: RunState) -> bool:

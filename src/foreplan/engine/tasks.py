@@ -3,9 +3,12 @@
 import heapq
 from collections.abc import Collection
 
+from foreplan.engine.approvals import offer_approval
+from foreplan.engine.holds import trace_changes
+from foreplan.engine.keys import offer_key
 from foreplan.engine.progress import reconsider, release, withdraw
 from foreplan.engine.reuse import set_aside
-from foreplan.engine.state import OUTPUT, Round, RunState, Task
+from foreplan.engine.state import OUTPUT, Provenance, Round, RunState, Task
 from foreplan.engine.status import StepStatus
 from foreplan.plan import Plan, TaskGraph
 from foreplan.plan.expressions import Expr
@@ -14,7 +17,9 @@ from foreplan.plan.ordering import Node, Sequencer
 from foreplan.plan.steps import CallStep, LoopStep, ReturnStep, has_blocks, tools_called, walk
 
 
-def adopt(state: RunState, plan: Plan, redo: Collection[Task] = ()) -> None:
+def adopt(
+    state: RunState, plan: Plan, redo: Collection[Task] = (), author: Provenance | None = None
+) -> None:
     """Make the tasks match the plan or draft, keeping the work that still holds under it."""
     steps = list(plan.steps)
     if state.plan and not state.turns:
@@ -37,6 +42,7 @@ def adopt(state: RunState, plan: Plan, redo: Collection[Task] = ()) -> None:
             born = old.born if old and is_carried_on else state.generation
             new.append(Task(node, born, made=state.generation))
     _link(state, new)
+    trace_changes(state, before, graph, author)
     ranks = graph.remaining()
     positions = {node_id: position for position, node_id in enumerate(graph.nodes)}
     for task in state.tasks.values():
@@ -153,8 +159,10 @@ def _keep_only(state: RunState, kept: set[str], is_replayed: bool) -> None:
         stays = task.outermost.id in kept
         if state.generation or not stays:
             set_aside(state, task, is_dropped=not stays, is_replayed=is_replayed)
+            offer_key(state, task, is_dropped=not stays)
         if stays:
             continue
+        offer_approval(state, task)
         del state.tasks[task.id]
         if task.attempt:
             state.last_attempts[task.id] = task.attempt

@@ -1,11 +1,21 @@
 """How each event changes the state. Replaying a journal needs nothing but this."""
 
-from foreplan.engine import blocks, events, planning, recovery, relays, stopping, turns
+from foreplan.engine import (
+    approvals,
+    blocks,
+    events,
+    holds,
+    planning,
+    recovery,
+    relays,
+    stopping,
+    turns,
+)
 from foreplan.engine.batches import is_held
 from foreplan.engine.charges import charge
 from foreplan.engine.decisions import decide
 from foreplan.engine.events import Event
-from foreplan.engine.progress import admit, complete, finish, release, waive
+from foreplan.engine.progress import admit, complete, finish, queue_if_approved, release, waive
 from foreplan.engine.reuse import resolve
 from foreplan.engine.state import RunState, Task
 from foreplan.engine.status import RunStatus, StepStatus
@@ -33,6 +43,15 @@ def apply(state: RunState, event: Event) -> None:
         case events.ChildPaused(step, attempt):
             if current := _current(state, step, attempt):
                 relays.pause(state, current, event)
+        case events.RisksReported(step, attempt, risks):
+            if current := _current(state, step, attempt):
+                holds.note_report(state, current, risks)
+        case events.ResolvedWithBlanks(step, args, missing):
+            state.tasks[step].missing = missing
+            resolve(state, state.tasks[step], args)
+        case events.CallVetted(step, question):
+            if (task := state.tasks.get(step)) and state.vetting.get(task) == question:
+                _take_vetting(state, task, event)
         case events.StepCleared(step):
             state.foreseeing.discard(state.tasks[step])
         case events.StepBypassed(step):
@@ -68,12 +87,13 @@ def _apply_to_run(state: RunState, event: Event) -> None:
             state.recovery, state.approval = event.recovery, event.approval
             state.review, state.agenda.plan_wanted = event.review, event.needs_plan
             state.turns, state.is_consulting = event.turns, not event.turns
+            state.rules, state.inherited_risks = event.rules, event.risks
         case events.PlanDrafted(plan, tools):
             planning.learn_tools(state, tools)
             adopt(state, plan)
         case events.PlanAccepted(plan, tools) | events.PlanRevised(plan, tools):
             planning.learn_tools(state, tools)
-            planning.propose(state, plan)
+            planning.propose(state, plan, by_weak_model=event.by_weak_model)
         case events.PlanningFailed(reason):
             state.ending = RunStatus.FAILED, reason
         case events.RevisionStarted(steps):
@@ -106,6 +126,14 @@ def _current(state: RunState, step: str, attempt: int) -> Task | None:
     if task is None or task.attempt != attempt or task.is_settled:
         return None
     return task
+
+
+def _take_vetting(state: RunState, task: Task, vetted: events.CallVetted) -> None:
+    if vetted.error and not task.edits:
+        finish(state, task, StepStatus.FAILED, vetted.error, vetted.cause)
+    else:
+        approvals.take_vetting(state, task, vetted)
+        queue_if_approved(state, task)
 
 
 def _end_delay(state: RunState, task: Task) -> None:

@@ -24,6 +24,7 @@ from foreplan.models.protocol import (
     digest_of,
     ignore,
 )
+from foreplan.models.weak import original_name
 from foreplan.prompts import without_date
 
 FORMAT_VERSION = 1
@@ -51,7 +52,7 @@ class Recorder:
 
     def add(self, model: Model, asker: str, request: Request, reply: Reply) -> None:
         call: dict[str, Any] = {"version": FORMAT_VERSION, "asker": asker}
-        call |= {"model": model.name, "context": model.context_tokens}
+        call |= {"model": original_name(model), "context": model.context_tokens}
         call |= {"messages": [asdict(message) for message in request.messages]}
         call |= {"schema": request.schema, "reply": asdict(reply)}
         self._text += json.dumps(call) + "\n"
@@ -67,6 +68,10 @@ class _RecordedModel:
     @property
     def name(self) -> str:
         return self.model.name
+
+    @property
+    def recorded_name(self) -> str:
+        return original_name(self.model)
 
     @property
     def context_tokens(self) -> int:
@@ -91,6 +96,7 @@ class ReplayModel:
         self._path = Path(path)
         self.name = f"replay:{self._path.absolute()}"
         self._contexts: dict[str, int] = {}
+        self._names: dict[str, str] = {}
         self.misses: list[str] = []
         """How each such request differed, since a run may catch the error and go on."""
         self._requests: dict[str, Request] = {}
@@ -104,13 +110,15 @@ class ReplayModel:
                 problem = f"{path}, line {number}, is no model call as this Foreplan records it."
                 raise InputError(f"{problem} Record it again.") from None
         self.context_tokens = self._contexts.get("", _SMALLEST_CONTEXT)
+        self.recorded_name = self._names.get("", "")
+        """The name of the model whose replies it gives."""
 
     def as_asked_by(self, asker: str) -> Self | None:
         """With the context of that asker's own model, on which its prompts depend."""
         if asker not in self._contexts:
             return None
         twin = copy(self)
-        twin.context_tokens = self._contexts[asker]
+        twin.context_tokens, twin.recorded_name = self._contexts[asker], self._names[asker]
         return twin
 
     async def complete(self, request: Request, on_text: Listener = ignore) -> Reply:
@@ -129,6 +137,7 @@ class ReplayModel:
         said = call["reply"]
         said |= {"finish": Finish(said["finish"]), "warnings": tuple(said["warnings"])}
         self._contexts[call["asker"]] = int(call["context"])
+        self._names[call["asker"]] = str(call.get("model", ""))
         self._requests[_key(request)] = request
         self._replies[_key(request)].append(Reply(**said))
 

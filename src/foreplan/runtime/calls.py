@@ -3,9 +3,17 @@
 import asyncio
 from dataclasses import dataclass, replace
 
-from foreplan.engine import Cause
-from foreplan.engine.commands import Call
-from foreplan.engine.events import ChargeRequested, Event, LimitReached, StepFailed, StepPutBack
+from foreplan.engine import Cause, StepStatus
+from foreplan.engine.commands import Call, Vet
+from foreplan.engine.events import (
+    ChargeRequested,
+    Event,
+    LimitReached,
+    RisksReported,
+    StepFailed,
+    StepPutBack,
+)
+from foreplan.engine.holds import risks_before
 from foreplan.engine.limits import allowed_depth
 from foreplan.engine.state import RunState, Task
 from foreplan.errors import LimitError
@@ -17,7 +25,7 @@ from foreplan.runtime.journal import depth_of
 from foreplan.runtime.keys import call_key
 from foreplan.runtime.meter import Meter, Payer
 from foreplan.runtime.performing import Attempt, outcome
-from foreplan.runtime.run import internals
+from foreplan.runtime.run import Run, internals
 from foreplan.runtime.stored import StoredRun
 from foreplan.runtime.tracing import Tracer
 
@@ -36,7 +44,14 @@ class Caller:
     async def attempt(self, call: Call, task: Task) -> None:
         state, meter = self.run.state, self.meter
         spec, key = state.tools[str(task.tool)], call_key(self.run.id, task)
-        attempt = Attempt(task.args or {}, spec, call.step, call.attempt, _seconds_for(spec, state))
+        attempt = Attempt(
+            task.args or {},
+            spec,
+            call.step,
+            call.attempt,
+            _seconds_for(spec, state),
+            task.shown or {},
+        )
         held: list[Room] = []
         try:
             try:
@@ -55,6 +70,15 @@ class Caller:
         finally:
             for room in reversed(held):
                 room.release()
+
+    async def vet(self, command: Vet, task: Task) -> None:
+        args, spec = (task.args or {}) | (task.edits or {}), self.run.state.tools[str(task.tool)]
+        call = Attempt(args, spec, command.step, command.question, None)
+        answer = await self.crew.vet(call, self.run.id)
+        if not isinstance(answer, LimitReached):
+            self.meter.post(answer)
+        elif self.run.state.vetting.get(task) == command.question:  # a secret is missing
+            self.meter.post(replace(answer, attempt=task.attempt))
 
     async def _wait_for_room(self, spec: ToolSpec, task: Task, key: str, held: list[Room]) -> None:
         if depth_of(self.run.id):
@@ -76,19 +100,27 @@ class Caller:
             name=attempt.spec.name,
             args=attempt.args,
             decisions=tuple(task.decisions.values()),
+            risks=risks_before(run.state, task),
+            retries=task.history.count(StepStatus.UNKNOWN),
             parent=run.state,
             journal=run.journal,
             payer=Payer(self.meter, attempt.step),
             family=self.family,
         )
 
+        below: Run | None = None
+
         async def work() -> Event:
-            return outcome_of(attempt, await self.run_child(child))
+            nonlocal below
+            return outcome_of(attempt, below := await self.run_child(child))
 
         ended = await outcome(attempt, work())
+        if below is None and (stored := StoredRun.if_any(run.journal, child.run_id)):
+            below = stored.view()
+        if below and (internals(below).risks or task in run.state.risks):
+            self.meter.post(RisksReported(attempt.step, attempt.number, internals(below).risks))
         if isinstance(ended, StepFailed):
-            stored = StoredRun.if_any(run.journal, child.run_id)
-            return replace(ended, has_acted=bool(stored and internals(stored.view()).has_acted))
+            return replace(ended, has_acted=bool(below and internals(below).has_acted))
         return ended
 
 

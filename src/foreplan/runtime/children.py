@@ -29,6 +29,10 @@ class ChildCall:
     name: str
     args: dict[str, Any]
     decisions: tuple[events.Decision, ...]
+    risks: list[str]
+    """Why each of its writes must wait for a person."""
+    retries: int
+    """How often a person has said that the step is to run again."""
     parent: RunState
     journal: Journal
     payer: Payer

@@ -33,7 +33,7 @@ LARGE_VALUE_CHARACTERS = 2048
 
 _KINDS: dict[str, type[Event]] = {kind.__name__: kind for kind in typing.get_args(Event)}
 _VALUE_FIELDS = ("result", "items", "reply")
-_VALUE_MAPS = ("args", "inputs", "notes")
+_VALUE_MAPS = ("args", "inputs", "notes", "approved")
 _HOLDS_VALUES = frozenset({*_VALUE_FIELDS, *_VALUE_MAPS})
 _TAGGED = "tagged"
 _LONGEST_ESCAPE = len(r"\ud83d\ude00")

@@ -78,11 +78,18 @@ class Conductor:
                 return await child.drive(StoredRun(journal, call.run_id), lease, [start], call)
             for decision in call.decisions:
                 journal.leave(call.run_id, decision)
-            if not stored.can_resume(retry=True):
+            # A crash may have kept the parent from hearing of a failure. That is no call to retry.
+            retried = sum(isinstance(e, RunResumed) and e.retry for e in stored.history)
+            if not stored.can_resume(retry=retried < call.retries):
                 return stored.view()
             known = await child.crew.fitting_specs(stored)
             resumed = RunResumed(
-                limits, known, stored.state.is_over, parent.approval, parent.review
+                limits,
+                known,
+                stored.state.is_over,
+                parent.approval,
+                parent.review,
+                rules=parent.rules,
             )
             return await child.drive(stored, lease, [resumed], call)
 
@@ -93,7 +100,7 @@ class Conductor:
             start = await self.crew.child_start(call.args)
         origin = start.origin | {"generation": call.generation}
         approval, review = call.parent.approval, call.parent.review
-        start = replace(start, today=call.parent.today)
+        start = replace(start, today=call.parent.today, rules=call.parent.rules, risks=call.risks)
         return replace(start, limits=limits, approval=approval, review=review, origin=origin)
 
 

@@ -13,6 +13,7 @@ from foreplan.engine.setbacks import Situation
 from foreplan.engine.situation import situation_of
 from foreplan.errors import Fault, ForeplanError, LimitError, PlanError
 from foreplan.models import Model
+from foreplan.models.weak import is_weak
 from foreplan.plan import Plan, ToolSpec
 from foreplan.plan.steps import has_blocks, tools_called
 from foreplan.runtime.journal import depth_of
@@ -61,6 +62,9 @@ class Consultation:
         state = stored.state
         match matter:
             case Matter.PLAN:
+                calls = (event for event in stored.history if isinstance(event, events.ModelCalled))
+                # A resumed planner may find all that it needs in its notebook.
+                self.model.was_asked = any(call.model == self.model.name for call in calls)
                 return self._plan()
             case Matter.REVISION:
                 replayed = partial(self._replay_faults, stored.history, state.plan)
@@ -69,6 +73,11 @@ class Consultation:
                 return self._diagnose(situation_of(state))
             case Matter.TURN:
                 return self._take_turn(scene_of(state))
+
+    @property
+    def _is_weak_author(self) -> bool:
+        """A solver, or a planner of the user's own, may not have asked the model at all."""
+        return self.model.was_asked and is_weak(self.model.model)
 
     def _replay_faults(self, history: list[Event], old: Plan | None, new: Plan) -> list[Fault]:
         if not has_blocks([*(old.steps if old else ()), *new.steps]):
@@ -87,7 +96,7 @@ class Consultation:
             return [events.LimitReached(str(error))]
         except ForeplanError as error:
             return [events.PlanningFailed(str(error))]
-        return [events.PlanAccepted(plan, specs_for(plan, self.specs))]
+        return [events.PlanAccepted(plan, specs_for(plan, self.specs), self._is_weak_author)]
 
     async def _revise(self, situation: Situation) -> list[Event]:
         try:
@@ -98,7 +107,7 @@ class Consultation:
             return [events.LimitReached(str(error))]
         except ForeplanError as error:
             return [events.RevisionFailed(str(error), isinstance(error, PlanError))]
-        return [events.PlanRevised(plan, specs_for(plan, self.specs))]
+        return [events.PlanRevised(plan, specs_for(plan, self.specs), self._is_weak_author)]
 
     async def _diagnose(self, situation: Situation) -> list[Event]:
         try:
@@ -118,7 +127,7 @@ class Consultation:
         if not isinstance(move, Plan):
             return [exchange, move]
         kind = events.PlanRevised if scene.plans_made else events.PlanAccepted
-        return [exchange, kind(move, specs_for(move, self.specs))]
+        return [exchange, kind(move, specs_for(move, self.specs), self._is_weak_author)]
 
     async def _count_revision(self, number: int) -> None:
         key = f"{self.model.account.run_id} {number}"

@@ -47,6 +47,9 @@ class Crew(Protocol):
 
     async def tariff(self, prices: Prices, limits: Limits) -> Tariff: ...
 
+    async def vet(self, call: Attempt, run_id: str) -> Event:
+        """Have the tool validate a call before a person is asked. It answers `CallVetted`."""
+
     def perform(self, attempt: Attempt, account: Account, ledger: Ledger) -> Awaitable[Event]: ...
 
     def consult(

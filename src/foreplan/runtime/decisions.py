@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from foreplan.engine import QuestionKind, RunStatus, Settlement, events
+from foreplan.engine.approvals import is_replacement
 from foreplan.engine.questions import Question
 from foreplan.engine.state import Task
 from foreplan.errors import InputError, LeaseError, suggest
@@ -38,22 +39,32 @@ class OpenQuestion:
         self._stored = stored
         self.question = _find(stored, step, number)
         self._number = self.question.number or 0
+        self._is_by_name = number is None
 
     def approve(self, edits: Mapping[str, Any], tools: Mapping[str, Tool]) -> None:
         self._require("approve")
         if self.question.kind is QuestionKind.REVIEW:
             raise InputError("a plan has no arguments to edit. Give the edited plan instead.")
+        self._require_seen()
         edits, known = to_value(dict(edits)), fields(self.question.schema)
         shown = self.question.args or {}
         for name, value in edits.items():
             if name not in known and not self.question.schema.get("additionalProperties"):
                 raise InputError(f"the call has no argument `{name}`.{suggest(name, known)}")
             edits[name] = _fitted(f"`{name}`", edited(value, shown.get(name)), known.get(name, {}))
-        args = shown | edits
-        tool = tools.get(str(self.question.tool))
-        if edits and (problem := argument_problem(tool, args)):
+        # Validated values need not pass validation again. The run vets each edit in any case.
+        tool, task = (
+            tools.get(str(self.question.tool)),
+            self._stored.state.tasks.get(str(self.question.step)),
+        )
+        given = task.args or {} if task else shown
+        if (
+            edits
+            and not argument_problem(tool, given)
+            and (problem := argument_problem(tool, given | edits))
+        ):
             raise InputError(f"the edit does not fit: {problem}")
-        self._leave(events.Approved(self._number, args))
+        self._leave(events.Approved(self._number, shown | edits))
 
     def approve_plan(self, plan: Plan, specs: tuple[ToolSpec, ...]) -> None:
         self._leave(events.PlanApproved(self._number, plan, specs))
@@ -80,6 +91,21 @@ class OpenQuestion:
             what = "the result" if result is not None else "later steps use the result, which"
             result = _fitted(what, to_value(result), self.question.schema)
         self._leave(events.Settled(self._number, Settlement(settlement), result))
+
+    def _require_seen(self) -> None:
+        """Refuse the first approval by name alone of a question that has replaced another."""
+        stored, shown = self._stored, events.ReplacementShown(-self._number)
+        if not self._is_by_name or not is_replacement(
+            stored.state, stored.state.questions[self._number]
+        ):
+            return
+        if shown not in stored.journal.decisions(stored.id):
+            stored.journal.leave(stored.id, shown)
+            raise InputError(
+                f"the question about `{self.question.step}` has been replaced, so nothing is "
+                f"approved. It is now question {self._number}: {self.question.text}\n"
+                "If you agree, approve it again."
+            )
 
     def _require(self, verb: str) -> None:
         if verb not in (verbs := _VERBS[self.question.kind]):

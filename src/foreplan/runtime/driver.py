@@ -140,6 +140,8 @@ class Driver:
             case commands.Foresee(step) if state.tasks[step] in state.foreseeing:
                 with suppress(OutOfTime):
                     return self._evaluator.foresee(state, state.tasks[step])
+            case commands.Vet(step) if self._host.takes_calls and step in state.tasks:
+                self._later(command, partial(self._caller.vet, command, state.tasks[step]))
             case commands.Refuse(step, attempt, reason) if state.tasks[step] in state.deferred:
                 return events.StepFailed(step, attempt, reason, Cause.REFUSED)
             case commands.Call(step, attempt) if self._host.takes_calls:

@@ -14,6 +14,7 @@ from foreplan.engine import Cause, RunState, StepStatus
 from foreplan.engine.events import (
     Event,
     LoopOpened,
+    ResolvedWithBlanks,
     StepBypassed,
     StepCleared,
     StepCompleted,
@@ -159,7 +160,7 @@ class Evaluator:
                 return StepBypassed(task.id)
             match step:
                 case CallStep():
-                    return StepResolved(task.id, self._arguments(step, scope))
+                    return self._resolved(task, step, scope)
                 case ValueStep() | ReturnStep():
                     return StepCompleted(task.id, task.attempt, evaluate(step.value, scope))
                 case LoopStep():
@@ -173,24 +174,28 @@ class Evaluator:
             cause = cause_of_misfit(_parts_used(error, scope)) if is_catchable else Cause.REFUSED
             return StepFailed(task.id, task.attempt, str(error), cause)
 
-    def _arguments(self, step: CallStep, scope: _Scope) -> dict[str, Any]:
+    def _resolved(self, task: Task, step: CallStep, scope: _Scope) -> Event:
+        turns = scope.state.turns
+        missing: list[str] = []
+        args = self._arguments(step, scope, missing)
+        if missing and task.node.commits and turns and not turns.lenient_writes:
+            return ResolvedWithBlanks(task.id, args, list(dict.fromkeys(missing)))
+        for token in missing:
+            self.post(Warned(f"{token} in step `{step.id}` leads nowhere, so it is empty."))
+        return StepResolved(task.id, args)
+
+    def _arguments(self, step: CallStep, scope: _Scope, missing: list[str]) -> dict[str, Any]:
+        """Adds the references that resolve to nothing to `missing`."""
         if step.tool == THINK.name:
             pieces = prompt_pieces(step.args["prompt"], scope)
             args = {k: evaluate(value, scope) for k, value in step.args.items() if k != "prompt"}
             return think_arguments(pieces, args, self.context_tokens, edits(scope.state))
-        args = {name: self._value(step, value, scope) for name, value in step.args.items()}
+        args = {name: _value(value, scope, missing) for name, value in step.args.items()}
         if step.tool == SUBGOAL and "given" in args:
             args["given"] = given_results(
                 scope.state, scope.round, step.args["given"], args["given"]
             )
         return {"returns": "str"} | args if step.tool == ASK_USER.name else args
-
-    def _value(self, step: CallStep, value: Expr, scope: _Scope) -> Any:
-        if scope.state.turns and scope.state.turns.lenient:
-            value, missing = blank_missing(value, scope)
-            for token in missing:
-                self.post(Warned(f"{token} in step `{step.id}` leads nowhere, so it is empty."))
-        return evaluate(value, scope)
 
     def _vetted(self, task: Task, event: Event) -> Event:
         if isinstance(event, StepResolved):
@@ -205,6 +210,13 @@ def _is_cut_off(state: RunState, task: Task) -> bool:
     """Whether an earlier step of its `try` has failed, so that Python would not reach it."""
     has_failed = any(state.tasks[guard].error is not None for guard in task.node.guards)
     return has_failed and task.status is StepStatus.PENDING
+
+
+def _value(value: Expr, scope: _Scope, missing: list[str]) -> Any:
+    if scope.state.turns and scope.state.turns.lenient:
+        value, tokens = blank_missing(value, scope)
+        missing += tokens
+    return evaluate(value, scope)
 
 
 def cause_of_misfit(values: Iterable[Any]) -> Cause:

@@ -8,7 +8,7 @@ from foreplan.plan.values import to_jsonable
 
 
 def call_key(run_id: str, task: Task) -> str:
+    step, args = (task.key.step, task.key.args) if task.key else (task.id, task.args or {})
     # Stored runs depend on this exact text.
-    args = json.dumps(to_jsonable(task.args or {}, nan=True))
-    asked = f"{run_id} {task.id} {task.tool} {args}"
+    asked = f"{run_id} {step} {task.tool} {json.dumps(to_jsonable(args, nan=True))}"
     return hashlib.sha256(asked.encode()).hexdigest()[:32]

@@ -34,6 +34,7 @@ class MeteredModel:
     tariff: Tariff
     account: Account
     ledger: Ledger
+    was_asked: bool = False
 
     @property
     def name(self) -> str:
@@ -47,6 +48,7 @@ class MeteredModel:
         if vault := CURRENT_VAULT.get():  # a tool may put its own key in a prompt
             concealed = (replace(m, content=vault.conceal(m.content)) for m in request.messages)
             request = replace(request, messages=tuple(concealed))
+        self.was_asked = True
         digest, unspent = digest_of(request), self.account.replies
         if earlier := next((call for call in unspent if call.request == digest), None):
             unspent.remove(earlier)

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Awaitable, Mapping
 from concurrent.futures import Future
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from foreplan.engine import Cause
@@ -49,6 +49,8 @@ class Attempt:
     step: str
     number: int
     seconds: float | None
+    approved: dict[str, Any] = field(default_factory=dict)
+    """The validated arguments that a person was shown, if the call waited for one."""
 
     def failed(self, error: str, cause: Cause, retry_after: float | None = None) -> StepFailed:
         return StepFailed(self.step, self.number, error, cause, retry_after)
@@ -93,10 +95,12 @@ async def invoke(attempt: Attempt, tools: Mapping[str, Tool], model: MeteredMode
         if name in MODEL_STEPS:
             result = await MODEL_STEPS[name](model, attempt.args)
         else:
-            result = await tools[name].invoke(arguments_for(tools[name], attempt.args))
+            result = await tools[name].invoke(
+                arguments_for(tools[name], attempt.args, attempt.approved)
+            )
     except ArgumentError as error:
         is_read = attempt.spec.effect is Effect.READ
-        if is_read or argument_problem(tools[name], attempt.args) == str(error):
+        if is_read or argument_problem(tools[name], attempt.args, attempt.approved) == str(error):
             raise
         return _raised(attempt, error)  # it came from inside the tool, which may have acted
     except StillRunning as left:

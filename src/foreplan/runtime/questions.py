@@ -2,10 +2,10 @@
 
 import re
 from dataclasses import replace
-from typing import Any
 
 from foreplan.engine import QuestionKind, RunState, RunStatus
-from foreplan.engine.questions import Question
+from foreplan.engine.holds import risks_of
+from foreplan.engine.questions import Question, written_call
 from foreplan.engine.recovery import setback_of
 from foreplan.engine.setbacks import Setback
 from foreplan.engine.state import OUTPUT, Ask, Task
@@ -14,9 +14,8 @@ from foreplan.plan.amendment import diff
 from foreplan.plan.coercion import coerce
 from foreplan.plan.review import with_changes_marked
 from foreplan.plan.schemas import parse_type
-from foreplan.plan.values import as_text, json_text
+from foreplan.plan.values import as_text
 from foreplan.runtime import overdue, vault
-from foreplan.text import visible_json
 
 PLAN = "plan"
 """What a review is addressed by, in place of a step."""
@@ -24,6 +23,7 @@ AGENT = "agent"
 """Likewise for a question that the model asks in its turn."""
 _NO_LIMITS = overdue.REASON_PREFIX, vault.REASON_PREFIX
 _STOPPED = "Recovery has stopped"
+_RISKS_LISTED = 5
 
 
 def questions_of(state: RunState) -> list[Question]:
@@ -46,14 +46,17 @@ def limit_in(question: Question) -> str | None:
     return named[1].replace(" ", "_") if named else "dollars"
 
 
+def retry_warnings(state: RunState) -> list[str]:
+    """Return a warning for each failed write that may have acted, and that a retry would repeat."""
+    failed = {task.outermost for task in state.repair.failures}
+    risks = (risk for risks in state.risks.values() for risk in risks if not risk.is_rejection)
+    texts = [risk.text for risk in risks if risk.task and risk.task.outermost in failed]
+    return [f"{text} Check that before you retry." for text in texts[-_RISKS_LISTED:]]
+
+
 def describe_setback(setback: Setback) -> str:
     call = f", {written_call(setback.call.tool, setback.call.args)[:200]}," if setback.call else ""
     return f"`{setback.step}`{call} failed: {setback.error}"
-
-
-def written_call(tool: str | None, args: dict[str, Any] | None) -> str:
-    listed = (f"{name}={visible_json(json_text(value))}" for name, value in (args or {}).items())
-    return f"{tool}({', '.join(listed)})"
 
 
 def _question(state: RunState, number: int, asked: Ask) -> Question:
@@ -72,24 +75,29 @@ def _question(state: RunState, number: int, asked: Ask) -> Question:
 
 def _about_step(state: RunState, number: int, kind: QuestionKind, task: Task) -> Question:
     spec, args = state.tools[str(task.tool)], task.args or {}
-    call = written_call(task.tool, coerce(args, spec.parameters))
+    if task.shown is None:
+        call = written_call(task.tool, coerce(args, spec.parameters))
+    else:
+        call = written_call(task.tool, args := task.shown)
+    reasons = list(task.holds) if kind is QuestionKind.APPROVAL else []
     if kind is QuestionKind.APPROVAL:
-        text, schema = f"May {call} run?", spec.parameters
+        text, schema = "\n".join([f"May {call} run?", *reasons]), spec.parameters
     elif kind is QuestionKind.UNKNOWN:
         text, schema = f"Did {call} take effect? No answer came: {task.error}", spec.returns
     else:
         text, schema = as_text(args["question"]), parse_type(args["returns"])
-    return Question(kind, task.id, text, number, args, schema, tool=task.tool)
+    return Question(kind, task.id, text, number, args, schema, tool=task.tool, reasons=reasons)
 
 
 def _review(state: RunState, proposal: Plan) -> str:
     marked = with_changes_marked(proposal, state.tools)
+    risks = "".join(f"{risk}\n" for risk in risks_of(state)[-_RISKS_LISTED:])
     if state.plan is None or state.turns:
-        return f"May this plan run? A line marked ! changes something.\n\n{marked}"
+        return f"{risks}May this plan run? A line marked ! changes something.\n\n{marked}"
     failed = "\n".join(describe_setback(setback_of(state, task)) for task in state.repair.in_hand)
     changes = diff(state.plan, proposal) or "(no change)"
     return (
-        f"{failed}\nMay the plan change like this?\n\n{changes}\n\n"
+        f"{failed}\n{risks}May the plan change like this?\n\n{changes}\n\n"
         f"It would then be as follows. Finished steps do not run again.\n\n{marked}"
     )
 
@@ -99,6 +107,7 @@ def _escalation(state: RunState) -> str:
     setbacks = [*repair.history, *(setback_of(state, task) for task in repair.in_hand)]
     lines = [f"{_STOPPED}: {repair.exhausted}", "What went wrong, in order:"]
     lines += [f"  {n}. {describe_setback(setback)}" for n, setback in enumerate(setbacks, start=1)]
+    lines += retry_warnings(state)
     if repair.diagnosis:
         lines.append(f"The model's diagnosis: {repair.diagnosis}")
     return "\n".join([*lines, "How should the run go on?"])

@@ -9,6 +9,7 @@ from typing import Any
 
 from foreplan.engine import QuestionKind, RunState, StepStatus, replay
 from foreplan.engine.events import StepFailed, StepResolved
+from foreplan.engine.questions import written_call
 from foreplan.engine.state import Task
 from foreplan.plan import Effect, Plan
 from foreplan.plan.expressions.printer import to_source
@@ -19,7 +20,6 @@ from foreplan.plan.steps import BlockStep, CallStep, LoopStep, ReturnStep, names
 from foreplan.plan.values import Unrepresentable, parts_of, to_jsonable
 from foreplan.planners.reviewing import Flaw, ReviewFinding
 from foreplan.runtime.evaluation import Evaluator
-from foreplan.runtime.questions import written_call
 from foreplan.runtime.run import Run, internals
 
 

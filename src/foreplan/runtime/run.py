@@ -73,6 +73,9 @@ class Internals:
     """The limit that holds some of the work."""
     has_acted: bool
     """Whether it has changed something, or may have."""
+    risks: list[str]
+    """Its rejections, and its writes that failed and may have acted."""
+    retry_warnings: list[str]
 
     @property
     def origin(self) -> dict[str, Any]:

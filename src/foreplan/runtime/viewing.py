@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from foreplan.engine import RunState, RunStatus, StepStatus, events, replay
+from foreplan.engine.holds import risks_of
 from foreplan.engine.setbacks import Setback
 from foreplan.engine.state import OUTPUT, Task
 from foreplan.plan import TaskGraph
 from foreplan.runtime.codec import Record
 from foreplan.runtime.plan_state import PlanState
-from foreplan.runtime.questions import describe_setback, questions_of
+from foreplan.runtime.questions import describe_setback, questions_of, retry_warnings
 from foreplan.runtime.run import Internals, Revision, Run, StepRun, Usage
 
 
@@ -49,7 +50,9 @@ def run_of(run_id: str, records: Sequence[Record], state: RunState | None = None
         message=said.message if said else None,
         response=said and said.result,
         plan_state=PlanState.of(state) if state.turns and state.turns.plans else None,
-        _internals=Internals(list(records), state.stalled, has_acted),
+        _internals=Internals(
+            list(records), state.stalled, has_acted, risks_of(state), retry_warnings(state)
+        ),
     )
 
 

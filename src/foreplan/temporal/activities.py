@@ -93,6 +93,11 @@ class Activities:
     async def tariff(self, errand: messages.TariffErrand) -> Tariff:
         return await _aside(lambda: self._crew(errand.path).tariff(errand.prices, errand.limits))
 
+    @activity.defn(name=Duty.VET)
+    async def vet(self, errand: messages.VetErrand) -> Event:
+        vetting = self._crew(errand.path).vet(errand.call, errand.run_id)
+        return await _attended(on_loop(self.home, vetting))
+
     @activity.defn(name=Duty.PERFORM)
     async def perform(self, job: messages.CallJob) -> Event:
         async def work(ledger: RemoteLedger) -> Event:

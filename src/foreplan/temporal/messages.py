@@ -42,6 +42,7 @@ class Duty(StrEnum):
     CHILD_START = "foreplan.child_start"
     FITTING_SPECS = "foreplan.fitting_specs"
     TARIFF = "foreplan.tariff"
+    VET = "foreplan.vet"
     PERFORM = "foreplan.perform"
     CONSULT = "foreplan.consult"
 
@@ -131,6 +132,13 @@ class TariffErrand:
     path: tuple[Descent, ...]
     prices: Prices
     limits: Limits
+
+
+@dataclass(frozen=True)
+class VetErrand:
+    call: Attempt
+    run_id: str
+    path: tuple[Descent, ...]
 
 
 @dataclass(frozen=True)

@@ -51,6 +51,11 @@ class RemoteCrew:
         tariff: Tariff = await self.dispatch.errand(Duty.TARIFF, errand, Tariff)
         return tariff
 
+    async def vet(self, call: Attempt, run_id: str) -> Event:
+        errand = messages.VetErrand(call, run_id, self.path)
+        vetted: Event = await self.dispatch.errand(Duty.VET, errand, Event)
+        return vetted
+
     async def perform(self, attempt: Attempt, account: Account, ledger: Ledger) -> Event:
         """A write gets one worker. Any other call goes to the next if its worker is lost."""
         effect, tries = attempt.spec.effect, 0

@@ -53,8 +53,9 @@ class FunctionTool(Generic[Params, Result]):
             return self
         return FunctionTool(self._function.__get__(instance, owner), self._declared)
 
-    def validate(self, args: Mapping[str, Any]) -> None:
-        self._signature.bind(args)
+    def validate(self, args: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the arguments that the function would get, or raise `ArgumentError`."""
+        return self._signature.validated(args)
 
     async def invoke(self, args: Mapping[str, Any]) -> Any:
         positional, named = self._signature.bind(args)

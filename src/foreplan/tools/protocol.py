@@ -53,7 +53,17 @@ class Tool(Protocol):
         """
 
 
-def arguments_for(tool: Tool, args: Mapping[str, Any]) -> dict[str, Any]:
+class ApprovedArguments(dict[str, Any]):
+    """A call's arguments, with what a person was shown of them after validation."""
+
+    def __init__(self, args: Mapping[str, Any], approved: Mapping[str, Any]) -> None:
+        super().__init__(args)
+        self.approved = approved
+
+
+def arguments_for(
+    tool: Tool, args: Mapping[str, Any], approved: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
     """Return a copy of the arguments in the form that the tool's `invoke` takes.
 
     Raises:
@@ -64,7 +74,8 @@ def arguments_for(tool: Tool, args: Mapping[str, Any]) -> dict[str, Any]:
         args = vault.reveal(dict(args))
     if takes_values:
         values = {name: to_value(value) for name, value in args.items()}
-        return _unwrapped(values, tool.spec.parameters) if vault else values
+        values = _unwrapped(values, tool.spec.parameters) if vault else values
+        return ApprovedArguments(values, approved) if approved else values
     return json_arguments(_unwrapped(args, None) if vault else args, tool.spec)
 
 
@@ -121,11 +132,13 @@ def require_representable(args: Mapping[str, Any]) -> None:
             raise ArgumentError(f"argument `{name}`: {error}") from None
 
 
-def argument_problem(tool: Tool | None, args: Mapping[str, Any]) -> str | None:
+def argument_problem(
+    tool: Tool | None, args: Mapping[str, Any], approved: Mapping[str, Any] | None = None
+) -> str | None:
     """Return why the tool would refuse these arguments, if that can be told without a call."""
     try:
         if tool is not None and (CURRENT_VAULT.get() or not has_secrets(args)):
-            getattr(tool, "validate", lambda args: None)(arguments_for(tool, args))
+            getattr(tool, "validate", lambda args: None)(arguments_for(tool, args, approved))
     except ArgumentError as error:
         return str(error)
     except Exception:

@@ -24,9 +24,10 @@ from foreplan.errors import ToolError
 from foreplan.plan.coercion import coerce
 from foreplan.plan.schemas import inlined
 from foreplan.plan.values import is_plain_json
-from foreplan.tools.protocol import ArgumentError, require_representable
+from foreplan.tools.protocol import ApprovedArguments, ArgumentError, require_representable
 from foreplan.tools.redaction import declared_defaults, without_secret_defaults
 from foreplan.tools.results import PythonTypes, ResultType, admit_typed_dicts
+from foreplan.tools.shown import as_approved, is_scalar, shown_argument
 
 Parameter = inspect.Parameter
 
@@ -58,31 +59,50 @@ class Signature:
 
     def bind(self, args: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
         """Fresh values of the declared types, so that no tool can alter another's result."""
+        named = self._values(args)
+        positional = []
+        # A parameter before `*args` can only be passed by position once there are any.
+        has_rest = any(
+            part.kind is Parameter.VAR_POSITIONAL and args.get(name)
+            for name, part in self._parameters.items()
+        )
+        for name, parameter in self._parameters.items():
+            if parameter.kind is Parameter.VAR_POSITIONAL:
+                positional += named.pop(name)
+            elif parameter.kind is Parameter.POSITIONAL_ONLY or (
+                has_rest and parameter.kind is Parameter.POSITIONAL_OR_KEYWORD
+            ):
+                positional.append(named.pop(name))
+        return positional, named
+
+    def validated(self, args: Mapping[str, Any]) -> dict[str, Any]:
+        """Return every argument as the function would get it, in the form that a person sees."""
+        values = self._values(args).items()
+        return {name: shown_argument(name, value, args) for name, value in values}
+
+    def _values(self, args: Mapping[str, Any]) -> dict[str, Any]:
         if fixed := self._bound & args.keys():
             raise ArgumentError(f"the argument `{min(fixed)}` is fixed, and cannot be passed")
         try:
             model = self._validated(dict(args))
         except ValidationError as error:
             raise ArgumentError("; ".join(map(_describe_problem, error.errors()))) from None
-        positional, named = [], dict(model.model_extra or {})
-        # A parameter before `*args` can only be passed by position once there are any.
-        has_rest = any(
-            part.kind is Parameter.VAR_POSITIONAL and args.get(name)
-            for name, part in self._parameters.items()
-        )
+        values = {}
         for index, (name, parameter) in enumerate(self._parameters.items()):
-            value = getattr(model, _field_name(index))
-            if name not in args and _has_plain_default(parameter):
-                value = parameter.default
-            if parameter.kind is Parameter.VAR_POSITIONAL:
-                positional += value
-            elif parameter.kind is Parameter.POSITIONAL_ONLY or (
-                has_rest and parameter.kind is Parameter.POSITIONAL_OR_KEYWORD
-            ):
-                positional.append(value)
-            else:
-                named[name] = value
-        return positional, named
+            is_default = name not in args and _has_plain_default(parameter)
+            values[name] = parameter.default if is_default else getattr(model, _field_name(index))
+        values |= model.model_extra or {}
+        if isinstance(args, ApprovedArguments):
+            for name, value in values.items():
+                if not self._is_shared_default(name, value, args):
+                    values[name] = as_approved(name, value, args.approved)
+        return values
+
+    def _is_shared_default(self, name: str, value: Any, args: Mapping[str, Any]) -> bool:
+        """Whether it is a mutable default, such as a client or a log, which no copy can replace."""
+        if name in args or not _has_plain_default(self._parameters[name]):
+            return False
+        return not is_scalar(value)
 
     def _validated(self, args: dict[str, Any]) -> BaseModel:
         if is_plain_json(args):

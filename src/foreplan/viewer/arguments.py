@@ -10,7 +10,7 @@ from foreplan.plan.coercion import coerce
 from foreplan.plan.schemas import describe, fields
 from foreplan.plan.spec import Schema
 from foreplan.plan.validation import mismatches, typed_value
-from foreplan.plan.values import json_text, parse_text
+from foreplan.plan.values import canonical, json_text, parse_text, to_jsonable
 from foreplan.runtime import Question
 from foreplan.text import is_visible, visible_json
 
@@ -24,13 +24,16 @@ class Argument:
     schema: Schema
     value: Any
     """The tool's default, if the call leaves it out."""
-    is_given: bool
+    is_default: bool
 
     @classmethod
     def of(cls, question: Question, name: str) -> "Argument":
         schema, given = fields(question.schema).get(name, {}), question.args or {}
         value = coerce(given[name], schema) if name in given else schema.get("default", _UNSET)
-        return cls(name, schema, value, name in given)
+        is_default = "default" in schema and canonical(to_jsonable(value)) == canonical(
+            schema["default"]
+        )
+        return cls(name, schema, value, is_default)
 
     @property
     def is_plain(self) -> bool:
@@ -49,7 +52,7 @@ class Argument:
             )
             hints += ["in base64"] * isinstance(self.value, bytes)
             hints += ["as JSON"] * (self.value is None or isinstance(self.value, str))
-        hints += ["the default"] * (not self.is_given and self.value is not _UNSET)
+        hints += ["the default"] * self.is_default
         return {"name": self.name, "text": text, "hint": ", ".join(hints)}
 
     def read(self, text: str) -> Any:

@@ -168,6 +168,7 @@ class RunDocument:
             "step": question.step,
             "number": question.number,
             "text": question.text,
+            "reasons": question.reasons,
             "tool": question.tool,
             "type": describe(question.schema),
             "args": [argument.as_field() for argument in arguments],

@@ -97,6 +97,7 @@ function Approval({ question, decide }) {
   const edits = Object.fromEntries(changed.map(({ name }) => [name, typed.get(name)]));
   return html`
     <div class="asked">May <code>${question.tool}</code> run${question.args.length ? " with these arguments" : ""}?</div>
+    ${question.reasons.map((reason) => html`<p>${reason}</p>`)}
     <div class="fields">${question.args.map((arg) => html`
       <${Field} label=${arg.name} hint=${arg.hint} value=${typed.get(arg.name) ?? arg.text}
         isEdited=${changed.includes(arg)} onInput=${(text) => setTyped(new Map(typed).set(arg.name, text))} />`)}

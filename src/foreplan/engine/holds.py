@@ -1,0 +1,229 @@
+"""Decides which writes wait for a person although their tool is not marked for approval.
+
+Theory of operation
+-------------------
+A model that repairs a plan may repeat a write that failed after it had acted, or reach by another
+route what a person has just rejected. Each such failure or rejection is kept as a `Risk`, with the
+generation of the plan in which it happened.
+
+Each step of the plan has a `Provenance`: the last generation in which a model added it, changed
+it, or changed something that it waits for. A write is held by every risk that is older than that.
+The plan's own writes, which no revision has touched, go on. A change is not traced past a plain
+write, as a person sees that one first.
+
+A sub-run reports its risks to its parent, and inherits the holds of the step that calls it.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from foreplan.engine import events
+from foreplan.engine.keys import signature
+from foreplan.engine.policy import RULES, Approval
+from foreplan.engine.questions import written_call
+from foreplan.engine.state import Provenance, Risk, RunState, Task
+from foreplan.engine.status import Cause, StepStatus
+from foreplan.plan import Effect, TaskGraph
+from foreplan.plan.ordering import Node
+from foreplan.plan.preview import preview
+from foreplan.plan.steps import CallStep
+from foreplan.plan.values import canonical, parts_of
+
+WEAK_AUTHOR = "SmolLM wrote this call, and that model is too weak to be trusted with writes."
+
+_RISKS_LISTED = 3
+_TEXT_BYTES = 300
+_NOT_ENTERED = (Cause.INVALID, Cause.EMPTY, Cause.UNEXPECTED, Cause.REFUSED)
+
+
+def holds_on(state: RunState, task: Task) -> list[str]:
+    """Return why a call must wait for a person, apart from its tool's mark and the run's policy."""
+    if not task.node.commits or state.rules < RULES:
+        return []
+    reasons = [f"{token} resolves to nothing, so it would be empty." for token in task.missing]
+    if state.tools[str(task.tool)].is_delegate:  # it asks for each of its own writes
+        return reasons
+    if task.outermost.provenance.is_weak and state.approval is Approval.AUTO:
+        reasons.append(WEAK_AUTHOR)
+    return reasons + risks_before(state, task)
+
+
+def risks_before(state: RunState, task: Task) -> list[str]:
+    """Return the earlier failures and rejections that a write, or a sub-run, might route around."""
+    provenance = task.outermost.provenance
+    if not provenance.restated:
+        return list(state.inherited_risks)
+    texts = [risk.text for risk in _risks(state) if _applies(state, risk, task)]
+    if provenance.changed and task.round:
+        texts += _unmatched_writes(state, task)
+    listed = [f"{text} A revision has since written this call." for text in texts[-_RISKS_LISTED:]]
+    if len(texts) > _RISKS_LISTED:
+        listed.insert(0, f"There are {len(texts) - _RISKS_LISTED} earlier cases like these.")
+    return [*state.inherited_risks, *listed]
+
+
+def risks_of(state: RunState) -> list[str]:
+    """Return each write of the run that failed and may have acted, and each rejection."""
+    return [risk.text for risk in _risks(state)]
+
+
+def _risks(state: RunState) -> Iterator[Risk]:
+    return (risk for risks in state.risks.values() for risk in risks)
+
+
+def _applies(state: RunState, risk: Risk, task: Task) -> bool:
+    provenance = task.outermost.provenance
+    is_idempotent = state.tools[str(task.tool)].effect is Effect.IDEMPOTENT
+    if is_idempotent and task.key and task.key.is_inherited and not risk.is_rejection:
+        return False
+    if risk.generation < provenance.changed:
+        return True
+    return risk.generation < provenance.restated and is_same_call(
+        state, risk.task, task, or_id=True
+    )
+
+
+def is_same_call(state: RunState, earlier: Task | None, task: Task, *, or_id: bool = False) -> bool:
+    """Return whether the tool and the arguments are equal, or with `or_id`, the step."""
+    if earlier is None or earlier.tool != task.tool:
+        return False
+    made = (
+        signature(state, earlier, args)
+        for args in (earlier.args, earlier.proposed)
+        if args is not None
+    )
+    return (or_id and earlier.id == task.id) or signature(state, task, task.args) in made
+
+
+def _unmatched_writes(state: RunState, task: Task) -> Iterator[str]:
+    """A revised loop may come to an item again with a call that reuse cannot match to the old."""
+    assert task.round is not None
+    if task.issued:  # a block is replayed, which accounts for every write
+        return
+    for done in state.replaced_writes:
+        is_counterpart = done.tool == task.tool or done.tool not in task.outermost.tools
+        if is_counterpart and _is_for_item_of(done, task):
+            yield f"{_described(done)} has already been made for this item."
+
+
+def _is_for_item_of(done: Task, task: Task) -> bool:
+    if not done.round or not task.round:
+        return False
+    if canonical(done.round.item) == canonical(task.round.item):
+        return True
+    # The items may have another form now, such as ids in place of records.
+    parts = {canonical(part) for part in parts_of(done.round.item)}
+    old, new = (
+        {name: canonical(value) for name, value in (call.args or {}).items()}
+        for call in (done, task)
+    )
+    return any(value in parts and new.get(name) == value for name, value in old.items())
+
+
+# Risks
+
+
+def note_failure(state: RunState, task: Task, failure: events.StepFailed) -> None:
+    """Keep a failed attempt as a risk, unless it is certain that the tool did not act."""
+    if failure.cause is Cause.REJECTED and task.tool:  # a sub-run's plan was refused
+        note_rejection(state, task, failure.error)
+    elif task.tool and task.node.commits and _may_have_acted(state, task, failure):
+        error = preview(failure.error, _TEXT_BYTES).rstrip(".")
+        _note(state, task, f"{_described(task)} failed, but may have acted: {error}.")
+
+
+def _may_have_acted(state: RunState, task: Task, failure: events.StepFailed) -> bool:
+    spec = state.tools[str(task.tool)]
+    if spec.is_delegate or task.status is not StepStatus.RUNNING or failure.cause in _NOT_ENTERED:
+        return False
+    if failure.cause is Cause.TRANSIENT and spec.effect is Effect.IDEMPOTENT and failure.raised:
+        return "TransientError" not in failure.raised["classes"]
+    return failure.cause is not Cause.TRANSIENT
+
+
+def note_doubt(state: RunState, task: Task) -> None:
+    _note(state, task, f"It is not known whether {_described(task)} took effect.")
+
+
+def note_rejection(state: RunState, task: Task | None, reason: str | None) -> None:
+    what = _described(task) if task else "The agent's question"
+    why = f": {preview(reason, _TEXT_BYTES).rstrip('.')}" if reason else ""
+    text = f"{what} was rejected{why}."
+    state.risks.setdefault(task, []).append(Risk(task, state.generation, text, is_rejection=True))
+
+
+def note_report(state: RunState, task: Task, texts: Sequence[str]) -> None:
+    """Take over the present risks of a step's sub-run. Each keeps the age that it had."""
+    known = {risk.text: risk for risk in state.risks.pop(task, ())}
+    for text in (f"In `{task.id}`: {text}" for text in texts):
+        risk = known.get(text) or Risk(task, state.generation, text)
+        state.risks.setdefault(task, []).append(risk)
+
+
+def _note(state: RunState, task: Task, text: str) -> None:
+    if not state.tools[str(task.tool)].is_delegate or task not in state.risks:
+        state.risks[task] = [Risk(task, state.generation, text)]
+
+
+def clear_risks(state: RunState, task: Task) -> None:
+    """Forget the failures of a call that has now completed, or that a person has settled."""
+    if task.tool is None:
+        return
+    spec = state.tools[task.tool]
+    if spec.is_delegate and StepStatus.UNKNOWN not in task.history[-2:]:
+        return  # a sub-run can complete although one of its writes has failed
+    state.risks.pop(task, None)
+    # A revision's other writes must wait even after one of them has repeated the failed one.
+    if task.key and not task.outermost.provenance.restated:
+        for earlier in task.key.users:
+            state.risks.pop(earlier, None)
+
+
+def _described(task: Task) -> str:
+    return f"`{task.id}`, {preview(written_call(task.tool, task.args), _TEXT_BYTES)},"
+
+
+# Provenance
+
+
+def trace_changes(
+    state: RunState, before: dict[str, Task], graph: TaskGraph, author: Provenance | None
+) -> None:
+    """Give each new task its provenance.
+
+    Args:
+        state: The run, whose tasks already match the new plan.
+        before: The tasks of the previous plan.
+        graph: The new plan's graph.
+        author: The provenance of a step that the revision has added. None if a person has
+            reviewed the plan, or is retrying it.
+    """
+    if not state.generation:  # all of a first plan is its author's, even what a draft has begun
+        for task in state.tasks.values():
+            task.provenance = author or Provenance()
+        return
+    affected: set[str] = set()
+    for node in (graph.nodes[name] for batch in graph.batches() for name in batch):
+        old, task = before.get(node.id), state.tasks[node.id]
+        if old is task:
+            continue
+        is_edited = old is None or old.node.step != node.step
+        earlier = old.provenance if old and not is_edited else Provenance()
+        has_lost_wait = old and any(name not in graph.nodes for name in old.node.waits_for)
+        if author is None:
+            task.provenance = earlier
+        elif is_edited or has_lost_wait or not affected.isdisjoint(node.waits_for):
+            task.provenance = author._replace(is_weak=author.is_weak or earlier.is_weak)
+            if not _is_plain_write(node, old):
+                affected.add(node.id)
+        else:
+            task.provenance = earlier._replace(restated=author.restated)
+
+
+def _is_plain_write(node: Node, old: Task | None) -> bool:
+    """Return whether a step is one write, which the revision has put under no new condition."""
+    step = node.step
+    return (
+        isinstance(step, CallStep)
+        and node.commits
+        and step.when in (None, old and old.node.step.when)
+    )

@@ -1,0 +1,129 @@
+"""Validated arguments as a person sees them, and the way back from what was approved.
+
+A validator or a default factory may give another value each time, such as a new id or the time.
+So when an approved call is made, each part that now differs is set back to what was shown.
+"""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from copy import copy
+from datetime import date, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from pathlib import PurePath
+from typing import Any
+from uuid import UUID
+
+from pydantic import BaseModel, RootModel, SecretBytes, SecretStr
+
+from foreplan.plan.values import MASK, Unrepresentable, canonical, parts_of, to_value
+from foreplan.tools.protocol import ArgumentError
+from foreplan.tools.redaction import holds_secret
+
+_PLAIN = (type(None), bool, int, float, str, bytes, Decimal, date, time, timedelta, UUID)
+
+
+def is_scalar(value: Any) -> bool:
+    return isinstance(value, (*_PLAIN, Enum, PurePath))
+
+
+def shown_argument(name: str, value: Any, given: Mapping[str, Any]) -> Any:
+    """Return a validated argument as a value, in which a secret default is masked."""
+    shown = _shown(name, value, is_default=name not in given)
+    is_opaque = any(type(part) is Unrepresentable for part in parts_of(shown))
+    return given[name] if is_opaque and name in given else shown
+
+
+def as_approved(name: str, value: Any, approved: Mapping[str, Any]) -> Any:
+    """Return a validated argument, with each part as the approver saw it.
+
+    Raises:
+        ArgumentError: The argument was not shown, or has changed and cannot be set back.
+    """
+    try:
+        return _restored(value, approved[name])
+    except (LookupError, TypeError, ValueError):
+        raise ArgumentError(
+            f"argument `{name}` is no longer what was approved. Retry the run to be asked again."
+        ) from None
+
+
+def _shown(name: str, value: Any, *, is_default: bool) -> Any:
+    if isinstance(value, RootModel):
+        return _shown(name, value.root, is_default=is_default)
+    if (attributes := _attributes(value)) is not None:
+        given = getattr(value, "model_fields_set", None)
+        return {
+            key: _shown(
+                key,
+                getattr(value, field),
+                is_default=is_default or _is_default(value, field, given),
+            )
+            for key, field in attributes.items()
+        }
+    if type(value) is dict:
+        return {
+            to_value(k): _shown(str(k), part, is_default=is_default) for k, part in value.items()
+        }
+    if type(value) in (list, tuple):
+        return type(value)(_shown(name, part, is_default=is_default) for part in value)
+    if isinstance(value, Iterator):  # reading it would use it up
+        return Unrepresentable(type(value).__name__)
+    return MASK if is_default and holds_secret(name, value) else to_value(value)
+
+
+def _is_default(record: Any, field: str, given: set[str] | None) -> bool:
+    if given is not None:
+        return field not in given
+    return getattr(record, field) is record.__dataclass_fields__[field].default
+
+
+def _attributes(value: Any) -> dict[str, str] | None:
+    """Return the fields of a model or a dataclass, by the names under which a call gives them."""
+    if isinstance(value, BaseModel):
+        declared = {info.alias or name: name for name, info in type(value).model_fields.items()}
+        return declared | {name: name for name in value.model_extra or ()}
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: field.name for field in dataclasses.fields(value)}
+    return None
+
+
+def _restored(value: Any, shown: Any) -> Any:
+    is_masked = isinstance(shown, str) and MASK in shown
+    if (
+        is_masked
+        or isinstance(value, SecretStr | SecretBytes)
+        or isinstance(shown, Unrepresentable)
+    ):
+        return value
+    now = _shown("", value, is_default=False)
+    if canonical(now) == canonical(shown) or any(type(p) is Unrepresentable for p in parts_of(now)):
+        return value
+    if isinstance(value, RootModel):
+        return value.model_copy(update={"root": _restored(value.root, shown)})
+    if (attributes := _attributes(value)) is not None:
+        return _with_fields(
+            value, {f: _restored(getattr(value, f), shown[k]) for k, f in attributes.items()}
+        )
+    if type(value) is dict and isinstance(shown, dict) and now.keys() == shown.keys():
+        return {key: _restored(part, shown[to_value(key)]) for key, part in value.items()}
+    if type(value) in (list, tuple) and len(value) == len(shown):
+        return type(value)(map(_restored, value, shown))
+    if isinstance(value, Enum | PurePath):
+        return type(value)(shown)
+    is_plain = all(
+        isinstance(part, (*_PLAIN, dict, list, tuple, set, frozenset)) for part in parts_of(value)
+    )
+    if not is_plain or any(isinstance(part, str) and MASK in part for part in parts_of(shown)):
+        raise ValueError
+    return to_value(shown)
+
+
+def _with_fields(record: Any, fields: dict[str, Any]) -> Any:
+    changed = {name: value for name, value in fields.items() if value is not getattr(record, name)}
+    if isinstance(record, BaseModel):
+        return record.model_copy(update=changed)
+    record = copy(record)
+    for name, value in changed.items():
+        object.__setattr__(record, name, value)  # it may be frozen
+    return record
