@@ -7,6 +7,7 @@ from itertools import chain, zip_longest
 from foreplan.plan import Effect, ToolSpec
 from foreplan.plan.expressions import Expr
 from foreplan.plan.schemas import describe, fields, kinds, result_fields
+from foreplan.planners.paging import with_pagers
 from foreplan.planners.stubs import conditions, one_line, stubs
 from foreplan.search import TextIndex
 
@@ -82,7 +83,7 @@ def stub_listing(specs: Sequence[ToolSpec], order: Collection[str], max_bytes: i
         max_bytes: The room for the listing.
     """
     places = {name: place for place, name in enumerate(order)}
-    listed = sorted(specs, key=lambda spec: places[spec.name])
+    listed = list(with_pagers(sorted(specs, key=lambda spec: places[spec.name]), places))
     return _fitted(specs, lambda shortened: stubs(listed, shortened), max_bytes)
 
 

@@ -6,13 +6,15 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from foreplan.errors import Fault, PlanError
-from foreplan.plan import Checker, Effect
+from foreplan.plan import Checker, Effect, ToolSpec
 from foreplan.plan.checking import find_tool
-from foreplan.plan.schemas import fields, kinds
+from foreplan.plan.schemas import fields, kinds, result_fields
 from foreplan.plan.source import dotted_name, parse_source
+from foreplan.plan.spec import script_tool_name
+from foreplan.plan.values import json_text
+from foreplan.planners.paging import page_parameter, pager_of
 
-_PAGE = re.compile(r"page(_?(number|token))?|(\w*_)?cursor|offset|next_?token", re.IGNORECASE)
-"""The usual names of the parameter with which an API is paged."""
+_ID_WORD = re.compile(r"\bids?\b", re.IGNORECASE)
 
 
 def mistakes(script: str, checker: Checker) -> list[Fault]:
@@ -22,7 +24,8 @@ def mistakes(script: str, checker: Checker) -> list[Fault]:
 
 def likely_causes(script: str, checker: Checker) -> list[Fault]:
     """Return what may be behind the errors of a script that has failed the check."""
-    return list(_records_used_as_lists(_parsed(script), checker))
+    module = _parsed(script)
+    return [*_records_used_as_lists(module, checker), *_fields_as_arguments(module, checker)]
 
 
 def computes_without_tools(script: str, checker: Checker) -> bool:
@@ -37,27 +40,10 @@ def computes_without_tools(script: str, checker: Checker) -> bool:
     return bool(checker.tools) and computes and not uses_tool
 
 
-def unpaged_reads(script: str, checker: Checker) -> list[Fault]:
-    """Return a fault for each paged tool of which a script uses only the first page."""
-    module, faults = _parsed(script), []
-    returned = {node.value for node in ast.walk(module) if isinstance(node, ast.Return)}
-    calls: defaultdict[str, list[ast.Call]] = defaultdict(list)
-    for node in ast.walk(module):
-        if isinstance(node, ast.Call) and (name := dotted_name(node.func)):
-            calls[name].append(node)
-    for name, sites in calls.items():
-        spec = find_tool(checker, name)
-        parameters = list(fields(spec.parameters)) if spec and spec.effect is Effect.READ else []
-        for index, parameter in enumerate(parameters):
-            is_passed = any(
-                len(site.args) > index or any(k.arg in (parameter, None) for k in site.keywords)
-                for site in sites
-            )
-            if _PAGE.fullmatch(parameter) and not is_passed and returned.isdisjoint(sites):
-                problem = f"`{name}` returns only one page."
-                remedy = f"Call it in a `while True` loop with `{parameter}=`, until the last page."
-                faults.append(Fault(f"{problem} {remedy}", sites[0].lineno))
-    return faults
+def doubts(script: str, checker: Checker, goal: str) -> list[Fault]:
+    """Return what is often a mistake but may be meant, to be sent back only once."""
+    module = _parsed(script)
+    return [*_unpaged_reads(module, checker, goal), *_names_as_ids(module, checker, goal)]
 
 
 def _parsed(script: str) -> ast.Module:
@@ -79,13 +65,15 @@ def _records_used_as_lists(module: ast.Module, checker: Checker) -> Iterator[Fau
     for items in _iterated(module):
         call = assigned.get(items.id) if isinstance(items, ast.Name) else items
         name = dotted_name(call.func) if isinstance(call, ast.Call) else None
-        parts = fields(spec.returns) if name and (spec := find_tool(checker, name)) else {}
+        if not name or not (spec := find_tool(checker, name)):
+            continue
+        parts = fields(spec.returns)
         if lists := [key for key, part in parts.items() if kinds(part) - {"null"} == {"array"}]:
-            yield Fault(
-                f"`{name}` returns a record with {', '.join(parts)}. The list is its field "
-                f"`{lists[0]}`. If that is one page, loop until the last page.",
-                items.lineno,
-            )
+            problem = f"`{name}` returns a record with {', '.join(parts)}."
+            where = f"The list is its field `{lists[0]}`."
+            paging = _paging_remedy(spec) if page_parameter(spec) else ""
+            remedy = paging if pager_of(spec) else f"{where} {paging}".rstrip()
+            yield Fault(f"{problem} {remedy}", items.lineno)
 
 
 def _iterated(module: ast.Module) -> Iterator[ast.expr]:
@@ -111,3 +99,79 @@ def _writes(node: ast.AST, checker: Checker) -> bool:
     names = (dotted_name(part.func) for part in ast.walk(node) if isinstance(part, ast.Call))
     specs = (find_tool(checker, name) for name in names if name)
     return any(spec and spec.effect is not Effect.READ for spec in specs)
+
+
+def _tool_calls(module: ast.Module, checker: Checker) -> Iterator[tuple[ToolSpec, ast.Call]]:
+    for node in ast.walk(module):
+        name = dotted_name(node.func) if isinstance(node, ast.Call) else None
+        if isinstance(node, ast.Call) and name and (spec := find_tool(checker, name)):
+            yield spec, node
+
+
+def _arguments(spec: ToolSpec, call: ast.Call) -> dict[str | None, ast.expr]:
+    positional = zip(fields(spec.parameters), call.args, strict=False)
+    return {**dict(positional), **{keyword.arg: keyword.value for keyword in call.keywords}}
+
+
+def _unpaged_reads(module: ast.Module, checker: Checker, goal: str) -> Iterator[Fault]:
+    returned = {node.value for node in ast.walk(module) if isinstance(node, ast.Return)}
+    calls: defaultdict[str, list[ast.Call]] = defaultdict(list)
+    for spec, call in _tool_calls(module, checker):
+        calls[spec.name].append(call)
+    for name, sites in calls.items():
+        spec = checker.known[name]
+        if not (parameter := page_parameter(spec)) or not returned.isdisjoint(sites):
+            continue
+        given = [_arguments(spec, site) for site in sites]
+        pages = [each.get(parameter) or each.get(None) for each in given]
+        is_chosen = len(sites) > 1 or re.search(rf"(?i)\b(page|{parameter})", goal)
+        if not any(page and (is_chosen or not isinstance(page, ast.Constant)) for page in pages):
+            problem = f"`{script_tool_name(name)}` returns only one page."
+            yield Fault(f"{problem} {_paging_remedy(spec)}", sites[0].lineno)
+
+
+def _paging_remedy(spec: ToolSpec) -> str:
+    if pager := pager_of(spec):
+        return f"Call `{pager.name}` instead, which returns a list."
+    return f"Call it in a `while True` loop with `{page_parameter(spec)}=`, until the last page."
+
+
+def _names_as_ids(module: ast.Module, checker: Checker, goal: str) -> Iterator[Fault]:
+    """The goal's "Ben" is passed as `student_id`, although a tool lists the students."""
+    seen = set()
+    for spec, call in _tool_calls(module, checker) if not _ID_WORD.search(goal) else ():
+        for parameter, value in _arguments(spec, call).items():
+            text = value.value if isinstance(value, ast.Constant) else None
+            if not isinstance(text, str) or text in seen or not _is_name_in(goal, text):
+                continue
+            found = re.fullmatch(r"(\w+?)_?I[dD]|(\w+)_id", parameter or "")
+            if found and (lister := _lister_of(found[1] or found[2], checker)):
+                seen.add(text)
+                problem = f"{json_text(text)} is a name, not an id."
+                remedy = f"Find the record with that name in `{lister}()`, and pass its id."
+                yield Fault(f"{problem} {remedy}", call.lineno)
+
+
+def _is_name_in(goal: str, text: str) -> bool:
+    written = re.search(rf"(?i)\b{re.escape(text)}\b", goal)
+    is_words = text.replace(" ", "").isalpha()
+    return bool(is_words and written and written[0][0].isupper() and not written[0].isupper())
+
+
+def _lister_of(kind: str, checker: Checker) -> str | None:
+    """Return the function that lists all things of a kind, with no argument."""
+    for spec in checker.tools.values():
+        is_free = spec.effect is Effect.READ and not spec.parameters.get("required")
+        if is_free and kind.lower().rstrip("y") in spec.name.lower():
+            return pager.name if (pager := pager_of(spec)) else script_tool_name(spec.name)
+    return None
+
+
+def _fields_as_arguments(module: ast.Module, checker: Checker) -> Iterator[Fault]:
+    """Told only which arguments exist, a model forces its condition into one of them."""
+    for spec, call in _tool_calls(module, checker):
+        if spec.effect is Effect.READ and not spec.parameters.get("additionalProperties"):
+            unknown = {keyword.arg for keyword in call.keywords} - fields(spec.parameters).keys()
+            for name in sorted(unknown.intersection(result_fields(spec.returns)), key=str):
+                remedy = f"Leave it out, and filter the results on `.{name}` with `if`."
+                yield Fault(f"`{name}` is a field of the results. {remedy}", call.lineno)

@@ -14,9 +14,9 @@ from foreplan.plan.steps import tools_called
 from foreplan.planners.catalogue import relevant_tools
 from foreplan.planners.diagnostics import (
     computes_without_tools,
+    doubts,
     likely_causes,
     mistakes,
-    unpaged_reads,
 )
 from foreplan.planners.drafts import DraftListener
 from foreplan.planners.final_answer import has_return, with_final_answer
@@ -67,13 +67,13 @@ class GraphPlanner:
             except PlanError as error:
                 faults = error.faults
                 continue
-            # It may be right to use no tool or one page, so each is only questioned once.
+            # A doubtful plan may be right, so it is only questioned once.
             if attempt == self.repairs or has_doubted or brief.to_repair:
                 return plan
             has_doubted = True
             if not brief.inputs and computes_without_tools(text, brief.checker):
                 faults, is_stuck = (Fault(prompt("graph_no_tool")),), True
-            elif not (faults := tuple(unpaged_reads(text, brief.checker))):
+            elif not (faults := tuple(doubts(text, brief.checker, brief.goal))):
                 return plan
         gave_up = f"{brief.model.name} wrote no valid plan in {self.repairs + 1} tries."
         raise PlanError([Fault(f"{gave_up} Reword the goal, or use a stronger model."), *faults])

@@ -18,6 +18,7 @@ from foreplan.plan.plan import read
 from foreplan.plan.replies import is_json, without_reasoning
 from foreplan.plan.source import TEXT_OR_COMMENT, dotted_name, parse_source
 from foreplan.plan.spec import ToolSpec, script_name, script_tool_name
+from foreplan.planners.paging import with_pager_definitions
 from foreplan.planners.stubs import stubs
 
 NAME = "task"
@@ -66,8 +67,13 @@ def bare_script(code: str, tools: Mapping[str, ToolSpec]) -> str:
     """Return the body of `task`, or else the code itself, without stand-ins for the tools.
 
     Imports, helpers and constants before the function are kept. After it, only imports and
-    helpers are. Code that does not parse is returned as it is, for the checker to report.
+    helpers are. Each pager that it calls is defined. Code that does not parse is returned as it is,
+    for the checker to report.
     """
+    return with_pager_definitions(_without_scaffolding(code, tools), tools.values())
+
+
+def _without_scaffolding(code: str, tools: Mapping[str, ToolSpec]) -> str:
     try:
         statements = parse_source(code)
     except PlanError:
@@ -136,6 +142,7 @@ def _stands_in(statement: ast.stmt, tools: Collection[str]) -> bool:
             # `def route` stands in for `maps.route`, unless it is a helper that calls a tool.
             is_namesake = any(tool.endswith(f".{name}") for tool in tools)
             called = (dotted_name(n.func) for n in ast.walk(statement) if isinstance(n, ast.Call))
+            is_namesake |= name.endswith("_all_pages")
             return name in tools or (is_namesake and not any(one in tools for one in called))
         case ast.Assign([ast.Name(name)], ast.Lambda()):
             return name in tools

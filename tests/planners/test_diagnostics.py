@@ -1,0 +1,57 @@
+"""The usual mistakes in a model's plan go back with a remedy."""
+
+from typing import TypedDict
+
+import pytest
+
+from foreplan import Agent, tool
+from foreplan.testing import ScriptedModel
+
+
+class Pet(TypedDict):
+    id: str
+    name: str
+    age: int
+
+
+@tool(effect="read")
+def list_pets(owner: str | None = None) -> list[Pet]: ...
+
+
+@tool
+def adopt(pet_id: str, by: str = "") -> None: ...
+
+
+@tool
+def close(ticket_id: str) -> None: ...
+
+
+async def requests_for(goal, *replies):
+    model = ScriptedModel(list(replies))
+    await Agent([list_pets, adopt, close], model).plan(goal)
+    return model.requests
+
+
+@pytest.mark.parametrize("call", ['adopt("Rex")', 'adopt(pet_id="rex")'])
+async def test_a_name_passed_as_an_id_is_questioned_once(call):
+    _, second = await requests_for("Adopt Rex.", *[f"return {call}"] * 2)
+    assert "is a name, not an id. Find the record with that name in `list_pets()`" in second.text
+
+
+@pytest.mark.parametrize(
+    ("goal", "call"),
+    [
+        ("Adopt P7.", 'adopt("P7")'),
+        ("Adopt REX.", 'adopt("REX")'),
+        ("Adopt the pet with id Rex.", 'adopt("Rex")'),
+        ("Adopt P7 for Ann.", 'adopt("P7", by="Ann")'),
+        ("Close Alpha.", 'close("Alpha")'),
+    ],
+)
+async def test_what_may_well_be_an_id_is_not_questioned(goal, call):
+    assert len(await requests_for(goal, f"return {call}")) == 1
+
+
+async def test_a_result_field_passed_as_an_argument_is_to_be_filtered_on():
+    _, second = await requests_for("Who is 3?", "return list_pets(age=3)", "return list_pets()")
+    assert "filter the results on `.age`" in second.text
