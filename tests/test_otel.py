@@ -7,6 +7,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
+from pydantic import SecretStr
 from support.travel import ByCue, Travel
 
 from foreplan import Agent, TransientError, otel, tool
@@ -97,3 +98,16 @@ def test_the_command_line_sends_spans_to_the_named_collector(monkeypatch):
         monkeypatch.setenv("FOREPLAN_OTEL", "on")
         assert CliRunner().invoke(app, ["exec", "a.plan"]).exit_code == 0
     assert b"invoke_agent foreplan" in received[0]
+
+
+async def test_spans_with_content_hold_no_secret(traced):
+    def echo(word: SecretStr, fails: bool, api_key: str = "sk-made-up-0a1b2c") -> str:
+        if fails:
+            raise ValueError(word.get_secret_value() + api_key)
+        return word.get_secret_value() + api_key
+
+    spans, inputs = traced(content=True), {"pw": SecretStr("zebra7-quartz")}
+    await Agent([echo], ScriptedModel([])).execute("echo(pw, False)\necho(pw, True)", inputs=inputs)
+    text = "".join(span.to_json() for span in spans())
+    assert "ValueError: ***" in text
+    assert "zebra7" not in text and "made-up" not in text

@@ -6,6 +6,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
+from pydantic import SecretStr
 from support.temporal import Queue, dev_server, free_port
 from temporalio.client import Client
 
@@ -232,3 +233,21 @@ def test_a_log_of_the_first_format_opens_whole():
     assert (run.output, run.steps["said"].result) == ("sent", "Ann " * 1500)
     with pytest.raises(StoreError, match="newer Foreplan"):
         Logbook([["format", 3]])
+
+
+async def test_no_secret_is_in_the_history(queue):
+    password, key = "zebra7-quartz", "sk-made-up-0a1b2c"
+
+    def reset(new: SecretStr, api_key: str = key) -> str:
+        return f"{new.get_secret_value()} {api_key}"
+
+    inputs = {"pw": SecretStr(password)}
+    with pytest.raises(InputError, match="`pw` cannot be sent to a worker"):
+        await Agent(store=queue.store).execute("return reset(pw)", inputs=inputs)
+    run = await (await served(queue, [reset])).execute("return reset(pw)", inputs=inputs)
+    client, stored = await Client.connect(queue.address), b""
+    async for listed in client.list_workflows(f"TaskQueue = '{queue.name}'"):
+        history = await client.get_workflow_handle(listed.id, run_id=listed.run_id).fetch_history()
+        stored += b"".join(event.SerializeToString() for event in history.events)
+    assert run.status == "completed" and b"***pw:" in stored
+    assert password.encode() not in stored and key.encode() not in stored

@@ -15,7 +15,7 @@ from pydantic import BaseModel, Field, SecretStr
 from support.troupe import Troupe, call, delegate, final, write_agent
 
 from foreplan import Agent, InputError, Limits, MissingSecretError, current_step, tool
-from foreplan.models import Message, Request
+from foreplan.models import Message, Reply, Request
 from foreplan.testing import ScriptedModel
 
 both_drivers = pytest.mark.both_drivers
@@ -371,6 +371,52 @@ async def test_a_saved_plan_asks_for_its_secret(tools, got, leaks):
     await agent.execute(saved, inputs={"pw": SecretStr(KEY)})
     assert got == [PASSWORD, KEY]
     assert await leaks(agent, run) == []
+
+
+async def test_an_approver_can_replace_a_secret_and_cannot_send_its_mask(got, leaks):
+    def send(header: str) -> None:
+        got.append(header)
+
+    agent = agent_with([tool(approve=True)(send)])
+    run = await agent.execute("send(pw)", inputs={"pw": SecretStr(PASSWORD)})
+    with pytest.raises(InputError, match="only stands for a secret"):
+        agent.desk.approve(run.id, "send", args={"header": "Bearer ***"})
+    agent.desk.approve(run.id, "send", args={"header": SecretStr(KEY)})
+    run = await agent.resume(run.id)
+    assert got == [KEY]
+    assert await leaks(agent, run) == []
+
+
+async def test_text_that_only_looks_like_a_reference_is_data(tools, got):
+    text = "see ***pw:5f0c21d7*** in the manual"
+    run = await agent_with(tools).execute("plain(t)", inputs={"t": text, "pw": SecretStr(KEY)})
+    assert (run.status, got) == ("completed", [text])
+
+
+async def test_a_plan_that_copies_a_reference_can_be_replayed_and_saved(tools, got):
+    class Copying(ScriptedModel):
+        async def complete(self, request, on_text=None):
+            return Reply(f"return typed({re.search('pw = (.*)', request.text)[1]})")
+
+    await Agent(tools, Copying([]), record="calls.jsonl").run("Go.", inputs={"pw": SecretStr(KEY)})
+    agent = Agent(tools, "replay:calls.jsonl")
+    run = await agent.run("Go.", inputs={"pw": SecretStr(PASSWORD)})
+    assert got == [KEY, PASSWORD]
+    assert "typed(password=pw)" in str(agent.library.save(run, "again").plan)
+
+
+async def test_each_of_many_secrets_reaches_its_call(got):
+    @tool(effect="read")
+    async def issue(n: int) -> SecretStr:
+        return SecretStr(f"{KEY}/{n}")
+
+    async def use(token: str) -> str:
+        got.append(token)
+        return token
+
+    agent = agent_with([issue, use])
+    run = await agent.execute("return [use(t) for t in [issue(n) for n in range(150)]]")
+    assert got == run.output == [f"{KEY}/{n}" for n in range(150)]
 
 
 FIRST_PROCESS = f"""

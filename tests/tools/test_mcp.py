@@ -8,6 +8,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from pydantic import SecretStr
 from typer.testing import CliRunner
 
 from foreplan import Agent, PlanError, Recovery
@@ -40,6 +41,13 @@ async def test_paged_tools_have_their_types_effects_and_errors(monkeypatch):
     assert run.steps["p"].result == [{"x": 3, "y": 2}]
     assert (run.status, "the key *** is wrong" in run.reason) == ("failed", True)
     assert "has been closed" in (await agent(servers).execute("mcp__own__pid()")).reason
+
+
+async def test_a_secret_input_reaches_a_server_as_a_string():
+    async with McpServers(config(own=OWN)) as servers:
+        script = "return [mcp__own__points(t)[0].x for t in (pw, f'{pw}!')]"
+        run = await agent(servers).execute(script, inputs={"pw": SecretStr("zebra7-quartz")})
+    assert run.output == [13, 14]
 
 
 async def test_servers_can_be_closed_out_of_order_from_another_task_and_leave_no_child():

@@ -22,7 +22,7 @@ from foreplan.errors import InputError, LeaseError, suggest
 from foreplan.models import Model
 from foreplan.models.recording import Recorder
 from foreplan.plan import Checked, Plan, ToolSpec
-from foreplan.plan.values import has_secrets, to_jsonable, to_value
+from foreplan.plan.values import to_jsonable
 from foreplan.planners import Planner
 from foreplan.runtime import Run, Watcher
 from foreplan.runtime.metered import tariff_of
@@ -244,7 +244,6 @@ class Agent:
 
         With `question`, a question's number, it is refused if the step now asks something else.
         """
-        args = self._concealed(run_id, step, args and dict(args))
         decided = self.desk.approve(run_id, step, args=args, plan=plan, question=question)
         return await go_on(self, decided)
 
@@ -254,14 +253,12 @@ class Agent:
 
     async def answer(self, run_id: str, step: str, value: Any) -> Run:
         """Answer an `ask_user`, or guide a run that has escalated."""
-        value = self._concealed(run_id, step, value)
         return await go_on(self, self.desk.answer(run_id, step, value))
 
     async def settle(
         self, run_id: str, step: str, outcome: Settlement | str, result: Any = None
     ) -> Run:
         """Say of an `unknown` step that it "happened", must run "again", or is to "skip"."""
-        result = self._concealed(run_id, step, result)
         return await go_on(self, self.desk.settle(run_id, step, outcome, result))
 
     async def cancel(self, run_id: str) -> Run:
@@ -283,12 +280,6 @@ class Agent:
     def events(self, run_id: str) -> AsyncIterator[streams.RunEvent]:
         """A stored run's events, from its first until it stops, whichever process runs it."""
         return streams.stored_events(self._runner, run_id)
-
-    def _concealed(self, run_id: str, step: str, value: Any) -> Any:
-        """A decision is stored, so a secret in it must go to the run's vault first."""
-        if not has_secrets(converted := to_value(value)):
-            return value
-        return Vault(self.load(run_id).id).conceal(converted, step)
 
     def _terms(self) -> Terms:
         return Terms(self.limits, self.recovery, self._approval, self._review)

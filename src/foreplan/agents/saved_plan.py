@@ -13,7 +13,7 @@ from foreplan.plan.inputs import required_inputs, reserved_names
 from foreplan.plan.parameters import particulars, with_inputs, without_conversions
 from foreplan.plan.spec import RESERVED_NAMES, script_name
 from foreplan.plan.steps import tools_called
-from foreplan.plan.values import json_text
+from foreplan.plan.values import REFERENCE, json_text, with_references
 from foreplan.planners.protocol import Example
 from foreplan.runtime import Run
 from foreplan.runtime.codec import read_spec, tagged, untagged
@@ -47,10 +47,16 @@ class SavedPlan:
             if script_name(key) != key or key in run.inputs or key in reserved_names(plan):
                 raise InputError(f"`{key}` cannot name a new input. Choose another plain name.")
         # Only text is safe to take for a copy of an input. A number may be equal by chance.
-        copied = {script_name(k): v for k, v in run.inputs.items() if isinstance(v, str)}
+        seen = with_references(run.inputs)
+        copied = {script_name(k): v for k, v in seen.items() if isinstance(v, str)}
         copied = {key: value for key, value in copied.items() if key not in _ids(plan)}
         opened = with_inputs(plan, named | copied, specs)
         used = set(required_inputs(opened))
+        if reference := REFERENCE.search(opened.to_json()):
+            raise InputError(
+                f"the plan has a copy of {reference[0]}, which stands for a secret only in run "
+                f"{run.id}. Have it use the input or result by name, run it, and save that run."
+            )
         for key in named.keys() - used:
             raise InputError(f"the plan has no {named[key]!r} for `{key}` to stand for:\n{plan}")
         needed = {k: v for k, v in (run.inputs | named).items() if used & {k, script_name(k)}}

@@ -25,6 +25,7 @@ from foreplan.models.protocol import (
     ignore,
 )
 from foreplan.models.weak import original_name
+from foreplan.plan.values import REFERENCE
 from foreplan.prompts import without_date
 
 FORMAT_VERSION = 1
@@ -100,7 +101,7 @@ class ReplayModel:
         self.misses: list[str] = []
         """How each such request differed, since a run may catch the error and go on."""
         self._requests: dict[str, Request] = {}
-        self._replies: defaultdict[str, deque[Reply]] = defaultdict(deque)
+        self._replies: defaultdict[str, deque[tuple[Request, Reply]]] = defaultdict(deque)
         text = read_text(self._path) if must_exist or self._path.exists() else ""
         for number, line in enumerate(text.split("\n"), start=1):
             try:
@@ -126,7 +127,10 @@ class ReplayModel:
             self.misses.append(self._explained(request))
             logger.warning("A prompt is not as recorded in %s.", self._path)
             raise ModelError(self.misses[-1])
-        reply = replies.popleft() if len(replies) > 1 else replies[0]
+        recorded, reply = replies.popleft() if len(replies) > 1 else replies[0]
+        then, now = ([m[0] for m in REFERENCE.finditer(r.text)] for r in (recorded, request))
+        current = dict(zip(then, now, strict=True))
+        reply = replace(reply, text=REFERENCE.sub(lambda m: current.get(m[0], m[0]), reply.text))
         on_text(reply.text)
         return reply
 
@@ -139,7 +143,7 @@ class ReplayModel:
         self._contexts[call["asker"]] = int(call["context"])
         self._names[call["asker"]] = str(call.get("model", ""))
         self._requests[_key(request)] = request
-        self._replies[_key(request)].append(Reply(**said))
+        self._replies[_key(request)].append((request, Reply(**said)))
 
     def _explained(self, request: Request) -> str:
         if not self._requests:
@@ -157,8 +161,9 @@ class ReplayModel:
 
 
 def _key(request: Request) -> str:
-    """The run's date does not count, and a formatter may have sorted the file's keys."""
-    messages = tuple(replace(said, content=without_date(said.content)) for said in request.messages)
+    """The run's date and the ids of its secrets do not count. Nor does the order of keys."""
+    texts = (REFERENCE.sub(r"***\g<name>***", without_date(m.content)) for m in request.messages)
+    messages = tuple(Message(m.role, text) for m, text in zip(request.messages, texts, strict=True))
     return digest_of(Request(messages, json.loads(json.dumps(request.schema, sort_keys=True))))
 
 

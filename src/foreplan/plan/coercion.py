@@ -14,16 +14,20 @@ from functools import cache
 from typing import Any
 from uuid import UUID
 
+from foreplan.errors import InputError
 from foreplan.plan.schemas import PYTHON_TYPE, as_schema, choices, fields, options
 from foreplan.plan.spec import Schema
 from foreplan.plan.values import (
+    MASK,
     JsonNumber,
     Row,
+    Secret,
     Unrepresentable,
     as_text,
     in_order,
     kind_of,
     original_text,
+    parts_of,
     to_jsonable,
 )
 
@@ -203,9 +207,12 @@ def _key(key: Any, wanted: Schema) -> Any:
 
 def edited(new: Any, old: Any) -> Any:
     """Give the parts of an edited value the types that they had before it was shown as JSON."""
-    if json.dumps(to_jsonable(new, nan=True)) == json.dumps(to_jsonable(old, nan=True)):
+    is_same = json.dumps(to_jsonable(new, nan=True)) == json.dumps(to_jsonable(old, nan=True))
+    if is_same and not any(isinstance(part, Secret) for part in parts_of(new)):
         return new if original_text(new) else old
     match new, old:
+        case str(), Secret() if MASK in new:
+            raise InputError(f"{MASK} only stands for a secret. Give the whole value, or leave it.")
         case dict(), dict():
             keys = {as_text(key): key for key in dict(old.items())}
             pairs = ((keys.get(key, key), part) for key, part in new.items())

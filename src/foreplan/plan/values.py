@@ -31,6 +31,7 @@ REFERENCE = re.compile(r"\*\*\*(?P<name>[\w.-]+):(?P<id>[0-9a-f]{8})(?::(?P<form
 
 _INT_LIMIT = 10**4300  # Python refuses to convert longer integers to or from decimal digits
 _PADDING = re.compile(r"(?P<align>.?[<>^])?([1-9][0-9]*)?s?")
+_SEQUENCES = list, tuple, set, frozenset
 _ATOMS = frozenset({type(None), bool, int, float, str, bytes, Decimal, date, timedelta, UUID})
 
 
@@ -381,18 +382,24 @@ def parts_of(value: Any) -> Iterator[Any]:
 
 def has_secrets(value: Any) -> bool:
     """Return whether a value holds a `Secret`, or a string with a `REFERENCE`."""
-    kind = type(value)
-    if kind is str:
-        return MASK in value and REFERENCE.search(value) is not None
-    if kind is bytes:
-        return MASK.encode() in value and has_secrets(value.decode(errors="replace"))
-    if kind in _ATOMS:
-        return False
-    if isinstance(value, dict):
-        return any(map(has_secrets, value.values())) or any(map(has_secrets, value.keys()))
-    if isinstance(value, list | tuple | set | frozenset):
-        return any(map(has_secrets, value))
-    return kind is Secret
+    parts = [value]
+    for part in parts:  # every result passes through here, so this is kept flat and fast
+        kind = type(part)
+        if kind is str:
+            if MASK in part and REFERENCE.search(part):
+                return True
+        elif kind is bytes:
+            parts += [part.decode(errors="replace")] if MASK.encode() in part else ()
+        elif kind in _ATOMS:
+            continue
+        elif isinstance(part, dict):
+            parts += part.keys()
+            parts += part.values()
+        elif isinstance(part, _SEQUENCES):
+            parts += part
+        elif kind is Secret:
+            return True
+    return False
 
 
 def map_leaves(value: Any, change: Callable[[Any, tuple[Any, ...]], Any], *path: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from foreplan.engine import QuestionKind, RunStatus, Settlement, events
@@ -20,6 +21,7 @@ from foreplan.runtime.children import close_children
 from foreplan.runtime.codec import Record
 from foreplan.runtime.questions import questions_of
 from foreplan.runtime.stored import StoredRun
+from foreplan.runtime.vault import Vault
 from foreplan.tools import Tool
 from foreplan.tools.protocol import argument_problem
 
@@ -115,6 +117,9 @@ class OpenQuestion:
             )
 
     def _leave(self, decision: events.Decision) -> None:
+        vault, step = Vault(self._stored.id), str(self.question.step)
+        for name in {"args", "result", "reason"}.intersection(decision.__match_args__):
+            decision = replace(decision, **{name: vault.conceal(getattr(decision, name), step)})
         if not self._stored.journal.leave(self._stored.id, decision):
             raise InputError(f"someone has just decided on `{self.question.step}`. That stands.")
 

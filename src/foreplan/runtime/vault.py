@@ -19,7 +19,7 @@ import logging
 import re
 import secrets
 from collections.abc import Callable, Iterator, Mapping
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 from urllib.parse import quote, quote_plus
 
@@ -29,6 +29,8 @@ from foreplan.plan import Effect, ToolSpec
 from foreplan.plan.values import (
     MASK,
     REFERENCE,
+    JsonDict,
+    JsonList,
     Revealed,
     Secret,
     canonical,
@@ -59,8 +61,6 @@ _held: dict[str, dict[str, str]] = {}
 
 logger = logging.getLogger("foreplan")
 
-_redactor_for = lru_cache(maxsize=32)(Redactor)
-
 
 class Vault:
     """The secrets of one run and its sub-runs, in this process.
@@ -72,7 +72,9 @@ class Vault:
 
     def __init__(self, run_id: str, bound: tuple[Credential, ...] = ()) -> None:
         self._run = root_id(run_id)
-        self._bound = bound and tuple(one._replace(name=self._fixed(one.name)) for one in bound)
+        self._bound = bound and tuple(
+            one._replace(name=self._reference(_name_of(one.name))) for one in bound
+        )
 
     def release(self, status: RunStatus) -> None:
         """Forget the secrets, if a run with this status can never go on."""
@@ -100,7 +102,7 @@ class Vault:
 
         if has_secrets(value):
             value = map_leaves(value, hold)
-        if not (redactor := self._redactor()):
+        if self.is_empty or not (redactor := self._redactor().for_data("\n".join(_strings(value)))):
             return value
         return map_leaves(value, partial(_in_text, partial(self._without_quotes, redactor)))
 
@@ -119,7 +121,8 @@ class Vault:
         concealed = self.conceal(shown | {k: v for k, v in kept.items() if k in shown})
 
         def masked(leaf: Any, path: tuple[Any, ...]) -> Any:
-            return Secret(leaf, True) if isinstance(leaf, str) and has_secrets(leaf) else leaf
+            is_secret = isinstance(leaf, str) and any(self._references(leaf))
+            return Secret(leaf, is_string=True) if is_secret else leaf
 
         return {k: map_leaves(v, masked) if has_secrets(v) else v for k, v in concealed.items()}
 
@@ -140,8 +143,7 @@ class Vault:
 
     def redact(self, text: str) -> str:
         """Return a message with `***` for each secret."""
-        redactor = self._redactor()
-        return redactor.redact(text) if redactor else text
+        return self._redactor().redact(text)
 
     def activate(self) -> None:
         """Have the current task resolve references for tools, and redact its errors and logs."""
@@ -153,7 +155,7 @@ class Vault:
     def missing(self, value: Any) -> list[str]:
         """Return the references in a value that cannot be resolved."""
         known = self._texts()
-        return list(dict.fromkeys(ref for ref in _references(value) if ref not in known))
+        return list(dict.fromkeys(ref for ref in self._references(value) if ref not in known))
 
     def reveal(self, value: Any) -> Any:
         """Return a value with its references resolved.
@@ -174,12 +176,14 @@ class Vault:
                     "an argument holds the placeholder of a secret, and not the secret. "
                     "Pass the input or result that has the secret, unchanged."
                 )
-            if lost := self.missing(text):
+            if MASK in text and (lost := self.missing(text)):
                 raise MissingSecretError(self._run, list(map(_name_in, lost)))
             return self._resolved(text) if MASK in text else text
 
         def revealed(leaf: Any, path: tuple[Any, ...]) -> Any:
             if isinstance(leaf, Secret):
+                if leaf.reference and not any(self._references(leaf)):
+                    raise ArgumentError("an argument holds a secret that this run was not given.")
                 return Secret(leaf.reference, leaf.is_string, text=resolve(leaf.reference))
             return _in_text(resolve, leaf, path)
 
@@ -189,7 +193,8 @@ class Vault:
         """Return a run's output with the secrets that its strings quote, such as a signed link."""
 
         def exact(leaf: Any, path: tuple[Any, ...]) -> Any:
-            if not isinstance(leaf, str | Secret) or not has_secrets(leaf) or self.missing(leaf):
+            is_text = isinstance(leaf, str | Secret)
+            if not is_text or not any(self._references(leaf)) or self.missing(leaf):
                 return leaf
             if isinstance(leaf, Secret):
                 return Secret(leaf.reference, leaf.is_string, text=self._resolved(leaf.reference))
@@ -201,7 +206,12 @@ class Vault:
 
     def _resolved(self, text: str) -> str:
         known = self._texts()
-        return REFERENCE.sub(lambda m: _FORMS.get(m["form"], str)(known[_plain(m)]), text)
+
+        def resolve(found: re.Match[str]) -> str:
+            text = known.get(_plain(found))
+            return found[0] if text is None else _FORMS.get(found["form"], str)(text)
+
+        return REFERENCE.sub(resolve, text)
 
     @property
     def is_empty(self) -> bool:
@@ -239,7 +249,7 @@ class Vault:
             MissingSecretError: A secret input, or one that a call waits for, is not among them.
         """
         awaited = state.stalled if (state.stalled or "").startswith(REASON_PREFIX) else ""
-        wanted = {ref: _name_in(ref) for ref in _references([state.inputs, awaited])}
+        wanted = {ref: _name_in(ref) for ref in self._references([state.inputs, awaited])}
         given = _texts_by_name(dict(inputs), also_strings=True)
         for name, value in inputs.items():
             is_secret = _name_of(name) in wanted.values() or has_secrets(state.inputs.get(name))
@@ -257,22 +267,36 @@ class Vault:
     def _texts(self) -> dict[str, str]:
         return {found.name: found.text for found in self._bound} | _held.get(self._run, {})
 
-    def _redactor(self) -> Redactor | None:
-        if self.is_empty:
-            return None
+    def _redactor(self) -> Redactor:
         held = (Credential(*pair) for pair in _held.get(self._run, {}).items())
-        return _redactor_for((*self._bound, *held))
+        return Redactor([*self._bound, *held])
 
-    def _fixed(self, name: str) -> str:
-        """A bound secret has the same reference in every process, and another in each run."""
-        digest = hashlib.sha256(f"{self._run} {name}".encode(errors="replace")).hexdigest()
-        return f"{MASK}{_name_of(name)}:{digest[:8]}{MASK}"
+    def _reference(self, name: str, nonce: str | None = None) -> str:
+        """Make a reference, whose id is a nonce and a checksum that ties it to this run.
+
+        Without a nonce it is the same in every process, as that of a bound secret must be.
+        """
+        nonce = nonce or self._digest(name)
+        return f"{MASK}{name}:{nonce}{self._digest(name + nonce)}{MASK}"
+
+    def _digest(self, text: str) -> str:
+        return hashlib.sha256(f"{self._run} {text}".encode(errors="replace")).hexdigest()[:4]
+
+    def _is_own(self, found: re.Match[str]) -> bool:
+        """Text that only looks like a reference, or has one of another run, is ordinary data."""
+        return _plain(found) == self._reference(found["name"], found["id"][:4])
+
+    def _references(self, value: Any) -> Iterator[str]:
+        for text in _strings(value):
+            yield from map(_plain, filter(self._is_own, REFERENCE.finditer(text)))
 
     def _hold(self, name: str, text: str) -> str:
         held = _held.setdefault(self._run, {})
         for reference in (reference for reference, known in held.items() if known == text):
             return reference
-        held[reference := f"{MASK}{name}:{secrets.token_hex(4)}{MASK}"] = text
+        while (reference := self._reference(name, secrets.token_hex(2))) in held:
+            name += "_"
+        held[reference] = text
         return reference
 
     def _without_quotes(self, redactor: Redactor, text: str) -> str:
@@ -304,12 +328,16 @@ def _in_text(change: Callable[[str], str], leaf: Any, path: tuple[Any, ...]) -> 
     return change(leaf) if isinstance(leaf, str) else leaf
 
 
-def _references(value: Any) -> Iterator[str]:
+def _strings(value: Any) -> Iterator[str]:
     for part in parts_of(value):
-        text = part.reference if isinstance(part, Secret) else part
-        text = text.decode(errors="replace") if isinstance(text, bytes) else text
-        if isinstance(text, str):
-            yield from map(_plain, REFERENCE.finditer(text))
+        if isinstance(part, str):
+            yield part
+        elif isinstance(part, bytes):
+            yield part.decode(errors="surrogateescape")
+        elif isinstance(part, Secret):
+            yield part.reference
+        elif isinstance(part, JsonList | JsonDict) and part.text:
+            yield part.text
 
 
 def _plain(found: re.Match[str]) -> str:

@@ -16,7 +16,7 @@ import typing
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
-from functools import cached_property
+from functools import lru_cache
 from itertools import islice
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -35,9 +35,12 @@ _CERTAIN_NAME = re.compile(
 )
 _WORD = r"(?:[A-Z]?[a-z]{1,14}(?:[A-Z][a-z]{2,14}){0,3}\d?|[A-Z]{1,12})"
 _ORDINARY_VALUE = re.compile(rf"{_WORD}(?:[_. ]{_WORD}){{0,4}}|[\w./-]+\.[a-z]{{2,7}}")
+_ALPHANUMERIC = re.compile("[A-Za-z0-9]+")
 _SHORTEST_SECRET = 6
 _SHORTEST_WORD = 3
-_SHORTEST_FRAGMENT = 8
+_SHORTEST_FRAGMENT = 9
+"""Of a truncated secret. pydantic, for one, cuts the values that it quotes."""
+_SHORTEST_BASE64 = 8
 _MAX_DEPTH = 4
 _MAX_MEMBERS = 100
 
@@ -122,34 +125,53 @@ class Redactor:
     """Finds a set of secrets in text, also where they are escaped, URL-encoded or in base64."""
 
     def __init__(self, credentials: Iterable[Credential]) -> None:
-        self._credentials = sorted(credentials, key=lambda found: -len(found.text))
+        self._credentials = list(credentials)
+
+    def __bool__(self) -> bool:
+        return bool(self._credentials)
+
+    def for_data(self, text: str) -> "Redactor":
+        """Return one for only the certain secrets that this text may quote."""
+        certain = (found for found in self._credentials if found.is_certain)
+        return Redactor(found for found in certain if _may_occur(found.text, text))
 
     def redact(self, text: str) -> str:
         """Return a message with `***` for each secret, and for the ends of a truncated one."""
-        return self._in_messages.sub(MASK, text) if self._credentials else text
+        text = self.replace(text, lambda found, quoted: MASK)
+        for secret in (found.text for found in self._credentials if found.is_certain):
+            if secret[:_SHORTEST_FRAGMENT] in text or secret[-_SHORTEST_FRAGMENT:] in text:
+                for length in reversed(range(_SHORTEST_FRAGMENT, len(secret))):
+                    text = text.replace(secret[:length], MASK).replace(secret[-length:], MASK)
+        return text
 
     def replace(self, text: str, replacement: Callable[[Credential, str], str]) -> str:
-        """Return data with its certain secrets replaced.
-
-        `replacement` gets the secret, and the form in which the text has it.
-        """
-        certain, pattern = self._in_data
-        if not certain:
-            return text
-        return pattern.sub(lambda m: replacement(certain[(m.lastindex or 1) - 1], m[0]), text)
-
-    @cached_property
-    def _in_data(self) -> tuple[list[Credential], re.Pattern[str]]:
-        certain = [found for found in self._credentials if found.is_certain]
-        return certain, re.compile("|".join(f"({_pattern(found.text)})" for found in certain))
-
-    @cached_property
-    def _in_messages(self) -> re.Pattern[str]:
-        whole = [_pattern(found.text) for found in self._credentials]
-        ends = [end for found in self._credentials if found.is_certain for end in _ends(found.text)]
-        return re.compile("|".join([*whole, *map(re.escape, ends)]))
+        """Return a text with `replacement(secret, as it is quoted)` in place of each secret."""
+        quotes = [
+            (match.start(), -match.end(), found)
+            for found in self._credentials
+            if _may_occur(found.text, text)
+            for match in re.finditer(_pattern(found.text), text)
+        ]
+        pieces, done = list[str](), 0
+        for start, negated_end, found in sorted(quotes):  # the longest of those that start alike
+            if start >= done:
+                pieces += text[done:start], replacement(found, text[start:-negated_end])
+                done = -negated_end
+        return "".join([*pieces, text[done:]])
 
 
+def _may_occur(secret: str, text: str) -> bool:
+    """A quick test, by the parts that no other encoding than base64 changes."""
+    runs, encoded = _fingerprints(secret)
+    return all(run in text for run in runs) or any(core in text for core in encoded)
+
+
+@lru_cache(maxsize=1024)
+def _fingerprints(secret: str) -> tuple[list[str], list[str]]:
+    return _ALPHANUMERIC.findall(secret), list(_in_base64(secret))
+
+
+@lru_cache(maxsize=1024)
 def _pattern(secret: str) -> str:
     spelled = "".join(map(_spellings, secret))
     if len(secret) < _SHORTEST_WORD:
@@ -183,14 +205,8 @@ def _in_base64(secret: str) -> Iterator[str]:
     data = secret.encode(errors="surrogatepass")
     for offset, skipped in (0, 0), (1, 2), (2, 3):
         encoded = base64.b64encode(bytes(offset) + data).decode()
-        if len(core := encoded[skipped : (offset + len(data)) * 4 // 3]) >= _SHORTEST_FRAGMENT:
+        if len(core := encoded[skipped : (offset + len(data)) * 4 // 3]) >= _SHORTEST_BASE64:
             yield core
-
-
-def _ends(secret: str) -> Iterator[str]:
-    """Yield prefixes and suffixes, longest first. pydantic, for one, cuts the values it quotes."""
-    for length in range(min(len(secret) - 1, 200), _SHORTEST_FRAGMENT, -1):
-        yield from (secret[:length], secret[-length:])
 
 
 CURRENT_REDACTOR: ContextVar[Callable[[str], str]] = ContextVar("foreplan redactor", default=str)

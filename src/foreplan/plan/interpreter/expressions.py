@@ -33,6 +33,7 @@ from foreplan.plan.interpreter.refusals import unsupported
 from foreplan.plan.interpreter.scopes import Scope
 from foreplan.plan.interpreter.sets import Set, has_fixed_hash
 from foreplan.plan.interpreter.variables import UNBOUND, Store, Variables
+from foreplan.plan.values import UnrepresentableError
 
 _DEEP = 50
 _SMALL = 2**62
@@ -290,7 +291,12 @@ class ExpressionCompiler:
         parts = list(map(self.expression, node.values))
 
         def join(frame: Frame) -> Any:
-            return text.concatenated([part(frame) for part in parts])
+            pieces = [part(frame) for part in parts]
+            try:
+                bounds.require_size(characters=sum(map(len, pieces)))
+            except UnrepresentableError:  # a secret has no length
+                return text.concatenated(pieces)
+            return frame.run.made("".join(pieces))
 
         self.cost += 3
         return join
