@@ -2,10 +2,15 @@ import asyncio
 
 import pytest
 
-from foreplan import Agent, Limits, tool
+from foreplan import Agent, Limits, current_step, tool
+from foreplan.models import Message, Request
 from foreplan.testing import Reply
 
 pytestmark = pytest.mark.both_drivers
+
+
+async def ask_model(text):
+    return (await current_step().model.complete(Request((Message("user", text),)))).text
 
 
 class Clerk:
@@ -32,6 +37,10 @@ class Clerk:
         self.was_read.set()
         return f"PRIVATE-{user}"
 
+    @tool(effect="read")
+    async def digest(self, text: str) -> str:
+        return await ask_model(text)
+
     async def settled(self):
         """Wait until the run has stored the read, and with it the start of any next step."""
         async for event in self.agent.events("last"):
@@ -48,7 +57,7 @@ class Clerk:
         return Reply('{"answer": true}' if request.schema else "Fine.")
 
     async def run(self, script=None, **options):
-        tools = [self.allowed, self.require, self.dossier]
+        tools = [self.allowed, self.require, self.dossier, self.digest]
         self.agent = Agent(tools, self, limits=Limits(revisions=1))
         return await (self.agent.execute(script, **options) if script else self.agent.run("Go."))
 
@@ -64,6 +73,7 @@ USES = [
     "return [think(f'{n} {d}') for n in (1, 2)]",
     "t = ''\nfor n in (1, 2):\n    t += think(f'{n} {d}')\nreturn t",
     "return subgoal('Sum up.', given=d)",
+    "return digest(d)",
 ]
 
 

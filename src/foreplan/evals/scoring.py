@@ -37,7 +37,7 @@ async def judged(model: Model, question: str, response: str, answers: Sequence[s
     """Any wording with the right meaning counts, and one wrong fact fails the answer."""
     asked = (
         f"Question: {question}\nRight answer: {' or '.join(answers)}\n"
-        f"Response: {on_one_line(response)}\nDoes the response give the right answer?"
+        f"Response: {on_one_line(response, model)}\nDoes the response give the right answer?"
     )
     return await verdict_on(model, asked, instructions("judge_answer")) == "Yes"
 

@@ -47,7 +47,7 @@ class _Footprint(NamedTuple):
     is_change: bool
     touches: dict[str, bool]
     """Each resource, and whether it is changed."""
-    delegates: bool
+    reaches_model: bool
 
 
 class Sequencer:
@@ -72,7 +72,7 @@ class Sequencer:
     ) -> Node:
         """`resolve` gives the node that a name stands for, or nothing if there is none to await."""
         tools = (step.tool,) if isinstance(step, CallStep) else tools_called(step)
-        is_change, touches, delegates = self._footprint(tools)
+        is_change, touches, reaches_model = self._footprint(tools)
         returns = isinstance(step, ReturnStep)
         commits = returns or is_change
         uses = tuple(filter(None, map(resolve, names_needed(step))))
@@ -82,7 +82,7 @@ class Sequencer:
 
         follows += self._after_effects(node_id, touches)
         # Data that a model has been sent cannot be taken back, so that is no harmless read.
-        discloses = delegates or THINK.name in tools or (EXPECT.name in tools and _judges(step))
+        discloses = reaches_model or (EXPECT.name in tools and _judges(step))
         # An early `return` may be all that keeps a `while` loop from being endless.
         if (
             commits
@@ -181,7 +181,9 @@ def _footprint(specs: Mapping[str, ToolSpec], tools: tuple[str, ...]) -> _Footpr
         for resource in spec.resources:
             touches[resource] = touches.get(resource, False) or spec.effect is not Effect.READ
     is_change = any(spec.effect is not Effect.READ for spec in called)
-    return _Footprint(is_change, touches, any(spec.is_delegate for spec in called))
+    return _Footprint(
+        is_change, touches, THINK.name in tools or any(spec.reaches_model for spec in called)
+    )
 
 
 def _judges(step: Step) -> bool:

@@ -57,6 +57,8 @@ class ToolSpec:
     """These three are facts, such as `(at ?truck depot)`, in which `?truck` is a parameter."""
     observes: bool = False
     """Whether it looks at the world anew, so that no call that waits for it is a mere repeat."""
+    uses_model: bool = False
+    """Whether it sends data to a model, so that even as a read it never starts ahead of a guard."""
 
     @property
     def has_conditions(self) -> bool:
@@ -69,6 +71,10 @@ class ToolSpec:
     @property
     def is_delegate(self) -> bool:
         return self.kind is not Callee.TOOL
+
+    @property
+    def reaches_model(self) -> bool:
+        return self.uses_model or self.is_delegate or self.name == THINK.name
 
 
 THINK = ToolSpec(

@@ -10,7 +10,7 @@ from foreplan.engine.setbacks import CallMade, Setback, Situation
 from foreplan.engine.state import OUTPUT
 from foreplan.plan import ToolSpec
 from foreplan.plan.graph import graph_of
-from foreplan.plan.preview import preview, preview_budget, warner
+from foreplan.plan.preview import preview, preview_budget, shortened, warner
 from foreplan.plan.spec import EXPECT, script_name, script_tool_name
 from foreplan.plan.steps import BlockStep, ReturnStep, Step, tools_called
 from foreplan.plan.values import json_text, with_references
@@ -23,6 +23,7 @@ _CALL_BYTES = 400
 _LEAST_RESULT_BYTES = 60
 _MOST_RESULT_BYTES = 4000
 _READS_SHOWN_PER_TOOL = 3
+_NOTES = "The model that repairs the plan saw what people had said"
 _WITHHELD = "(not shown until the check before it has passed)"
 
 
@@ -57,7 +58,7 @@ def briefing(brief: Brief, situation: Situation) -> str:
         "Finished": preview("\n".join(done), budget * 3 // 2),
         "Under way, and cannot change": ", ".join(map(script_name, running)),
         "Earlier attempts": "\n".join(map(_problem, situation.history[-6:])),
-        "Note": preview("\n".join(situation.remarks), budget // 2),
+        "Note": shortened("\n".join(situation.remarks), budget // 2, _NOTES, warner(brief.model)),
         "Problem": "\n".join(map(_problem, situation.setbacks[:10])),
     }
     return "\n\n".join(f"{title}:\n{text}" for title, text in sections.items() if text)

@@ -73,7 +73,8 @@ def task(brief: Brief, tools: Sequence[ToolSpec]) -> str:
 def earlier_reply(brief: Brief, script: str) -> Message:
     """Return a script as the model's own earlier message."""
     text = as_function(brief.goal, brief.inputs, script) if script.strip() else "(no plan)"
-    return Message("assistant", preview(text, preview_budget(brief.model.context_tokens) * 2))
+    room, warn = preview_budget(brief.model.context_tokens) * 2, warner(brief.model)
+    return Message("assistant", shortened(text, room, "The planner saw its earlier plan", warn))
 
 
 def error_list(faults: Sequence[Fault], script: str) -> str:

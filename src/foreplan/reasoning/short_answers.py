@@ -2,7 +2,7 @@
 
 from foreplan.models import Model
 from foreplan.models.examples import instructions
-from foreplan.plan.preview import preview
+from foreplan.plan.preview import shortened, warner
 from foreplan.reasoning.asking import PHRASE, ask
 from foreplan.reasoning.language import (
     Form,
@@ -22,9 +22,10 @@ async def short_answer(model: Model, question: str, response: str) -> str:
         return yes_or_no(stance, question)
     if len(words(response)) <= 1:
         return response
-    asked = f"Question: {question}\nResponse: {on_one_line(response)}"
+    asked = f"Question: {question}\nResponse: {on_one_line(response, model)}"
     return stated_answer(await ask(model, asked, PHRASE, instructions("short_answer")))
 
 
-def on_one_line(response: str) -> str:
-    return " ".join(preview(response, _RESPONSE_BYTES).split())
+def on_one_line(response: str, reader: Model) -> str:
+    shown = shortened(response, _RESPONSE_BYTES, "The model saw a response", warner(reader))
+    return " ".join(shown.split())

@@ -13,6 +13,7 @@ from foreplan.plan.facts import listed_facts, literal
 from foreplan.plan.schemas import fields
 from foreplan.plan.spec import RESERVED_NAMES, SHARED_RESOURCE
 from foreplan.threads import in_thread
+from foreplan.tools.context import may_use_model
 from foreplan.tools.protocol import Tool
 from foreplan.tools.redaction import Credential, credentials_in
 
@@ -37,6 +38,7 @@ class FunctionTool(Generic[Params, Result]):
             description=declared.description or self._signature.description,
             parameters=self._signature.parameters,
             returns=self._signature.result.schema,
+            uses_model=may_use_model(function),
         )
         _require_sound_conditions(self.spec)
         settings = [*_bound_arguments(function), *self._signature.defaults]

@@ -25,7 +25,7 @@ from foreplan.plan.coercion import coerce
 from foreplan.plan.schemas import inlined
 from foreplan.plan.values import is_plain_json
 from foreplan.tools.protocol import ApprovedArguments, ArgumentError, require_representable
-from foreplan.tools.redaction import declared_defaults, without_secret_defaults
+from foreplan.tools.redaction import declared_defaults, redact, without_secret_defaults
 from foreplan.tools.results import PythonTypes, ResultType, admit_typed_dicts
 from foreplan.tools.shown import as_approved, is_scalar, shown_argument
 
@@ -183,5 +183,5 @@ def _arguments_model(
 
 def _describe_problem(problem: Any) -> str:
     where = ".".join(map(str, problem["loc"]))
-    got = "" if problem["type"] == "missing" else f", not {repr(problem['input'])[:80]}"
+    got = "" if problem["type"] == "missing" else f", not {redact(repr(problem['input']))[:80]}"
     return f"argument `{where}`: {problem['msg']}{got}"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Generic
 
 from foreplan.engine.limits import require_number
-from foreplan.plan.preview import preview
+from foreplan.plan.preview import shortened, warner
 from foreplan.prompts import prompt
 from foreplan.reasoning.asking import SENTENCE, ask
 from foreplan.reasoning.trees.problem import Aids, Problem, State
@@ -90,7 +90,8 @@ class _Search(Generic[State]):
             self.tree.note(node)
 
     async def reflect(self, end: Node[State]) -> None:
-        tree, outcome = self.tree, preview(end.state, _STATE_BYTES)
+        tree, what = self.tree, "A reflection saw a state"
+        outcome = shortened(end.state, _STATE_BYTES, what, warner(tree.aids.model))
         steps = "\n".join(end.path) or "(none was allowed)"
         asked = prompt("tree_reflect", task=tree.problem.task, steps=steps, outcome=outcome)
         end.remark = await tree.once(lambda: ask(tree.aids.model, asked, SENTENCE), asked)

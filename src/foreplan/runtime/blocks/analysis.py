@@ -8,7 +8,7 @@ from foreplan.plan import Effect, ToolSpec
 from foreplan.plan.code import is_timed_call
 from foreplan.plan.script.lowering import EAGER
 from foreplan.plan.source import dotted_name
-from foreplan.plan.spec import ASK_USER, EXPECT, THINK
+from foreplan.plan.spec import ASK_USER, EXPECT
 from foreplan.plan.variables import (
     Comprehension,
     Function,
@@ -56,8 +56,8 @@ class Analysis:
 
     def can_run_ahead(self, spec: ToolSpec) -> bool:
         """Whether a call is harmless if the code turns out never to reach it."""
-        if self._has_guard and (spec.name == THINK.name or spec.is_delegate):
-            return False  # it sends data to a model
+        if self._has_guard and spec.reaches_model:
+            return False
         return spec.effect is Effect.READ and not spec.approve and spec not in (ASK_USER, EXPECT)
 
     def _is_guard(self, node: ast.AST) -> bool:
