@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import Annotated
 from urllib.parse import quote, quote_plus
 
 import pytest
-from pydantic import BaseModel, Field, SecretStr
+from pydantic import AfterValidator, BaseModel, Field, SecretStr
 from support.troupe import Troupe, call, delegate, final, write_agent
 
 from foreplan import Agent, InputError, Limits, MissingSecretError, current_step, tool
@@ -202,6 +203,10 @@ def with_secret_default(word: SecretStr = SecretStr(KEY)):  # noqa: B008
     raise ValueError(word.get_secret_value())
 
 
+def with_factory(key: str = Field(default_factory=lambda: KEY)):
+    raise ValueError(key)
+
+
 def with_model(client: Client | None = None):
     raise ValueError(Client().api_key)
 
@@ -227,6 +232,7 @@ class Service:
     [
         with_default,
         with_field,
+        with_factory,
         with_secret_default,
         with_model,
         with_headers,
@@ -351,6 +357,17 @@ async def test_an_approval_shows_stars_and_survives_an_edit(got, leaks):
     run = await agent.approve(run.id, "send", args={"to": "b", "password": "***"})
     assert got == ["b", f"Bearer {PASSWORD}", PASSWORD, KEY]
     assert await leaks(agent, run) == []
+
+
+async def test_an_approval_does_not_show_what_a_validator_made_of_a_secret(got):
+    def send(codes: dict[str, Annotated[str, AfterValidator(str.upper)]]) -> None:
+        got.append(codes)
+
+    agent = agent_with([tool(approve=True)(send)])
+    run = await agent.execute("send({'a': 'x', 'b': pw})", inputs={"pw": SecretStr(KEY)})
+    assert '{"a": "X", "b": "***"}' in run.questions[0].text
+    await agent.approve(run.id, "send")
+    assert got == [{"a": "X", "b": KEY.upper()}]
 
 
 async def test_an_answer_can_be_a_secret(tools, got, leaks):

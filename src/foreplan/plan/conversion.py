@@ -43,7 +43,7 @@ _STRING_CLASSES = frozenset(
     | {"_IPAddressBase", "ZoneInfo", "Period"}
 )
 _ROW_CLASSES = frozenset({"Row", "Record", "DictRow"})  # sqlite3, asyncpg and psycopg2
-_SECRET_CLASSES = frozenset({"SecretStr", "Secret"})
+_SECRET_CLASSES = frozenset({"SecretStr", "SecretBytes", "Secret"})
 _MISSING_CLASSES = frozenset({"NaTType", "NAType"})
 
 
@@ -138,8 +138,10 @@ def _scalar(obj: Any) -> Any:
         return None
     if classes & _STRING_CLASSES:
         return str(obj)
-    if classes & _SECRET_CLASSES and isinstance(text := obj.get_secret_value(), str):
-        return Secret(MASK, text=text)  # the vault gives it a reference
+    if classes & _SECRET_CLASSES and hasattr(obj, "get_secret_value"):
+        if isinstance(text := obj.get_secret_value(), str):
+            return Secret(MASK, text=text)  # the vault gives it a reference
+        return Unrepresentable(type(obj).__name__)
     match obj:
         case Revealed():
             return Secret(MASK, is_string=True, text=str.__str__(obj))

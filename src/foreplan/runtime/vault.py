@@ -116,9 +116,7 @@ class Vault:
 
     def conceal_shown(self, shown: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
         """Return validated arguments for an approval, in which each secret reads `***`."""
-        # A validator may have changed a secret beyond recognition.
-        kept = {k: v for k, v in given.items() if isinstance(v, str | Secret) and has_secrets(v)}
-        concealed = self.conceal(shown | {k: v for k, v in kept.items() if k in shown})
+        concealed = self.conceal(_with_given_secrets(shown, given))
 
         def masked(leaf: Any, path: tuple[Any, ...]) -> Any:
             is_secret = isinstance(leaf, str) and any(self._references(leaf))
@@ -320,6 +318,17 @@ def waiting_reason(step: str, references: list[str]) -> str:
         f"{REASON_PREFIX}: `{step}` needs {' and '.join(references)}, and none is ever stored. "
         f"Resume the run with {names} as an input"
     )
+
+
+def _with_given_secrets(shown: Any, given: Any) -> Any:
+    """Put back each secret where it was given, as a validator may have changed it."""
+    if not has_secrets(given):
+        return shown
+    if isinstance(shown, dict) and isinstance(given, dict):
+        return {key: _with_given_secrets(part, given.get(key)) for key, part in shown.items()}
+    if type(shown) in (list, tuple) and type(given) in (list, tuple) and len(shown) == len(given):
+        return type(shown)(map(_with_given_secrets, shown, given))
+    return given
 
 
 def _in_text(change: Callable[[str], str], leaf: Any, path: tuple[Any, ...]) -> Any:

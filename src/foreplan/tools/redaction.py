@@ -28,6 +28,7 @@ _SECRET_NAME = re.compile(r"key|token|secret|passw(or)?d|passphrase|auth")
 _ORDINARY_NAME = re.compile(
     r"author(?!i[sz])|keyword|keyboard|tokeni[sz]|(monk|turk|hock|hot)e?_?key"
     r"|(sort|order|group|primary|foreign|partition|cache|object|s3|project|issue|public)_?key"
+    r"|(idempoten\w+|dedup\w*|request|routing|lookup|row|record)_?key"
 )
 _CERTAIN_NAME = re.compile(
     r"((api|secret|access|private|auth|license|signing|encryption)_?key|token|secret"
@@ -244,7 +245,7 @@ def declared_defaults(annotation: Any, seen: set[type] | None = None) -> Iterato
     for key, field in declared.items():
         name, kind = (key, field.type) if is_dataclass else (field.alias or key, field.annotation)
         yield name, field.default
-        if callable(field.default_factory) and _CERTAIN_NAME.search(_normalized(name)):
+        if callable(field.default_factory) and (_is_secret_name(name) or "Secret" in str(kind)):
             with suppress(Exception):  # it may read a variable that is not set yet
                 yield name, field.default_factory()
         yield from declared_defaults(kind, seen)

@@ -8,7 +8,7 @@ from foreplan.plan.interpreter import bounds, guards
 from foreplan.plan.interpreter.errors import PlanRuntimeError
 from foreplan.plan.interpreter.objects import Builtin, Native
 from foreplan.plan.interpreter.run import current
-from foreplan.plan.values import JsonDict, JsonList, JsonNumber, original_text
+from foreplan.plan.values import JsonDict, JsonList, JsonNumber, Secret, original_text
 
 
 def reduce(function: Any, items: Any, /, *initial: Any) -> Any:
@@ -85,6 +85,8 @@ def json_dumps(obj: Any, **options: Any) -> Any:
     def checked(value: Any) -> Any:
         nonlocal characters
         size = bounds.measure(value)
+        if size.has_secret:
+            Secret("").refuse()
         run.spend(15 + size.cost + size.items * (1 if indent is None else 3 + size.depth))
         characters += size.characters + (size.items + 1) * (between + padding * (size.depth + 1))
         bounds.require_size(characters=characters)
