@@ -28,7 +28,8 @@ async def attempt(goal: Goal, **options: Any) -> Result:
     """Run a goal on an `Agent` with the given options, and return what happened as JSON."""
     started = time.monotonic()
     with capture_writes() as writes:
-        run = await Agent(goal.tools, **options).run(goal.text)
+        # The plan is what is scored, so no one is asked to approve a small model's writes.
+        run = await Agent(goal.tools, approve="marked", **options).run(goal.text)
     seconds = time.monotonic() - started
     completed, output = run.status == RunStatus.COMPLETED, _as_json(run.output)
     answer, due = goal.expected()

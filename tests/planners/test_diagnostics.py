@@ -55,3 +55,18 @@ async def test_what_may_well_be_an_id_is_not_questioned(goal, call):
 async def test_a_result_field_passed_as_an_argument_is_to_be_filtered_on():
     _, second = await requests_for("Who is 3?", "return list_pets(age=3)", "return list_pets()")
     assert "filter the results on `.age`" in second.text
+
+
+@pytest.mark.parametrize(
+    ("script", "requests"),
+    [
+        ('for pet in list_pets():\n    pet["by"] = "Ann"\nreturn 1', 2),
+        ('for pet in list_pets():\n    pet["age"] += 1\nreturn 1', 1),
+        ('summary = {}\nsummary["by"] = list_pets()\nreturn summary', 1),
+        ('for pet in list_pets():\n    pet["by"] = "Ann"\n    adopt(pet["id"])\nreturn 1', 1),
+    ],
+)
+async def test_an_edit_of_a_result_in_place_of_a_write_is_questioned(script, requests):
+    made = await requests_for("Give them all away.", script, script)
+    assert len(made) == requests
+    assert ("call `adopt`" in made[-1].text) is (requests == 2)

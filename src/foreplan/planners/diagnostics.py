@@ -43,7 +43,11 @@ def computes_without_tools(script: str, checker: Checker) -> bool:
 def doubts(script: str, checker: Checker, goal: str) -> list[Fault]:
     """Return what is often a mistake but may be meant, to be sent back only once."""
     module = _parsed(script)
-    return [*_unpaged_reads(module, checker, goal), *_names_as_ids(module, checker, goal)]
+    return [
+        *_unpaged_reads(module, checker, goal),
+        *_names_as_ids(module, checker, goal),
+        *_unsaved_edits(module, checker),
+    ]
 
 
 def _parsed(script: str) -> ast.Module:
@@ -165,6 +169,27 @@ def _lister_of(kind: str, checker: Checker) -> str | None:
         if is_free and kind.lower().rstrip("y") in spec.name.lower():
             return pager.name if (pager := pager_of(spec)) else script_tool_name(spec.name)
     return None
+
+
+def _unsaved_edits(module: ast.Module, checker: Checker) -> Iterator[Fault]:
+    """`deal["owner"] = ...` is taken to change the deal, and `set_owner` is never called."""
+    if _writes(module, checker):
+        return
+    built_here = {
+        dotted_name(node.targets[0])
+        for node in ast.walk(module)
+        if isinstance(node, ast.Assign) and isinstance(node.value, ast.Dict | ast.DictComp)
+    }
+    writes = [spec for spec in checker.tools.values() if spec.effect is not Effect.READ]
+    for node in ast.walk(module):
+        match node:
+            case ast.Subscript(record, ast.Constant(str(key)), ast.Store()) | ast.Attribute(
+                record, key, ast.Store()
+            ) if dotted_name(record) not in built_here:
+                setters = (s for s in writes if key in (*fields(s.parameters), *s.name.split("_")))
+                if setter := next(setters, None):
+                    remedy = f"To change the real one, call `{script_tool_name(setter.name)}`."
+                    yield Fault(f"this changes only a copy of the record. {remedy}", node.lineno)
 
 
 def _fields_as_arguments(module: ast.Module, checker: Checker) -> Iterator[Fault]:
