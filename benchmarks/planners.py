@@ -37,7 +37,7 @@ async def attempt(trial: Trial, model: Model) -> dict[str, Any]:
     """A planner gets no second plan, so that it is the method that is measured."""
     shop, task = Shop(), trial.task
     options = METHODS[trial.method] | {"recovery": Recovery.off(), "store": ":memory:"}
-    run = await Agent(shop.tools(), model, **options).run(task.goal)
+    run = await Agent(shop.tools(), model, approve="marked", **options).run(task.goal)
     numbers = re.findall(r"\d+(?:\.\d+)?", json.dumps(run.output))
     is_answered = task.answer is None or task.answer in map(float, numbers[-1:])
     did_just_that = sorted(shop.restocks) == sorted(task.restocks)

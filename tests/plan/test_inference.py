@@ -230,7 +230,7 @@ def test_what_python_runs_is_not_refused(script, form):
         ("x = json.loads('1').tolist()", "cannot call `.tolist()`"),
         ("x = [n for n in v.items]", "has no field `items`"),
         ("x = v.due - '2030-01-01'", "Write `date.fromisoformat("),
-        ("x = v.sent > v.due", "Write `v.sent.date()`"),
+        ("x = v.sent - v.due", "Write `v.sent.date()`"),
         ("x = v.due + 30", "Write `timedelta(days=30)`"),
         ("x = v.due - date.today() > 30", ").days`"),
         ("x = date.fromisoformat(v.due)", "needs str, but `v.due` is date"),

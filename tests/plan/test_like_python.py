@@ -94,6 +94,11 @@ async def test_a_script_gives_what_python_gives(script):
         ("def main():\n    num = num(2)\n    return num\nmain()", 6),
         ("def unused():\n    return num(0)\nk = num(2)", None),
         (
+            "d, noon = date(2030, 1, 2), datetime(2030, 1, 2, 12)\n"
+            "return noon <= d, noon > d, d < noon + timedelta(days=1), d == noon",
+            (True, False, True, False),
+        ),
+        (
             "d = date(2030, 1, 2)\nreturn '2030-01-01' < d <= '2030-01-02', d > '2031-01-01'",
             (True, False),
         ),

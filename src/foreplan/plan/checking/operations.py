@@ -140,8 +140,9 @@ def binary(op: ast.AST, left: Schema, right: Schema, *, in_place: bool = False) 
         return (
             None if METHOD in (left, right) and not isinstance(op, ast.In | ast.NotIn) else UNKNOWN
         )
-    if isinstance(op, ast.Lt | ast.LtE | ast.Gt | ast.GtE) and {one, other} - DATED == {"str"}:
-        return BOOLEAN  # the interpreter reads the string as a date
+    is_dated = {one, other} == DATED or {one, other} - DATED == {"str"}
+    if is_dated and isinstance(op, ast.Lt | ast.LtE | ast.Gt | ast.GtE):
+        return BOOLEAN  # the interpreter compares them as dates
     function = f"__{'i' * in_place}{_OPERATORS[type(op)]}__"
     result = _tried(function, *((other, one) if function == "__contains__" else (one, other)))
     if not result or result.get("type") not in ("array", "object"):

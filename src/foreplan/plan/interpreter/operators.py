@@ -7,7 +7,7 @@ import operator
 from collections import Counter, OrderedDict, deque
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import date
+from datetime import date, datetime
 from decimal import Decimal, getcontext
 from typing import Any
 
@@ -187,6 +187,8 @@ def _ordering(apply: Binary) -> Binary:
         try:
             return compare(left, right)
         except TypeError:
+            if {type(left), type(right)} == {date, datetime}:
+                return apply(left.toordinal(), right.toordinal())
             with suppress(ValueError):  # beside a date, an ISO 8601 string means that date
                 if isinstance(left, str) and isinstance(right, date):
                     return apply(right.fromisoformat(left), right)
