@@ -1,4 +1,4 @@
-"""The promises hold through random faults, pauses and crashes. `make simulate` tries 10,000."""
+"""The promises hold through random faults, pauses and crashes. `make simulate` tries 20,000."""
 
 from collections import Counter
 
@@ -7,6 +7,7 @@ from support.ordeal import Ordeal
 _RARE_SEEDS = 3492, 5133, 5514, 5786, 6630, 7107, 7391, 9046, 9401, 9593
 """Equal calls in one loop, equal changes in one plan, and restated `try` blocks."""
 _MET = "crash", "error", "timeout", "transient", "approval", "unknown", "review", "limit"
+_RISKY = "block", "revised block", "acted and failed", "held", "kept key", "edit"
 
 
 def test_random_plans_keep_the_promises(pytestconfig):
@@ -19,4 +20,4 @@ def test_random_plans_keep_the_promises(pytestconfig):
             error.add_note(f"seed {seed}:\n{ordeal.script}")
             raise
     print(dict(sorted((str(kind), count) for kind, count in seen.items())))
-    assert all(seen[kind] for kind in (*_MET, "revision", "escalation", "completed"))
+    assert all(seen[kind] for kind in (*_MET, *_RISKY, "revision", "escalation", "completed"))

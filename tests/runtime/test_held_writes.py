@@ -130,10 +130,17 @@ async def test_no_handler_runs_until_an_unknown_write_is_settled(office, plan):
     assert (asked(run), office.calls) == ([("unknown", "charge")], [("charge", 5)])
 
 
-async def test_a_loop_that_comes_to_a_finished_item_again_waits(office):
+@pytest.mark.parametrize(
+    "revision",
+    [
+        "paid = [charge(list_price(n)) for n in [1, 2]]\nreturn paid",
+        "for n in [1, 2]:\n    note(f'pay {n}')\nreturn 1",
+    ],
+)
+async def test_a_loop_that_comes_to_a_finished_item_again_waits(office, revision):
     office.faults["price"] = [None, BROKEN]
     plan = "for n in [1, 2]:\n    charge(price(n))"
-    agent = office.agent("paid = [charge(list_price(n)) for n in [1, 2]]\nreturn paid")
+    agent = office.agent(revision)
     run = await agent.execute(plan, repair=True)
     assert "has already been made for this item" in run.questions[0].text
     assert office.made("charge") == [1.5]

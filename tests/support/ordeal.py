@@ -1,12 +1,18 @@
 """Takes one random script through faults, pauses and crashes, and holds it to the promises.
 
 In a fair ordeal each fault is mended in kind and people tell the truth, so the run must end just
-as Python would end it. In an unfair one, people and the reviser do as they please.
+as Python would end it. In an unfair one, people and the reviser do as they please, and any
+write may act and then fail.
+
+The checks keep their own accounts of approvals, failed writes and keys, and do not ask the engine.
 """
 
+import contextlib
+import io
 import random
+import re
 from collections import Counter
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from foreplan import PlanError, Recovery
 from foreplan.engine import Approval, Cause, Settlement, events
@@ -14,6 +20,8 @@ from foreplan.engine.limits import allowed_revisions
 from foreplan.plan import Effect
 from foreplan.plan.script import write_script
 from foreplan.plan.steps import CallStep, has_blocks
+from foreplan.runtime.faults import as_raised
+from foreplan.runtime.keys import call_key
 from support.python_scripts import PythonWriter
 from support.random_scripts import SPECS, ScriptWriter, World, run_top_to_bottom
 from support.simulation import Simulation
@@ -22,6 +30,19 @@ MOST_MOVES = 2000
 MOST_LINES = 30
 MOST_GUIDANCES = 8
 MOST_MISHAPS = 12
+HIGHEST_EDIT = 5
+"""A validator lowers any higher number that an approver types."""
+
+
+@dataclass
+class Incident:
+    """A write that acted and then failed, or a call that a person rejected."""
+
+    call: tuple
+    key: str | None
+    steps_before: tuple | None = None
+    """Those of the plan that the next revision replaced, once there has been one."""
+    was_retried: bool = False
 
 
 class Ordeal(Simulation):
@@ -33,11 +54,17 @@ class Ordeal(Simulation):
         self.seen = Counter()
         self.mishaps = 0
         self.by_key = {}
-        """What the world remembers of idempotent calls."""
+        """What the world remembers of idempotent calls, by their idempotency keys."""
+        self.keys = set()
         self.finished = set()
         self.read_after = {}
         """How many writes to its resource had started before each finished read."""
-        self.approved = set()
+        self.approvals = []
+        """The step and the call of each approval that has not been used."""
+        self.approved_attempts = {}
+        self.unvetted = []
+        self.incidents = []
+        self.committed = Counter()
         self.in_doubt = {}
         """The result of each interrupted write, or nothing if it did not happen."""
         self.calls = set()
@@ -81,6 +108,7 @@ class Ordeal(Simulation):
         is_planning = self.state.plan is None and self.state.proposal is None
         moves = [self._finish_call] * 4 * bool(self.running)
         moves += [self._fire_timer] * bool(self.timers)
+        moves += [self._finish_vetting] * 4 * bool(self.unvetted)
         moves += [self._answer] * bool(self.state.questions)
         moves += [self._revise] * bool(self.situation)
         moves += [self._write_plan] * is_planning
@@ -108,32 +136,64 @@ class Ordeal(Simulation):
         task = self.state.tasks[self.rng.choice(sorted(self.running))]
         may_be_caught = "try:" in self.script if task.issued else task.node.step.tries
         is_caught = self.is_fair and may_be_caught  # a further failure would change the path
-        if task.tool != "expect" and not (is_caught and task.failures) and self._is_unlucky(0.15):
+        chance = 0.35 if task.node.commits else 0.15
+        if task.tool != "expect" and not (is_caught and task.failures) and self._is_unlucky(chance):
             causes = [Cause.TRANSIENT, Cause.TIMEOUT] + [Cause.ERROR] * 2 * (not is_caught)
             cause = self.rng.choice(causes)
             self.seen[cause] += 1
             if cause is Cause.TIMEOUT:
                 self._lose_answer(task)
+            elif cause is Cause.ERROR:
+                self._act_before_failing(task)
             self.fail(task.id, f"fault {self.rng.randrange(3)}", cause)
         elif (result := self._perform_call(task)) is None:
-            self.fail(task.id, "shaken", Cause.UNEXPECTED if task.tool == "expect" else Cause.ERROR)
+            cause = Cause.UNEXPECTED if task.tool == "expect" else Cause.ERROR
+            self.fail(task.id, "shaken", cause, raised=as_raised(RuntimeError("shaken")))
         else:
             self.in_doubt.pop(task.id, None)
             self.finished.add(_call(task))
             self.read_after[_call(task)] = task.changes_seen
+            self._note_commit(task)
             self.complete(task.id, result)
+
+    def _act_before_failing(self, task):
+        """Only the key of an idempotent call lets a fair ordeal recover from that."""
+        is_idempotent = self.state.tools[task.tool].effect is Effect.IDEMPOTENT
+        may_act = task.node.commits and (is_idempotent or not self.is_fair)
+        if may_act and self.rng.random() < 0.7 and self._perform_call(task) is not None:
+            self.seen["acted and failed"] += 1
+            self.incidents.append(Incident(_call(task), _key(task)))
+
+    def _note_commit(self, task):
+        if task.node.commits:
+            self.committed[task.tool, task.args["n"]] += 1
+            self.incidents = [one for one in self.incidents if one.key != _key(task)]
+
+    def vet(self, task, question):
+        self.unvetted.append((task, question))
+
+    def _finish_vetting(self):
+        """The tool has a default that differs each time, and a validator that changes edits."""
+        task, question = self.unvetted.pop(self.rng.randrange(len(self.unvetted)))
+        edits = {name: min(value, HIGHEST_EDIT) for name, value in (task.edits or {}).items()}
+        args = task.args | {"nonce": len(self.history)} | edits
+        self.feed(events.CallVetted(task.id, question, args))
+
+    def _forget_work(self):
+        super()._forget_work()
+        self.unvetted = []
 
     def _perform_call(self, task):
         if task.tool == "expect":
             return bool(task.args["condition"]) or None
         is_idempotent = self.state.tools[task.tool].effect is Effect.IDEMPOTENT
-        if is_idempotent and _call(task) in self.by_key:
-            return self.by_key[_call(task)]
+        if is_idempotent and _key(task) in self.by_key:
+            return self.by_key[_key(task)]
         try:
-            result = self.world.call(task.tool, **task.args)
+            result = self.world.call(task.tool, (task.shown or task.args)["n"])
         except (RuntimeError, TypeError):
             return None
-        self.by_key[_call(task)] = result
+        self.by_key[_key(task)] = result
         return result
 
     def _lose_answer(self, task):
@@ -170,13 +230,16 @@ class Ordeal(Simulation):
             case "review" if is_willing:
                 self.hand_in(events.PlanApproved(question.number, question.plan, ()))
             case "approval" if not self._is_unlucky(0.15):
-                args = question.args if is_willing else {"n": self.rng.randrange(9)}
-                self.approved.add((step, self.state.tasks[step].tool, args["n"]))
-                self.hand_in(events.Approved(question.number, args))
+                self._approve(question, is_willing)
+            case "approval":
+                self.incidents.append(Incident(_call(self.state.tasks[step]), None))
+                self.hand_in(events.Rejected(question.number))
             case "unknown":
                 self._settle(question, is_willing)
-            case "escalation" if self.guidances > MOST_GUIDANCES:  # no revision passes the replay
+            case "escalation" if self.guidances > MOST_GUIDANCES or self.rng.random() < 0.2:
                 self.seen["retry"] += 1
+                for incident in self.incidents:
+                    incident.was_retried = True
                 self.restart(retry=True)
             case "escalation" if is_willing:
                 self.guidances += 1
@@ -184,12 +247,24 @@ class Ordeal(Simulation):
             case _:
                 self.hand_in(events.Rejected(question.number))
 
+    def _approve(self, question, as_shown):
+        asked = question.step, question.tool, question.args["n"]
+        unused = [(step, tool, args["n"]) for step, tool, args in self.approvals]
+        assert asked not in unused, f"the approval of {question.step} was lost"
+        args = question.args if as_shown else question.args | {"n": self.rng.randrange(9)}
+        self.seen["held"] += bool(question.reasons)
+        self.seen["edit"] += args != question.args
+        if args == question.args or args["n"] <= HIGHEST_EDIT:
+            self.approvals.append((question.step, question.tool, args))
+        self.hand_in(events.Approved(question.number, args))
+
     def _settle(self, question, is_truthful):
         result = self.in_doubt.pop(question.step, None)
         outcome = Settlement.AGAIN if result is None else Settlement.HAPPENED
         outcome = outcome if is_truthful else Settlement.SKIP
         if outcome is not Settlement.AGAIN:
             self.finished.add(_call(self.state.tasks[question.step]))
+            self._note_commit(self.state.tasks[question.step])
         self.hand_in(events.Settled(question.number, outcome, result))
 
     def _revise(self):
@@ -198,15 +273,29 @@ class Ordeal(Simulation):
         steps = [step for step in plan.steps if step.id in failed]
         texts = [write_script(plan.steps, plan.output)]
         texts += [self.script] * (len(self.state.revisions) == 1)
-        if all(isinstance(step, CallStep) and not step.tries for step in steps) and steps:
+        if (
+            has_blocks(plan.steps)
+            and not self.situation.standing.binding - self.situation.standing.finished
+        ):
+            # Other variable names give each step another id, and each block other code.
+            texts += [re.sub(r"\b(xs|ys|a|b|item\d+)\b", r"\1_new", texts[-1])]
+        may_switch = not (self.is_fair and any(incident.key for incident in self.incidents))
+        if steps and may_switch and all(isinstance(s, CallStep) and not s.tries for s in steps):
             others = [replace(step, tool=_other_tool(step.tool), when=None) for step in steps]
             texts += [write_script(others, None)] * 2
         if not self.is_fair:
             texts += [self.script, _short_script(self.rng), "return 0"]
+            texts += [_mutated(texts[0], self.rng) for _ in range(3)]
+        unguarded = [incident for incident in self.incidents if incident.steps_before is None]
+        for incident in unguarded:
+            incident.steps_before = plan.steps
         try:
             self.revise(self.rng.choice(texts))
             self.seen["revision"] += 1
+            self.seen["revised block"] += has_blocks(steps)
         except PlanError as error:
+            for incident in unguarded:
+                incident.steps_before = None
             self.situation = None
             self.feed(events.RevisionFailed(str(error), model_answered=True))
 
@@ -226,11 +315,50 @@ class Ordeal(Simulation):
         assert spec.effect is not Effect.WRITE or task.id not in self.in_doubt, (
             "a write is guessed at"
         )
-        if spec.approve or (state.approval is Approval.WRITES and task.node.commits):
-            assert _call(task) in self.approved, f"{task.id} runs without approval"
+        if not self._use_approval(task):
+            is_marked = spec.approve or (state.approval is Approval.WRITES and task.node.commits)
+            assert not is_marked, f"{task.id} runs without approval"
+            self._check_unapproved(task)
+        if task.node.commits:
+            self._check_past_is_accounted_for()
+            self.seen["kept key"] += _key(task) in self.keys and "running" not in task.history
+            self.keys.add(_key(task))
         if task.status == "ready" and "running" not in task.history:
             self.calls.add((task.id, len(self.started)))
         assert state.limits.steps is None or len(self.calls) <= state.limits.steps
+
+    def _use_approval(self, task):
+        """An approval covers one call, with its retries, and exactly the arguments shown."""
+        if task.shown is None:
+            return False
+        if "running" not in task.history:
+            fitting = [one for one in self.approvals if one[1:] == (task.tool, task.shown)]
+            assert fitting, f"{task.id} runs with arguments that nobody approved"
+            self.approvals.remove(fitting[0])
+            self.approved_attempts[task.id] = task.shown
+        assert self.approved_attempts[task.id] == task.shown
+        return True
+
+    def _check_unapproved(self, task):
+        """After an incident, only the writes that no revision has written go on alone."""
+        if not task.node.commits or self.state.review:
+            return
+        is_idempotent = self.state.tools[task.tool].effect is Effect.IDEMPOTENT
+        for incident in self.incidents:
+            is_harmless = is_idempotent and incident.key and _key(task) in self.keys
+            if incident.steps_before is not None and not is_harmless:
+                is_own = task.outermost.node.step in incident.steps_before
+                assert is_own, f"{task.id} routes around {incident.call}"
+                assert _call(task) != incident.call or incident.was_retried, (
+                    f"{task.id} is repeated"
+                )
+
+    def _check_past_is_accounted_for(self):
+        """A plan with blocks makes no new write until it has reached every committed one."""
+        if all(has_blocks(revision.plan.steps) for revision in self.state.revisions):
+            tasks = self.state.tasks.values()
+            reached = Counter((t.tool, t.args["n"]) for t in tasks if t.is_committed)
+            assert reached >= self.committed, "a revised block has left out a committed write"
 
     def _check_schedule(self):
         state, limits = self.state, self.state.limits
@@ -258,20 +386,40 @@ class Ordeal(Simulation):
         state = self.state
         self.seen[state.status] += 1
         assert _view(self.replayed()) == _view(state), "the journal tells another story"
+        self.seen["block"] += any(has_blocks(revision.plan.steps) for revision in state.revisions)
         if state.status == "completed":
             assert state.returned and all(task.is_settled for task in state.tasks.values())
         if self.is_fair:
             assert state.status == "completed", state.reason
-            assert (state.returned.result, self.world.writes) == run_top_to_bottom(self.script)
+            assert (state.returned.result, self.world.writes) == _in_python(self.script)
 
 
 def _short_script(rng):
     """Half use the whole language, and so have blocks."""
     is_python = rng.random() < 0.5
     while True:
-        script = (PythonWriter(rng, catches=False) if is_python else ScriptWriter(rng)).script()
-        if script.count("\n") <= MOST_LINES:
-            return script
+        script = (PythonWriter(rng) if is_python else ScriptWriter(rng)).script()
+        with contextlib.suppress(RuntimeError, ValueError, ArithmeticError):
+            if script.count("\n") <= MOST_LINES and _in_python(script):
+                return script
+
+
+def _in_python(script):
+    with contextlib.redirect_stdout(io.StringIO()):
+        return run_top_to_bottom(script)
+
+
+def _mutated(script, rng):
+    """Give one write another argument or another tool, or make it twice."""
+    if not (sites := list(re.finditer(r"\b(write_[xy])\(n=", script))):
+        return script
+    site = rng.choice(sites)
+    change = rng.choice([r"\1(n=100 + ", r"other_\1(n=", r"\1(n=7) * 0 + \1(n="])
+    return script[: site.start()] + site.expand(change) + script[site.end() :]
+
+
+def _key(task):
+    return call_key("run", task)
 
 
 def _call(task):

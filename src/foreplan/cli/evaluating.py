@@ -16,6 +16,7 @@ from foreplan.cli.origin import new_agent
 from foreplan.cli.output import Exit, command_output, tell
 from foreplan.cli.pairs import parse_inputs
 from foreplan.cli.tables import aligned
+from foreplan.engine import Approval
 from foreplan.errors import InputError
 from foreplan.evals import Case, Verdict, evaluate, load_cases
 from foreplan.evals.questions import SUFFIXES as QUESTION_SUFFIXES
@@ -45,6 +46,7 @@ def run_cases(
     replay: Annotated[
         Path | None, Option(metavar="DIR", help="Answer from those replies, with no model.")
     ] = None,
+    approve: options.Approve = Approval.AUTO,
     store: options.Store = None,
     as_json: options.AsJson = False,
 ) -> None:
@@ -77,7 +79,7 @@ def run_cases(
             if record:
                 settings["record"] = recorder = recorder_for(record, case)
             box = replace(toolbox, agent=case.agent or toolbox.agent)
-            agent = new_agent(box, choice, tools, store=store, **settings)
+            agent = new_agent(box, choice, tools, store=store, approve=approve, **settings)
             if replay:
                 return case, agent, recording.as_asked_by(_JUDGE)
             judging = resolve_beside(agent.model.name, judge, choice.base_url) if judge else None

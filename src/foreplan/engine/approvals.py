@@ -11,7 +11,7 @@ approval, or the open question with its number, so that no decision is lost.
 from typing import Any
 
 from foreplan.engine import events
-from foreplan.engine.holds import is_same_call
+from foreplan.engine.holds import has_failed_before
 from foreplan.engine.keys import assign_key, signature, succeeds
 from foreplan.engine.state import Ask, DroppedApproval, RunState, Task
 from foreplan.engine.status import QuestionKind, StepStatus
@@ -146,7 +146,7 @@ def _covers(state: RunState, dropped: DroppedApproval, task: Task) -> bool:
     if not earlier.is_approved or not succeeds(state, task, earlier, dropped.generation):
         return False
     # The second of two equal calls does not lend its approval to a repeat of the first.
-    return not any(is_same_call(state, failed, task) for failed in state.risks)
+    return not has_failed_before(state, task)
 
 
 def _is_same(one: Any, other: Any) -> bool:

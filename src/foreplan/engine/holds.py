@@ -52,8 +52,8 @@ def risks_before(state: RunState, task: Task) -> list[str]:
     provenance = task.outermost.provenance
     if not provenance.restated:
         return list(state.inherited_risks)
-    texts = [risk.text for risk in _risks(state) if _applies(state, risk, task)]
-    if provenance.changed and task.round:
+    texts = [risk.text for risk in _routed_around(state, task)]
+    if provenance.changed and state.replaced_writes and not task.issued:  # a block is replayed
         texts += _unmatched_writes(state, task)
     listed = [f"{text} A revision has since written this call." for text in texts[-_RISKS_LISTED:]]
     if len(texts) > _RISKS_LISTED:
@@ -70,53 +70,44 @@ def _risks(state: RunState) -> Iterator[Risk]:
     return (risk for risks in state.risks.values() for risk in risks)
 
 
-def _applies(state: RunState, risk: Risk, task: Task) -> bool:
-    provenance = task.outermost.provenance
+def _routed_around(state: RunState, task: Task) -> Iterator[Risk]:
+    changed, restated, _ = task.outermost.provenance
+    call = signature(state, task, task.args)
     is_idempotent = state.tools[str(task.tool)].effect is Effect.IDEMPOTENT
-    if is_idempotent and task.key and task.key.is_inherited and not risk.is_rejection:
-        return False
-    if risk.generation < provenance.changed:
-        return True
-    return risk.generation < provenance.restated and is_same_call(
-        state, risk.task, task, or_id=True
-    )
+    is_safe_repeat = is_idempotent and task.key is not None and task.key.is_inherited
+    for risk in _risks(state):
+        is_same = call in risk.calls or (risk.task is not None and risk.task.id == task.id)
+        is_later = risk.generation < (restated if is_same else changed)
+        if is_later and (risk.is_rejection or not is_safe_repeat):
+            yield risk
 
 
-def is_same_call(state: RunState, earlier: Task | None, task: Task, *, or_id: bool = False) -> bool:
-    """Return whether the tool and the arguments are equal, or with `or_id`, the step."""
-    if earlier is None or earlier.tool != task.tool:
-        return False
-    made = (
-        signature(state, earlier, args)
-        for args in (earlier.args, earlier.proposed)
-        if args is not None
-    )
-    return (or_id and earlier.id == task.id) or signature(state, task, task.args) in made
+def has_failed_before(state: RunState, task: Task) -> bool:
+    """Return whether an equal call is among the risks."""
+    call = signature(state, task, task.args)
+    return any(call in risk.calls for risk in _risks(state))
+
+
+def note_replaced_write(state: RunState, done: Task) -> None:
+    """Keep what tells the item of a committed write, whose loop a revision has replaced."""
+    if done.round:
+        # The new loop's items may have another form, such as ids in place of records.
+        parts = {canonical(part) for part in parts_of(done.round.item)}
+        state.replaced_writes[done] = {mark for mark in _marks(done) if mark[1] in parts}
 
 
 def _unmatched_writes(state: RunState, task: Task) -> Iterator[str]:
     """A revised loop may come to an item again with a call that reuse cannot match to the old."""
-    assert task.round is not None
-    if task.issued:  # a block is replayed, which accounts for every write
-        return
-    for done in state.replaced_writes:
-        is_counterpart = done.tool == task.tool or done.tool not in task.outermost.tools
-        if is_counterpart and _is_for_item_of(done, task):
+    marks, tools = _marks(task), task.outermost.tools
+    for done, its_marks in state.replaced_writes.items():
+        if not marks.isdisjoint(its_marks) and (done.tool == task.tool or done.tool not in tools):
             yield f"{_described(done)} has already been made for this item."
 
 
-def _is_for_item_of(done: Task, task: Task) -> bool:
-    if not done.round or not task.round:
-        return False
-    if canonical(done.round.item) == canonical(task.round.item):
-        return True
-    # The items may have another form now, such as ids in place of records.
-    parts = {canonical(part) for part in parts_of(done.round.item)}
-    old, new = (
-        {name: canonical(value) for name, value in (call.args or {}).items()}
-        for call in (done, task)
-    )
-    return any(value in parts and new.get(name) == value for name, value in old.items())
+def _marks(task: Task) -> set[tuple[str | None, str]]:
+    """Return a call's arguments by name, and its loop's item under None."""
+    item = [(None, task.round.item)] if task.round else []
+    return {(name, canonical(value)) for name, value in (*item, *(task.args or {}).items())}
 
 
 # Risks
@@ -148,20 +139,26 @@ def note_rejection(state: RunState, task: Task | None, reason: str | None) -> No
     what = _described(task) if task else "The agent's question"
     why = f": {preview(reason, _TEXT_BYTES).rstrip('.')}" if reason else ""
     text = f"{what} was rejected{why}."
-    state.risks.setdefault(task, []).append(Risk(task, state.generation, text, is_rejection=True))
+    state.risks.setdefault(task, []).append(_risk(state, task, text, is_rejection=True))
 
 
 def note_report(state: RunState, task: Task, texts: Sequence[str]) -> None:
     """Take over the present risks of a step's sub-run. Each keeps the age that it had."""
     known = {risk.text: risk for risk in state.risks.pop(task, ())}
     for text in (f"In `{task.id}`: {text}" for text in texts):
-        risk = known.get(text) or Risk(task, state.generation, text)
+        risk = known.get(text) or _risk(state, task, text)
         state.risks.setdefault(task, []).append(risk)
 
 
 def _note(state: RunState, task: Task, text: str) -> None:
     if not state.tools[str(task.tool)].is_delegate or task not in state.risks:
-        state.risks[task] = [Risk(task, state.generation, text)]
+        state.risks[task] = [_risk(state, task, text)]
+
+
+def _risk(state: RunState, task: Task | None, text: str, *, is_rejection: bool = False) -> Risk:
+    forms = (task.args, task.proposed) if task else ()
+    calls = {signature(state, task, args) for args in forms if task and args is not None}
+    return Risk(task, state.generation, text, calls, is_rejection)
 
 
 def clear_risks(state: RunState, task: Task) -> None:

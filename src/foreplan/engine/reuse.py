@@ -9,6 +9,7 @@ slightly different arguments would be taken for a new one, and be made twice.
 
 from typing import Any
 
+from foreplan.engine.holds import note_replaced_write
 from foreplan.engine.keys import assign_key, is_spoken_for, signature
 from foreplan.engine.progress import admit, complete, finish, waive
 from foreplan.engine.state import Round, RunState, Spare, Task
@@ -30,7 +31,7 @@ def set_aside(state: RunState, task: Task, *, is_dropped: bool, is_replayed: boo
     if is_replayed and is_dropped and task.is_committed:
         state.unaccounted[task] = None
     elif is_dropped and task.is_committed:
-        state.replaced_writes[task] = None
+        note_replaced_write(state, task)
     if has_outcome and not task.is_spare:
         spare = Spare(task, state.generation, is_replayed=is_replayed)
         keys = {
@@ -128,7 +129,7 @@ def _spare_for(state: RunState, task: Task) -> Spare | None:
     ]
     if state.unaccounted:  # the plan is going over its own past, so no read is too old
         past = (s for s in offered if _is_available(s, task) and _is_replaced(state, s.task))
-        if earliest := max(past, key=lambda spare: spare.generation, default=None):
+        if earliest := min(past, key=_replay_order, default=None):
             return earliest
     fitting: list[Spare] = [spare for spare in offered if _fits(state, spare, task)]
     own = [spare for spare in fitting if _is_predecessor(spare, task)]
@@ -138,6 +139,11 @@ def _spare_for(state: RunState, task: Task) -> Spare | None:
         state.owed[key] -= 1
         return None
     return next(iter(fitting), None)
+
+
+def _replay_order(spare: Spare) -> tuple[int, int]:
+    """The calls of the latest plan come first, in the order in which they were made."""
+    return -spare.task.dropped_in, spare.task.changes_seen
 
 
 def _is_replaced(state: RunState, task: Task) -> bool:

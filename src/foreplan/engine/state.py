@@ -86,7 +86,9 @@ class Risk:
     task: "Task | None"
     generation: int
     text: str
-    is_rejection: bool = False
+    calls: set[str]
+    """The signatures of the call, as the plan gave it and as an approver edited it."""
+    is_rejection: bool
 
 
 @dataclass(slots=True)
@@ -175,6 +177,8 @@ class Task:
     reused_from: str | None = None
     is_unlike_reused: bool = False
     is_spare: bool = False
+    dropped_in: int = 0
+    """The generation that replaced it, if one has."""
     is_waived: bool = False
     """Whether a person skipped it, or a step whose result it needs."""
     is_withdrawn: bool = False
@@ -380,7 +384,7 @@ class RunState:
     """Committed writes of replaced steps that the revised plan has yet to reach again."""
     deferred: dict[Task, None] = field(default_factory=dict)
     """New writes, which wait until there are no such writes left."""
-    replaced_writes: dict[Task, None] = field(default_factory=dict)
+    replaced_writes: dict[Task, set[tuple[str | None, str]]] = field(default_factory=dict)
     """Committed writes of replaced loops, whose outcomes no new call has taken."""
     keys: dict[str, list[CallKey]] = field(default_factory=dict)
     dropped_approvals: dict[str, list[DroppedApproval]] = field(default_factory=dict)

@@ -164,6 +164,7 @@ def _keep_only(state: RunState, kept: set[str], is_replayed: bool) -> None:
             continue
         offer_approval(state, task)
         del state.tasks[task.id]
+        task.dropped_in = state.generation
         if task.attempt:
             state.last_attempts[task.id] = task.attempt
         has_failed = task.status is StepStatus.FAILED and task.id != OUTPUT

@@ -24,7 +24,7 @@ def vet(tool: Tool | None, call: Attempt) -> CallVetted:
         if tool is not None:
             args = arguments_for(tool, call.args)
             validated = getattr(tool, "validate", lambda args: None)(args)
-            if isinstance(validated, dict):
+            if isinstance(validated, dict) and getattr(tool, "takes_values", False):
                 return CallVetted(call.step, call.number, validated)
     except ArgumentError as error:
         cause = cause_of_misfit(call.args.values())
