@@ -20,7 +20,7 @@ from support.troupe import (
     write_agent,
 )
 
-from foreplan import Agent, Limits, tool
+from foreplan import Agent, Limits, Plan, tool
 from foreplan.errors import InputError
 from foreplan.testing import ScriptedModel
 
@@ -157,20 +157,22 @@ async def test_a_sub_agents_question_is_validated_too():
     )
 
 
-async def replaced(office, revision):
+async def replaced(office, revision, plan="sent = mail('a')"):
     """Return a run whose mail was waiting when another step's rejection led to this revision."""
     gift = tool(approve=True, resource=None, name="gift")(lambda: None)
     agent = Agent([office.mail, gift], ScriptedModel([revision]))
-    run = await agent.execute("sent = mail('a')\ngiven = gift()\nreturn sent", repair=True)
+    run = await agent.execute(f"given = gift()\n{plan}\nreturn 1", repair=True)
     return agent, await agent.reject(run.id, "given")
 
 
-async def test_the_first_approval_by_name_of_a_replaced_question_is_refused(office):
-    agent, run = await replaced(office, "sent = mail('b')\nreturn sent")
+@pytest.mark.parametrize("plan", ["sent = mail('a')", "xs = ['a']\nwhile xs:\n    mail(xs.pop())"])
+async def test_the_first_approval_by_name_of_a_replaced_question_is_refused(office, plan):
+    agent, run = await replaced(office, plan.replace("'a'", "'b'") + "\nreturn 1", plan)
+    step = run.questions[0].step
     with pytest.raises(InputError, match=r'has been replaced.*mail\(to="b"'):
-        await agent.approve(run.id, "sent")
+        await agent.approve(run.id, step)
     assert (await agent.resume(run.id)).questions == run.questions
-    await office.agent().approve(run.id, "sent")
+    await office.agent().approve(run.id, step)
     assert office.made("mail") == ["b"]
 
 
@@ -268,6 +270,13 @@ async def test_a_plan_that_a_person_has_reviewed_or_saved_is_theirs(office):
     run = await agent.approve((await agent.run("Pay.")).id, "plan")
     run = await agent_of(office, smol()).execute(agent.library.save(run, "pay", inputs={}))
     assert (run.status, office.made("charge")) == ("completed", [3, 3])
+
+
+async def test_a_plan_from_smollm_is_a_persons_only_once_it_is_in_a_file(office):
+    plan = await agent_of(office, smol(PAY)).plan("Pay.")
+    assert (await office.agent().execute(plan)).status == "waiting"
+    plan.save("pay.plan")
+    assert (await office.agent().execute(Plan.load("pay.plan"))).status == "completed"
 
 
 @pytest.mark.parametrize("weak", ["model", "executor"])

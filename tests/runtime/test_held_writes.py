@@ -1,6 +1,8 @@
 """A revision's writes wait for a person after a write that may have acted, or a rejection."""
 
 import asyncio
+import sqlite3
+from contextlib import closing
 
 import pytest
 from support.office import NO_DELAY, approve_all
@@ -106,10 +108,17 @@ async def test_a_revision_waits_after_a_rejection(office, revision):
 
 
 async def test_a_revision_does_not_route_around_an_unknown_write(office):
-    office.faults = {"note": TimeoutError(), "price": BROKEN}
-    agent = office.agent("cost = list_price(1)\npaid = charge(cost)")
-    run = await agent.execute("note('pay')\ntime.sleep(0)\ncost = price(1)", repair=True)
-    assert ("unknown", "note") in asked(run)
+    office.faults, is_unknown = {"note": TimeoutError(), "price": BROKEN}, asyncio.Event()
+
+    async def revision():
+        await is_unknown.wait()
+        yield "cost = list_price(1)\npaid = charge(cost)"
+
+    agent = office.agent(
+        revision(), watch=lambda now: now.snapshot().questions and is_unknown.set()
+    )
+    run = await agent.execute("note('pay')\ncost = price(1)", repair=True)
+    assert asked(run) == [("unknown", "note"), ("approval", "charge")]
     assert office.made("charge") == []
 
 
@@ -203,6 +212,19 @@ async def test_a_failed_subgoal_is_not_repeated_by_its_parents_revision(office, 
     office.faults["charge"] = [BROKEN]
     run = await Agent([office.charge], Model([])).execute("done = subgoal('Pay')", repair=True)
     assert (asked(run), office.made("charge")) == ([("approval", "charge")], [5])
+
+
+@pytest.mark.local("it takes the end off a SQLite journal")
+async def test_a_crash_just_after_a_subgoal_has_failed_does_not_retry_it(office):
+    office.faults["charge"] = [BROKEN]
+    agent = office.agent("paid = charge(5)\nreturn paid", store="runs.db")
+    run = await agent.execute("done = subgoal('Pay')")
+    with closing(sqlite3.connect("runs.db")) as database, database:
+        lost = "'RisksReported', 'StepFailed', 'RunEnded'"
+        database.execute(f"DELETE FROM events WHERE run = 1 AND kind IN ({lost})")
+        database.execute("UPDATE runs SET status = 'running' WHERE number = 1")
+    assert not agent.load(run.id).is_over
+    assert ((await agent.resume(run.id)).status, office.made("charge")) == ("failed", [5])
 
 
 @pytest.mark.parametrize("text", ["customers/{{found.0.folder}}", "{{nobody}}"])

@@ -200,7 +200,9 @@ class Agent:
 
         Without `repair`, a plan that fails the check raises `PlanError`.
         """
-        return await self._runner.start(self._order(inputs, plan=plan, repair=repair))
+        is_weak = isinstance(plan, Plan) and plan.by_weak_model
+        order = self._order(inputs, plan=plan, repair=repair, by_weak_model=is_weak)
+        return await self._runner.start(order)
 
     async def resume(
         self,

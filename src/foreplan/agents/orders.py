@@ -40,6 +40,7 @@ class Order:
     planning_override: bool | None = None
     plan: Plan | SavedPlan | str | None = None
     repair: bool = False
+    by_weak_model: bool = False
 
 
 @dataclass(frozen=True)

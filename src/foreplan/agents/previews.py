@@ -37,7 +37,7 @@ async def plan_for(reception: Reception, order: Order, watch: Watcher) -> Plan:
     try:
         async with asyncio.timeout(start.limits.seconds) as deadline:
             if not start.turns:
-                return await adviser.plan(model, {}, lambda draft: None)
+                return _signed(await adviser.plan(model, {}, lambda draft: None), model)
             exchange, move = await adviser.take_turn(model, scene_of(replay([start])))
     except TimeoutError:
         if not deadline.expired():
@@ -45,7 +45,11 @@ async def plan_for(reception: Reception, order: Order, watch: Watcher) -> Plan:
         raise LimitError(f"the limit of {start.limits.seconds:g} seconds is reached") from None
     if not isinstance(move, Plan):
         raise PlanError([Fault(f"the agent made no plan, and replied: {exchange.reply[:500]}")])
-    return move
+    return _signed(move, model)
+
+
+def _signed(plan: Plan, model: MeteredModel) -> Plan:
+    return replace(plan, by_weak_model=model.is_weak_author)
 
 
 async def rehearse(

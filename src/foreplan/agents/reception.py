@@ -55,7 +55,7 @@ class Reception:
             return [replace(start, needs_plan=True, to_repair=text)]
         if not order.repair:
             start = replace(start, recovery=replace(start.recovery, remedies=()))
-        return [start, self.accepted(checked.passed())]
+        return [start, replace(self.accepted(checked.passed()), by_weak_model=order.by_weak_model)]
 
     def start_for(self, order: Order) -> RunStarted:
         goal = order.goal if order.goal and order.goal.strip() else None

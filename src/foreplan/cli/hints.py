@@ -50,12 +50,9 @@ def next_moves(run: Run, place: Place) -> Iterator[str]:
 
 def weak_model_hint(questions: Iterable[Question]) -> str | None:
     """Return how to be asked less, if any of these calls waits because SmolLM wrote it."""
-    if not (tools := [asked.tool for asked in questions if WEAK_AUTHOR in asked.reasons]):
+    if not any(WEAK_AUTHOR in asked.reasons for asked in questions):
         return None
-    return (
-        f'If `{tools[0]}` only looks something up, mark it @tool(effect="read"), and it will not '
-        "wait. To let SmolLM's writes run unasked, start runs with --approve marked."
-    )
+    return "To let SmolLM's writes run without approval, start the run with --approve marked."
 
 
 def after_leaving(run_id: str, place: Place) -> Iterator[str]:

@@ -28,7 +28,10 @@ from foreplan.plan.preview import preview
 from foreplan.plan.steps import CallStep
 from foreplan.plan.values import canonical, parts_of
 
-WEAK_AUTHOR = "SmolLM wrote this call, and that model is too weak to be trusted with writes."
+WEAK_AUTHOR = (
+    "SmolLM wrote this call, and that model is too weak to be trusted with writes. "
+    'If the tool only looks something up, mark it @tool(effect="read").'
+)
 
 _RISKS_LISTED = 3
 _TEXT_BYTES = 300

@@ -128,9 +128,8 @@ def _spare_for(state: RunState, task: Task) -> Spare | None:
         *state.spares.get(_place_in_loop(task) or "", ()),
     ]
     if state.unaccounted:  # the plan is going over its own past, so no read is too old
-        past = (s for s in offered if _is_available(s, task) and _is_replaced(state, s.task))
-        if earliest := min(past, key=_replay_order, default=None):
-            return earliest
+        if past := [s for s in offered if _is_available(s, task) and _is_replaced(state, s.task)]:
+            return _next_in_replay(state, task, past)
     fitting: list[Spare] = [spare for spare in offered if _fits(state, spare, task)]
     own = [spare for spare in fitting if _is_predecessor(spare, task)]
     if own:
@@ -141,9 +140,18 @@ def _spare_for(state: RunState, task: Task) -> Spare | None:
     return next(iter(fitting), None)
 
 
-def _replay_order(spare: Spare) -> tuple[int, int]:
-    """The calls of the latest plan come first, in the order in which they were made."""
-    return -spare.task.dropped_in, spare.task.changes_seen
+def _next_in_replay(state: RunState, task: Task, past: list[Spare]) -> Spare:
+    """Of the latest plan's equal calls, return the first that came after the same writes."""
+    seen, resources = 0, state.tools[str(task.tool)].resources
+    for other in state.tasks.values() if len(past) > 1 and not task.node.commits else ():
+        is_earlier_write = other.is_committed and other.position <= task.position
+        if is_earlier_write and state.tools[str(other.tool)].resources == resources:
+            seen = max(seen, other.changes_seen)
+
+    def order(spare: Spare) -> tuple[int, ...]:
+        return -spare.task.dropped_in, spare.task.changes_seen < seen, spare.task.changes_seen
+
+    return min(past, key=order)
 
 
 def _is_replaced(state: RunState, task: Task) -> bool:

@@ -34,6 +34,8 @@ class Plan:
     output_line: int | None = field(default=None, compare=False, repr=False)
     guesses: Mapping[str, bool] = field(default_factory=dict, compare=False, repr=False)
     """For a script that was read without its tools: whether each name was taken for one."""
+    by_weak_model: bool = field(default=False, compare=False, repr=False, kw_only=True)
+    """Whether `Agent.plan` had SmolLM write it. It is not saved, as a file counts as a person's."""
 
     @classmethod
     def parse(cls, text: str) -> Self:

@@ -13,7 +13,6 @@ from foreplan.engine.setbacks import Situation
 from foreplan.engine.situation import situation_of
 from foreplan.errors import Fault, ForeplanError, LimitError, PlanError
 from foreplan.models import Model
-from foreplan.models.weak import is_weak
 from foreplan.plan import Plan, ToolSpec
 from foreplan.plan.steps import has_blocks, tools_called
 from foreplan.runtime.journal import depth_of
@@ -74,11 +73,6 @@ class Consultation:
             case Matter.TURN:
                 return self._take_turn(scene_of(state))
 
-    @property
-    def _is_weak_author(self) -> bool:
-        """A solver, or a planner of the user's own, may not have asked the model at all."""
-        return self.model.was_asked and is_weak(self.model.model)
-
     def _replay_faults(self, history: list[Event], old: Plan | None, new: Plan) -> list[Fault]:
         if not has_blocks([*(old.steps if old else ()), *new.steps]):
             return []
@@ -96,7 +90,7 @@ class Consultation:
             return [events.LimitReached(str(error))]
         except ForeplanError as error:
             return [events.PlanningFailed(str(error))]
-        return [events.PlanAccepted(plan, specs_for(plan, self.specs), self._is_weak_author)]
+        return [events.PlanAccepted(plan, specs_for(plan, self.specs), self.model.is_weak_author)]
 
     async def _revise(self, situation: Situation) -> list[Event]:
         try:
@@ -107,7 +101,7 @@ class Consultation:
             return [events.LimitReached(str(error))]
         except ForeplanError as error:
             return [events.RevisionFailed(str(error), isinstance(error, PlanError))]
-        return [events.PlanRevised(plan, specs_for(plan, self.specs), self._is_weak_author)]
+        return [events.PlanRevised(plan, specs_for(plan, self.specs), self.model.is_weak_author)]
 
     async def _diagnose(self, situation: Situation) -> list[Event]:
         try:
@@ -127,7 +121,7 @@ class Consultation:
         if not isinstance(move, Plan):
             return [exchange, move]
         kind = events.PlanRevised if scene.plans_made else events.PlanAccepted
-        return [exchange, kind(move, specs_for(move, self.specs), self._is_weak_author)]
+        return [exchange, kind(move, specs_for(move, self.specs), self.model.is_weak_author)]
 
     async def _count_revision(self, number: int) -> None:
         key = f"{self.model.account.run_id} {number}"

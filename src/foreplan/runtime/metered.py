@@ -10,6 +10,7 @@ from foreplan.errors import InputError, LimitError
 from foreplan.models import Finish, Model, Reply, Request
 from foreplan.models.protocol import Listener, digest_of, ignore
 from foreplan.models.repeats import LostReplyError, repeated_on
+from foreplan.models.weak import is_weak
 from foreplan.plan.estimate import Estimate
 from foreplan.runtime import tracing
 from foreplan.runtime.ledger import Account, Ledger, Tariff
@@ -43,6 +44,11 @@ class MeteredModel:
     @property
     def context_tokens(self) -> int:
         return self.tariff.context_tokens
+
+    @property
+    def is_weak_author(self) -> bool:
+        """A solver, or a planner of the user's own, may not have asked the model at all."""
+        return self.was_asked and is_weak(self.model)
 
     async def complete(self, request: Request, on_text: Listener = ignore) -> Reply:
         if vault := CURRENT_VAULT.get():  # a tool may put its own key in a prompt
