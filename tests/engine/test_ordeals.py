@@ -4,8 +4,8 @@ from collections import Counter
 
 from support.ordeal import Ordeal
 
-_RARE_SEEDS = 3492, 5133, 5514, 5786, 6630, 7107, 7391, 9046, 9401, 9593
-"""Equal calls in one loop, equal changes in one plan, and restated `try` blocks."""
+_RARE_SEEDS = 199, 614
+"""Equal reads before and after a write, in a plan that a revision replays."""
 _MET = "crash", "error", "timeout", "transient", "approval", "unknown", "review", "limit"
 _RISKY = "block", "revised block", "acted and failed", "held", "kept key", "edit"
 

@@ -128,7 +128,8 @@ def _spare_for(state: RunState, task: Task) -> Spare | None:
         *state.spares.get(_place_in_loop(task) or "", ()),
     ]
     if state.unaccounted:  # the plan is going over its own past, so no read is too old
-        if past := [s for s in offered if _is_available(s, task) and _is_replaced(state, s.task)]:
+        past = [s for s in offered if _is_available(s, task) and _is_replaced(state, s.task)]
+        if past:
             return _next_in_replay(state, task, past)
     fitting: list[Spare] = [spare for spare in offered if _fits(state, spare, task)]
     own = [spare for spare in fitting if _is_predecessor(spare, task)]
