@@ -370,6 +370,17 @@ async def test_an_approval_does_not_show_what_a_validator_made_of_a_secret(got):
     assert got == [{"a": "X", "b": KEY.upper()}]
 
 
+@pytest.mark.parametrize("edits", [{}, {"to": "b"}])
+async def test_an_approved_call_gets_secrets_in_a_set_and_as_keys(got, edits):
+    def send(to: str, codes: set[str], levels: dict[str, int]) -> None:
+        got.extend([to, codes, levels])
+
+    agent = agent_with([tool(approve=True)(send)])
+    run = await agent.execute("send('a', [pw, 'x'], {pw: 1})", inputs={"pw": SecretStr(KEY)})
+    await agent.approve(run.id, "send", args=edits)
+    assert got == [edits.get("to", "a"), {KEY, "x"}, {KEY: 1}]
+
+
 async def test_an_answer_can_be_a_secret(tools, got, leaks):
     agent = agent_with(tools)
     run = await agent.execute("typed(ask_user('Password?'))")

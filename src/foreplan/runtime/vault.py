@@ -33,11 +33,13 @@ from foreplan.plan.values import (
     JsonList,
     Revealed,
     Secret,
+    as_text,
     canonical,
     has_secrets,
     map_leaves,
     parts_of,
     to_value,
+    with_references,
 )
 from foreplan.runtime.journal import root_id
 from foreplan.tools import ArgumentError, Tool
@@ -321,14 +323,18 @@ def waiting_reason(step: str, references: list[str]) -> str:
 
 
 def _with_given_secrets(shown: Any, given: Any) -> Any:
-    """Put back each secret where it was given, as a validator may have changed it."""
+    """Put back each secret where it was given, as a validator may have changed it.
+
+    Where the two differ in shape, the whole part becomes one `Secret`. An approved call then keeps
+    its validated value there, and is not set back to what was shown.
+    """
     if not has_secrets(given):
         return shown
-    if isinstance(shown, dict) and isinstance(given, dict):
+    if isinstance(shown, dict) and isinstance(given, dict) and not has_secrets([*given.keys()]):
         return {key: _with_given_secrets(part, given.get(key)) for key, part in shown.items()}
     if type(shown) in (list, tuple) and type(given) in (list, tuple) and len(shown) == len(given):
         return type(shown)(map(_with_given_secrets, shown, given))
-    return given
+    return given if isinstance(given, Secret) else Secret(as_text(with_references(given)), True)
 
 
 def _in_text(change: Callable[[str], str], leaf: Any, path: tuple[Any, ...]) -> Any:
