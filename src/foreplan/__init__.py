@@ -1,6 +1,8 @@
 """Foreplan turns a goal into a plan that a person can read, checks it, and runs it in parallel."""
 
-from foreplan.agents import Agent, Answer, Answerer
+from typing import TYPE_CHECKING
+
+from foreplan.agents import Agent
 from foreplan.agents.streams import RunEvent
 from foreplan.engine import Limits, Recovery, RunStatus, StepStatus
 from foreplan.errors import (
@@ -18,6 +20,20 @@ from foreplan.errors import (
 from foreplan.plan import Plan
 from foreplan.runtime import Run
 from foreplan.tools import current_step, tool
+
+if TYPE_CHECKING:
+    from foreplan.agents.answerer import Answerer
+    from foreplan.agents.answers import Answer
+else:
+
+    def __getattr__(name: str) -> type:
+        """Load question answering on first use, since most programs never need it."""
+        if name not in ("Answer", "Answerer"):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from foreplan.agents import answerer
+
+        return getattr(answerer, name)
+
 
 __all__ = [
     "Agent",

@@ -1,5 +1,14 @@
 """The `foreplan` command."""
 
-from foreplan.cli.app import main
+import gc
 
-__all__ = ["main"]
+
+def main() -> None:
+    """Run the command line."""
+    # Imports make no garbage, and scanning their objects takes a sixth of the start-up time.
+    gc.disable()
+    from foreplan.cli import app
+
+    gc.freeze()
+    gc.enable()
+    app.main()

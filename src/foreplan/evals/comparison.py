@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from foreplan.agents import Answerer
+from foreplan.agents.answerer import Answerer
 from foreplan.engine import RunStatus
 from foreplan.errors import InputError, ModelError
 from foreplan.evals.questions import Quiz

@@ -361,7 +361,10 @@ def is_plain_json(value: Any) -> bool:
     """Return whether `json.dumps` and `json.loads` would give the same value back."""
     kind = type(value)
     if kind is dict:
-        return all(type(key) is str and is_plain_json(part) for key, part in value.items())
+        for key, part in value.items():
+            if type(key) is not str or not (type(part) is str or is_plain_json(part)):
+                return False
+        return True
     if kind is list:
         return all(map(is_plain_json, value))
     if kind is int:

@@ -72,6 +72,13 @@ def evaluate(expr: Expr, scope: Scope) -> Any:
     try:
         if isinstance(expr.tree, ast.Constant):
             return export(value := expr.tree.value)
+        if isinstance(expr.tree, ast.Name):  # as most arguments are, so skip the interpreter
+            try:
+                value = _Variables(expr, scope)[expr.tree.id]
+            except KeyError:
+                pass  # it is a built-in, or the interpreter reports it
+            else:
+                return export(value)
         return export(value := expr.compiled.evaluate(_Variables(expr, scope), scope))
     except (Exception, BoundExceeded, PlanRuntimeError) as error:
         # Python has no error for a value that is computed and cannot be stored.

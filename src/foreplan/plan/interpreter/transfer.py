@@ -12,6 +12,7 @@ from foreplan.plan.interpreter.sets import BaseSet, adopt
 from foreplan.plan.values import JsonDict, JsonList, Row, Unrepresentable, original_text
 
 _PLAIN = frozenset({type(None), bool, int, float, str})
+_SHORT_STRING = 1000
 _LISTED: tuple[type[Any], ...] = (range, *bounds.COLLECTIONS)
 _IMMUTABLE = (int, float, str, bytes, Decimal, date, time, timedelta, UUID, Unrepresentable)
 
@@ -45,7 +46,7 @@ def export(value: Any) -> Any:
         TypeError: It holds a function, a module or the like.
         BoundExceeded: It is too large or too deeply nested.
     """
-    if type(value) in _PLAIN and type(value) is not str:
+    if type(value) in _PLAIN and (type(value) is not str or len(value) < _SHORT_STRING):
         return value
     return _Exporter().export(value)
 

@@ -40,6 +40,7 @@ class Partition:
         self._uses_decimal_context = "decimal.getcontext" in callees.imports.values() or any(
             getattr(node, "attr", getattr(node, "name", None)) == "getcontext"
             for statement in statements
+            if statement not in callees.plain_calls
             for node in ast.walk(statement)
         )
 
