@@ -27,6 +27,7 @@ from support.random_scripts import SPECS, ScriptWriter, World, run_top_to_bottom
 from support.simulation import Simulation
 
 MOST_MOVES = 2000
+MOST_EVENTS = 100_000
 MOST_LINES = 30
 MOST_GUIDANCES = 8
 MOST_MISHAPS = 12
@@ -52,7 +53,7 @@ class Ordeal(Simulation):
         self.script = _short_script(rng)
         self.world = World()
         self.seen = Counter()
-        self.mishaps = 0
+        self.mishaps = self.events = 0
         self.by_key = {}
         """What the world remembers of idempotent calls, by their idempotency keys."""
         self.keys = set()
@@ -178,6 +179,11 @@ class Ordeal(Simulation):
         edits = {name: min(value, HIGHEST_EDIT) for name, value in (task.edits or {}).items()}
         args = task.args | {"nonce": len(self.history)} | edits
         self.feed(events.CallVetted(task.id, question, args))
+
+    def _advance(self, event):
+        self.events += 1
+        assert self.events < MOST_EVENTS, "the engine goes round in circles"
+        return super()._advance(event)
 
     def _forget_work(self):
         super()._forget_work()
