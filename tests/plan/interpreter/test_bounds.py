@@ -23,6 +23,8 @@ def test_a_runaway_plan_stops_at_a_bound_that_is_named(case, monkeypatch):
     bound, source = case.split("\n", 1)
     if bound == "operations":
         monkeypatch.setattr(bounds, "MAX_OPERATIONS", 600_000)
+    if not bound.startswith("regular expressions"):  # so that a busy machine cannot get there first
+        monkeypatch.setattr(bounds, "MAX_REGEX_SECONDS", 60)
     with pytest.raises(BoundExceeded, match=bound):
         run(source)
 
