@@ -70,3 +70,35 @@ async def test_an_edit_of_a_result_in_place_of_a_write_is_questioned(script, req
     made = await requests_for("Give them all away.", script, script)
     assert len(made) == requests
     assert ("call `adopt`" in made[-1].text) is (requests == 2)
+
+
+class Length(TypedDict):
+    value: float
+    unit: str
+
+
+@tool(effect="read")
+def measure(part: str) -> Length: ...
+
+
+@tool(effect="read")
+def in_metres(length: Length) -> float: ...
+
+
+@pytest.mark.parametrize(
+    ("total", "tools", "requests"),
+    [
+        ("a + b", [measure, in_metres], 2),
+        ("a.value - b['value']", [measure, in_metres], 2),
+        ("a.value + a.value", [measure, in_metres], 1),
+        ("a.value + b.value", [measure], 1),
+        ("in_metres(a) + in_metres(b)", [measure, in_metres], 1),
+    ],
+)
+async def test_results_in_different_units_are_to_be_converted_first(total, tools, requests):
+    start = 'a = measure("a")\nb = measure("b")\nreturn '
+    model = ScriptedModel([start + total, start + "in_metres(a) + in_metres(b)"])
+    await Agent(tools, model).plan("How long are both?")
+    assert len(model.requests) == requests
+    assert ("Pass each one to `in_metres`" in model.requests[-1].text) is (requests == 2)
+    assert "Use one field" not in model.requests[-1].text

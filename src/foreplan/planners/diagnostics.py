@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from foreplan.errors import Fault, PlanError
 from foreplan.plan import Checker, Effect, ToolSpec
 from foreplan.plan.checking import find_tool
+from foreplan.plan.checking.remedies import UNIT_FIELDS
 from foreplan.plan.schemas import fields, kinds, result_fields
 from foreplan.plan.source import dotted_name, parse_source
 from foreplan.plan.spec import script_tool_name
@@ -25,7 +26,8 @@ def mistakes(script: str, checker: Checker) -> list[Fault]:
 def likely_causes(script: str, checker: Checker) -> list[Fault]:
     """Return what may be behind the errors of a script that has failed the check."""
     module = _parsed(script)
-    return [*_records_used_as_lists(module, checker), *_fields_as_arguments(module, checker)]
+    finders = _records_used_as_lists, _fields_as_arguments, _mixed_units
+    return [fault for find in finders for fault in find(module, checker)]
 
 
 def computes_without_tools(script: str, checker: Checker) -> bool:
@@ -47,6 +49,7 @@ def doubts(script: str, checker: Checker, goal: str) -> list[Fault]:
         *_unpaged_reads(module, checker, goal),
         *_names_as_ids(module, checker, goal),
         *_unsaved_edits(module, checker),
+        *_mixed_units(module, checker),
     ]
 
 
@@ -57,15 +60,19 @@ def _parsed(script: str) -> ast.Module:
         return ast.Module([], [])
 
 
-def _records_used_as_lists(module: ast.Module, checker: Checker) -> Iterator[Fault]:
-    """A loop over a record gives its keys, so the checker only reports errors about strings."""
-    assigned = {
+def _assignments(module: ast.Module) -> dict[str, ast.expr]:
+    return {
         target.id: node.value
         for node in ast.walk(module)
         if isinstance(node, ast.Assign)
         for target in node.targets
         if isinstance(target, ast.Name)
     }
+
+
+def _records_used_as_lists(module: ast.Module, checker: Checker) -> Iterator[Fault]:
+    """A loop over a record gives its keys, so the checker only reports errors about strings."""
+    assigned = _assignments(module)
     for items in _iterated(module):
         call = assigned.get(items.id) if isinstance(items, ast.Name) else items
         name = dotted_name(call.func) if isinstance(call, ast.Call) else None
@@ -190,6 +197,37 @@ def _unsaved_edits(module: ast.Module, checker: Checker) -> Iterator[Fault]:
                 if setter := next(setters, None):
                     remedy = f"To change the real one, call `{script_tool_name(setter.name)}`."
                     yield Fault(f"this changes only a copy of the record. {remedy}", node.lineno)
+
+
+def _mixed_units(module: ast.Module, checker: Checker) -> Iterator[Fault]:
+    """Two results that each state a currency or unit are added, although a tool converts them."""
+    assigned, tools = _assignments(module), {c: spec for spec, c in _tool_calls(module, checker)}
+
+    def source(node: ast.expr | None, depth: int = 4) -> ast.Call | None:
+        match node:
+            case ast.Attribute(record) | ast.Subscript(record):
+                return source(record, depth)
+            case ast.Name(name) if depth:
+                return source(assigned.get(name), depth - 1)
+        return node if isinstance(node, ast.Call) and node in tools else None
+
+    for node in ast.walk(module):
+        if not (isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub)):
+            continue
+        left, right = source(node.left), source(node.right)
+        if not left or not right or left is right or tools[left].returns != tools[right].returns:
+            continue
+        parts = fields(tools[left].returns).keys()
+        converters = (
+            script_tool_name(spec.name)
+            for spec in checker.tools.values()
+            for schema in fields(spec.parameters).values()
+            if spec.effect is Effect.READ and fields(schema).keys() == parts
+        )
+        if (units := UNIT_FIELDS.intersection(parts)) and (name := next(converters, None)):
+            problem = f"the two results may differ in {min(units)}."
+            remedy = f"Pass each one to `{name}` separately, and combine what it returns."
+            yield Fault(f"{problem} {remedy}", node.lineno)
 
 
 def _fields_as_arguments(module: ast.Module, checker: Checker) -> Iterator[Fault]:

@@ -27,6 +27,10 @@ class Operand(NamedTuple):
         return f"`{self.source}` is {describe(self.type, depth=1)[:300]}"
 
 
+UNIT_FIELDS = frozenset({"currency", "unit"})
+"""A record with such a field is a quantity, whose number means nothing by itself."""
+
+
 def for_type(value: Operand, wanted: Schema) -> str:
     """Say how to get a value of the wanted type from this one."""
     source, have, want = value.source, names_of(value.type), names_of(wanted)
@@ -91,6 +95,8 @@ def for_operands(op: ast.AST, left: Operand, right: Operand) -> str:
             return f" Write `timedelta(days={other.source})`."
         if mine <= {"dict", "Row", "list", "timedelta"} and mine != theirs:
             return for_type(one, other.type)
+    if units := UNIT_FIELDS.intersection(fields(left.type)):
+        return f" Convert each to the same {min(units)} first."
     return f" Use one field of `{left.source}`." if fields(left.type) else ""
 
 
