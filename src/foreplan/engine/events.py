@@ -15,6 +15,8 @@ from foreplan.plan import Plan, ToolSpec
 
 @dataclass(frozen=True, slots=True)
 class RunStarted:
+    """The first event of a run, with its request and settings."""
+
     goal: str | None
     inputs: dict[str, Any]
     limits: Limits
@@ -64,6 +66,8 @@ class PlanDrafted:
 
 @dataclass(frozen=True, slots=True)
 class PlanAccepted:
+    """The first plan has passed the checker."""
+
     plan: Plan
     tools: tuple[ToolSpec, ...]
     by_weak_model: bool = False
@@ -71,17 +75,23 @@ class PlanAccepted:
 
 @dataclass(frozen=True, slots=True)
 class PlanningFailed:
+    """The model wrote no valid plan."""
+
     reason: str
 
 
 @dataclass(frozen=True, slots=True)
 class RevisionStarted:
+    """The model is asked to repair these failed steps."""
+
     steps: list[str]
     """The failed steps that the revision is to deal with."""
 
 
 @dataclass(frozen=True, slots=True)
 class PlanRevised:
+    """A checked revision replaces the plan."""
+
     plan: Plan
     """The whole plan, with its finished steps."""
     tools: tuple[ToolSpec, ...]
@@ -90,24 +100,30 @@ class PlanRevised:
 
 @dataclass(frozen=True, slots=True)
 class RevisionFailed:
+    """The model wrote no valid revision."""
+
     reason: str
     model_answered: bool
 
 
 @dataclass(frozen=True, slots=True)
 class RecoveryExhausted:
+    """No recovery stage is left for these failed steps."""
+
     steps: list[str]
     reason: str
 
 
 @dataclass(frozen=True, slots=True)
 class Diagnosed:
+    """The model has explained why the run stopped."""
+
     diagnosis: str | None
 
 
 @dataclass(frozen=True, slots=True)
 class TurnStarted:
-    pass
+    """The model is asked for its next move."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,33 +140,43 @@ class Exchanged:
 
 @dataclass(frozen=True, slots=True)
 class Continued:
+    """The model lets the plan go on, and answers any callback that it was shown."""
+
     result: Any = None
     """The resolution of the first waiting callback, if the model gave one."""
 
 
 @dataclass(frozen=True, slots=True)
 class CallbackPassedOn:
-    pass
+    """The model passes a callback on to its caller."""
 
 
 @dataclass(frozen=True, slots=True)
 class CallerAsked:
+    """The model puts a question to its caller."""
+
     asked: Question
 
 
 @dataclass(frozen=True, slots=True)
 class SkillLoaded:
+    """The model has read a skill's instructions."""
+
     skill: str
     result: str
 
 
 @dataclass(frozen=True, slots=True)
 class CapReached:
+    """The conversation has reached one of its limits."""
+
     reason: str
 
 
 @dataclass(frozen=True, slots=True)
 class Concluded:
+    """The model has given its final answer."""
+
     message: str
     result: Any = None
     """The `response` object, if any."""
@@ -165,6 +191,8 @@ class StepCleared:
 
 @dataclass(frozen=True, slots=True)
 class StepResolved:
+    """A call's arguments have been evaluated."""
+
     step: str
     args: dict[str, Any]
 
@@ -198,6 +226,8 @@ class StepBypassed:
 
 @dataclass(frozen=True, slots=True)
 class LoopOpened:
+    """A loop's items have been evaluated."""
+
     step: str
     items: list[Any]
 
@@ -223,6 +253,8 @@ class CallIssued:
 
 @dataclass(frozen=True, slots=True)
 class Printed:
+    """A step has written to the run's log."""
+
     step: str
     text: str
 
@@ -236,12 +268,16 @@ class BlockSuspended:
 
 @dataclass(frozen=True, slots=True)
 class StepStarted:
+    """An attempt at a call has begun."""
+
     step: str
     attempt: int
 
 
 @dataclass(frozen=True, slots=True)
 class StepCompleted:
+    """A step has its result."""
+
     step: str
     attempt: int
     result: Any
@@ -249,6 +285,8 @@ class StepCompleted:
 
 @dataclass(frozen=True, slots=True)
 class StepFailed:
+    """An attempt at a step has failed."""
+
     step: str
     attempt: int
     error: str
@@ -300,6 +338,8 @@ class ChargeRequested:
 
 @dataclass(frozen=True, slots=True)
 class RetryDue:
+    """The delay before a step's next attempt is over."""
+
     step: str
     attempt: int
 
@@ -315,6 +355,8 @@ class ModelReserved:
 
 @dataclass(frozen=True, slots=True)
 class ModelCalled:
+    """A model call has returned, with its reply and its cost."""
+
     step: str | None
     """Nothing, when the planner made the call."""
     model: str
@@ -353,11 +395,15 @@ class LimitReached:
 
 @dataclass(frozen=True, slots=True)
 class Warned:
+    """Something that the user should know, which does not stop the run."""
+
     message: str
 
 
 @dataclass(frozen=True, slots=True)
 class RunEnded:
+    """The run has finished, or has stopped until it is resumed."""
+
     status: RunStatus
     reason: str | None = None
     interrupted: bool = False
@@ -376,6 +422,8 @@ class Approved:
 
 @dataclass(frozen=True, slots=True)
 class PlanApproved:
+    """A person has accepted the plan under review."""
+
     question: int
     plan: Plan
     tools: tuple[ToolSpec, ...]
@@ -383,6 +431,8 @@ class PlanApproved:
 
 @dataclass(frozen=True, slots=True)
 class Rejected:
+    """A person has rejected a call, a plan or a question."""
+
     question: int
     reason: str | None = None
 
@@ -400,6 +450,8 @@ class Answered:
 
 @dataclass(frozen=True, slots=True)
 class Settled:
+    """A person has said what became of an `unknown` write."""
+
     question: int
     settlement: Settlement
     result: Any = None
@@ -407,6 +459,8 @@ class Settled:
 
 @dataclass(frozen=True, slots=True)
 class CancelRequested:
+    """A person has asked to cancel the run."""
+
     question: int = 0
     """It answers none, and questions count from 1."""
 

@@ -70,13 +70,14 @@ def arguments_for(
         ArgumentError: The tool takes JSON, and an argument has no JSON form.
     """
     takes_values = getattr(tool, "takes_values", False)
-    if vault := CURRENT_VAULT.get():
-        args = vault.reveal(dict(args))
+    vault, given = CURRENT_VAULT.get(), dict(args)
+    args = vault.reveal(given) if vault else given
+    may_hold_secrets = args is not given
     if takes_values:
         values = {name: to_value(value) for name, value in args.items()}
-        values = _unwrapped(values, tool.spec.parameters) if vault else values
+        values = _unwrapped(values, tool.spec.parameters) if may_hold_secrets else values
         return ApprovedArguments(values, approved) if approved else values
-    return json_arguments(_unwrapped(args, None) if vault else args, tool.spec)
+    return json_arguments(_unwrapped(args, None) if may_hold_secrets else args, tool.spec)
 
 
 def _unwrapped(value: Any, schema: Schema | None) -> Any:

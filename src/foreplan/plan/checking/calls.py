@@ -53,7 +53,8 @@ def check_step(step: CallStep, spec: ToolSpec, found: Inference) -> tuple[CallSt
         step = _with_real_names(step, spec, found)
     args = {name: value.tree for name, value in step.args.items()}
     for value in args.values():
-        found.infer(value)
+        if not (isinstance(value, ast.Constant) and isinstance(value.value, str | int)):
+            found.infer(value)
     _check_names(None, spec, args, found, is_complete=True)
     _check_values(spec, args, found)
     return step, result_type(spec, args, found.faults.append)

@@ -248,6 +248,11 @@ class _Reader:
     # Graph steps
 
     def _graph_steps(self, span: Span, statement: ast.stmt) -> bool:
+        call = self._callees.plain_calls.get(statement)
+        if call and isinstance(statement, ast.Assign) and len(call.reads) == 1:
+            # Its arguments are constants, so there is nothing to roll back.
+            self._builder.names[call.target] = self._lowering.assign(statement.value, call.target)
+            return False
         assigned = self._partition.assigned(span)
         with self._builder.transaction(assigned):
             if isinstance(statement, ast.Return) and statement is self._units[-1].statement:
