@@ -107,13 +107,11 @@ def _loops_cut_short(module: ast.Module, checker: Checker) -> Iterator[Fault]:
 
 
 def _writes(node: ast.AST, checker: Checker) -> bool:
-    names = (dotted_name(part.func) for part in ast.walk(node) if isinstance(part, ast.Call))
-    specs = (find_tool(checker, name) for name in names if name)
-    return any(spec and spec.effect is not Effect.READ for spec in specs)
+    return any(spec.effect is not Effect.READ for spec, _ in _tool_calls(node, checker))
 
 
-def _tool_calls(module: ast.Module, checker: Checker) -> Iterator[tuple[ToolSpec, ast.Call]]:
-    for node in ast.walk(module):
+def _tool_calls(root: ast.AST, checker: Checker) -> Iterator[tuple[ToolSpec, ast.Call]]:
+    for node in ast.walk(root):
         name = dotted_name(node.func) if isinstance(node, ast.Call) else None
         if isinstance(node, ast.Call) and name and (spec := find_tool(checker, name)):
             yield spec, node
