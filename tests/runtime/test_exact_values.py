@@ -1,10 +1,12 @@
 """A value reaches the next tool as it left the last, with or without a restart."""
 
 import json
+import shutil
 import sqlite3
 from contextlib import closing
 from datetime import date
 from decimal import Decimal
+from pathlib import Path
 
 import pytest
 from support.turns import NO_REFLECTION, ScriptedAgents, final, step, submit, write_agent
@@ -145,12 +147,15 @@ async def test_a_saved_plan_and_the_viewer_keep_exact_inputs():
 @pytest.mark.local("reads the store's file")
 async def test_json_that_looks_like_a_tag_keeps_its_meaning_in_a_store_of_version_2():
     lookalike = {"$python": ["Decimal", "1"]}
-    tools = Tools()
+    tools, fixture = Tools(), Path(__file__).parents[1] / "fixtures" / "store-v2.db"
     run = await tools.agent().execute("kept = keep(x)\nreturn kept", inputs={"x": lookalike})
     with closing(sqlite3.connect("runs.db")) as database, database:
         # Plain JSON is written just as version 2 wrote it.
         assert not database.execute("SELECT 1 FROM events WHERE data LIKE '%tagged%'").fetchall()
-        database.execute("DELETE FROM migrations WHERE version > 2")
-        database.execute("DROP INDEX decisions_by_run")
-        database.execute("PRAGMA user_version = 2")
+        database.execute("ATTACH ? AS old", [shutil.copy(fixture, "old.db")])
+        for table in "runs", "events":
+            columns = ", ".join(c[1] for c in database.execute(f"PRAGMA old.table_info({table})"))
+            database.execute(f"DELETE FROM old.{table}")
+            database.execute(f"INSERT INTO old.{table} SELECT {columns} FROM main.{table}")
+    shutil.move("old.db", "runs.db")
     assert (await tools.agent().approve(run.id, "kept")).output == lookalike

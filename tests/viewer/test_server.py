@@ -75,7 +75,9 @@ async def test_runs_are_found_among_ten_thousand(office):
     given = await agent.execute("a = mail('a')")
     with closing(Journal()) as journal, journal.store.transaction() as database:
         rows = [(f"{n:012x}", f"Goal {n}", "completed", n) for n in range(10_000)]
-        database.executemany("INSERT INTO runs VALUES (NULL, ?, ?, ?, ?)", rows)
+        database.executemany(
+            "INSERT INTO runs (id, goal, status, started_at) VALUES (?, ?, ?, ?)", rows
+        )
     async with client_of(agent) as client:
 
         async def titles(**query):

@@ -24,6 +24,7 @@ from foreplan._util.text import replace_surrogates
 from foreplan.engine import RunStatus
 from foreplan.engine.events import Decision, Event, RunEnded, RunResumed, RunStarted
 from foreplan.errors import InputError, StoreError
+from foreplan.store import schedule
 from foreplan.store.codec import Record, decode, encode
 from foreplan.store.lease import Lease, owner
 from foreplan.store.sqlite import Store
@@ -313,6 +314,8 @@ class Journal:
             "INSERT OR IGNORE INTO decisions (run, question, kind, data) VALUES (?, ?, ?, ?)",
             [run_id, question, kind, data],
         )
+        if added.rowcount:
+            schedule.record_decision(database, root_id(run_id))
         return bool(added.rowcount)
 
     def _summaries(self, where: str, *values: Any) -> list[RunSummary]:
@@ -327,14 +330,18 @@ def _update_runs_table(
     """Apply an event that starts, resumes or ends a run to the table of runs."""
     fields = json.loads(data)
     if kind == RunStarted.kind:
+        title = run_title(fields["goal"], fields.get("agent"))
         database.execute(
-            "INSERT INTO runs (id, goal, status, started_at) VALUES (?1, ?2, ?3, ?4) "
-            "ON CONFLICT (id) DO UPDATE SET status = ?3",
-            [run_id, run_title(fields["goal"], fields.get("agent")), RunStatus.RUNNING, at],
+            "INSERT INTO runs (id, goal, status, started_at, thread, key) "
+            "VALUES (?1, ?2, ?3, ?4, ?5, ?6) "
+            "ON CONFLICT (id) DO UPDATE SET status = ?3, thread = ?5",
+            [run_id, title, RunStatus.RUNNING, at, fields.get("thread"), fields.get("key")],
         )
     else:
         status = fields.get("status", RunStatus.RUNNING)
         database.execute("UPDATE runs SET status = ? WHERE id = ?", [status, run_id])
+    if not run_depth(run_id):
+        schedule.record_event(database, run_id, at, fields)
 
 
 def _delete_runs(database: sqlite3.Connection, runs: list[str]) -> None:
