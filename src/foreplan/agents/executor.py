@@ -188,7 +188,9 @@ class LocalExecutor:
             tokens = self.model.context_tokens
             goal = definition.first_message(start.goal, start.inputs, tokens, on_cut=model.warn)
             turn_settings = TurnSettings(
-                definition.instructions, lambda name: skills[name].body(), definition.temperature
+                definition.instructions,
+                lambda name: skills[name].body(),
+                definition.model_settings.temperature,
             )
         brief = Brief(
             goal,

@@ -11,6 +11,7 @@ from foreplan.models.protocol import (
     Request,
 )
 from foreplan.models.resolve import resolve_model
+from foreplan.models.settings import ModelSettings
 
 __all__ = [
     "Constraint",
@@ -18,6 +19,7 @@ __all__ = [
     "Grammar",
     "Message",
     "Model",
+    "ModelSettings",
     "Prefill",
     "Reply",
     "Request",

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from foreplan._util.text import closest_match, suggest
 from foreplan.engine import Turns
 from foreplan.errors import InputError
+from foreplan.models import ModelSettings
 from foreplan.plan import ToolSpec
 from foreplan.plan.schemas.types import describe
 from foreplan.plan.schemas.validation import coerce, mismatches, parse_user_input
@@ -68,7 +69,7 @@ class AgentDefinition:
         skills: The listed skills, likewise.
         turns: The planning settings.
         model: The model that the sidecar names.
-        temperature: The sampling temperature that the sidecar sets.
+        model_settings: The temperature, reasoning effort and context size that it sets.
     """
 
     id: str = "loop"
@@ -82,7 +83,7 @@ class AgentDefinition:
     skills: Mapping[str, "Entry"] = field(default_factory=dict)
     turns: Turns = field(default_factory=Turns)
     model: str | None = None
-    temperature: float | None = None
+    model_settings: ModelSettings = field(default_factory=ModelSettings)
     untrusted: tuple[str, ...] = ()
 
     def turn_policy(self, planning_override: bool | None) -> Turns:
@@ -297,7 +298,7 @@ class LoadedAgent:
         tools = {name: tool for name, tool in self.tools.items() if skill.allows(name)}
         own = self.definition
         definition = AgentDefinition(skill.name, skill.path, skill.description, body)
-        definition = replace(definition, temperature=own.temperature)
+        definition = replace(definition, model_settings=own.model_settings)
         return LoadedAgent(definition, tools, untrusted=self.untrusted)
 
     def _as_spec(self, name: str, kind: Callee) -> ToolSpec:

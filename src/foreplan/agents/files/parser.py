@@ -15,6 +15,7 @@ from foreplan._util.text import normalize_nfc
 from foreplan.agents.files.definition import AgentDefinition, Parameter
 from foreplan.agents.files.templates import Template
 from foreplan.engine import Turns
+from foreplan.models import ModelSettings
 from foreplan.plan.schemas.validation import mismatches
 from foreplan.plan.spec import Schema
 
@@ -84,7 +85,9 @@ def read_agent_file(path: Path) -> AgentDefinition:
         skills=_enabled_by_name(keys["skills"]),
         turns=_with_planning(_with_planning(turns, keys["planning"]), settings["planning"]),
         model=settings["model"].text() or None,
-        temperature=settings["temperature"].number(0) if settings["temperature"] else None,
+        model_settings=ModelSettings(
+            temperature=settings["temperature"].number(0) if settings["temperature"] else None
+        ),
     )
 
 
