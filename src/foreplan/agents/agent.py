@@ -37,6 +37,7 @@ from foreplan.plan.values.display import to_jsonable
 from foreplan.planners import Planner
 from foreplan.runtime import Run, Watcher
 from foreplan.runtime.run import ignore_progress
+from foreplan.runtime.run_context import stored_context
 from foreplan.runtime.secrets import Vault
 from foreplan.runtime.usage import pricing_of
 from foreplan.store.sqlite import IN_MEMORY, store_path
@@ -228,6 +229,8 @@ class Agent:
         goal: str | None = None,
         *,
         inputs: Inputs = None,
+        thread: str | None = None,
+        context: Inputs = None,
         planning_override: bool | None = None,
     ) -> Run:
         """Plan how to reach a goal, check the plan, run it, and repair it if a step fails.
@@ -235,6 +238,10 @@ class Agent:
         Args:
             goal: What to do, in natural language. Optional for an agent file.
             inputs: Values that the plan can use by name.
+            thread: The name of a conversation. The run waits for the thread's earlier runs to
+                stop, and is given their goals, answers and results.
+            context: Values for the tools, as `current_step().context`, such as who is asking. They
+                are stored with the run, and no model is shown them.
             planning_override: `True` to make a plan, or `False` to run a tool loop, whatever the
                 agent file or `planner` says.
 
@@ -243,10 +250,11 @@ class Agent:
             or writes no valid plan, the run has failed and its `reason` says why.
 
         Raises:
-            InputError: The goal is empty, an input is invalid, or a limit cannot be enforced.
+            InputError: The goal is empty, an input is invalid, the context cannot be stored, or
+                a limit cannot be enforced.
             StoreError: The store cannot be read or written.
         """
-        request = self._request(inputs, goal=goal, planning_override=planning_override)
+        request = self._request(inputs, context, goal=goal, thread=thread, planning_override=planning_override)
         return await self.runner.start(request)
 
     def run_sync(
@@ -254,10 +262,12 @@ class Agent:
         goal: str | None = None,
         *,
         inputs: Inputs = None,
+        thread: str | None = None,
+        context: Inputs = None,
         planning_override: bool | None = None,
     ) -> Run:
         """Call `run` from synchronous code, with the same arguments, result and errors."""
-        return run_blocking(self.run(goal, inputs=inputs, planning_override=planning_override))
+        return run_blocking(self.run(goal, inputs=inputs, thread=thread, context=context, planning_override=planning_override))
 
     async def plan(self, goal: str | None = None, *, inputs: Inputs = None) -> Plan:
         """Make a plan for a goal, without running any tool or storing a run.
@@ -297,13 +307,14 @@ class Agent:
         return self.validator.check(plan, stored_inputs(inputs), self.limits)
 
     async def dry_run(
-        self, plan: Plan | SavedPlan | str, *, inputs: Inputs = None, reads: bool = False
+        self, plan: Plan | SavedPlan | str, *, inputs: Inputs = None, context: Inputs = None, reads: bool = False
     ) -> "DryRun":
         """Show which calls a plan would make, without making any write or storing a run.
 
         Args:
             plan: A `Plan`, a saved plan, or a plan's text.
             inputs: Values that the plan can use by name.
+            context: Values for the tools, as for `run`.
             reads: Whether to make the reads, so that more of the writes' arguments are known.
 
         Returns:
@@ -315,17 +326,19 @@ class Agent:
         """
         from foreplan.agents import previews
 
-        checked, request = self.check(plan, inputs=inputs).passed(), self._request(inputs)
+        checked, request = self.check(plan, inputs=inputs).passed(), self._request(inputs, context)
         return await previews.dry_run(self.validator, request, checked, self._watch, reads=reads)
 
     async def execute(
-        self, plan: Plan | SavedPlan | str, *, inputs: Inputs = None, repair: bool = False
+        self, plan: Plan | SavedPlan | str, *, inputs: Inputs = None, thread: str | None = None, context: Inputs = None, repair: bool = False
     ) -> Run:
         """Check and run an existing plan, without calling the planner.
 
         Args:
             plan: A `Plan`, a saved plan, or a plan's text.
             inputs: Values that the plan can use by name.
+            thread: The name of a conversation, as for `run`.
+            context: Values for the tools, as for `run`.
             repair: Whether the model may revise the plan if it fails the check or a step fails.
 
         Returns:
@@ -338,7 +351,7 @@ class Agent:
             StoreError: The store cannot be read or written.
         """
         is_weak = isinstance(plan, Plan) and plan.by_weak_model
-        request = self._request(inputs, plan=plan, repair=repair, by_weak_model=is_weak)
+        request = self._request(inputs, context, plan=plan, thread=thread, repair=repair, by_weak_model=is_weak)
         return await self.runner.start(request)
 
     async def resume(
@@ -587,7 +600,8 @@ class Agent:
         """Return the settings that the agent applies to a run. For Foreplan's own use."""
         return RunOptions(self.limits, self.recovery, self._approval, self._review)
 
-    def _request(self, inputs: Inputs, **fields: Any) -> RunRequest:
+    def _request(self, inputs: Inputs, context: Inputs = None, **fields: Any) -> RunRequest:
+        fields["context"] = stored_context(context)
         return RunRequest(
             self.run_options(), stored_inputs(inputs), to_jsonable(self.origin), **fields
         )

@@ -24,7 +24,7 @@ from foreplan.runtime import subgoals
 from foreplan.runtime.executor import ChildRef, Prices
 from foreplan.runtime.planning import PlanningCommand, RunPlanner
 from foreplan.runtime.secrets import Vault, missing_secret_reason
-from foreplan.runtime.tool_calls import MODEL_STEPS, Attempt, call_tool, validate_call
+from foreplan.runtime.tool_calls import MODEL_STEPS, Attempt, call_tool, share_context, validate_call
 from foreplan.runtime.tool_drift import require_compatible_tools
 from foreplan.runtime.trials import RunTrial
 from foreplan.runtime.usage import (
@@ -90,6 +90,8 @@ class LocalExecutor:
         # Even an empty vault is activated, since this or a concurrent call may return a secret.
         (vault := Vault(context.run_id, self.credentials)).activate()
         needs_secrets = attempt.spec.name not in MODEL_STEPS and has_secrets(attempt.args)
+        if needs_secrets:
+            share_context(attempt, context.run_id)
         if needs_secrets and (missing := await vault.unresolved(attempt.args, self.agent.tools)):
             return LimitReached(
                 missing_secret_reason(attempt.step, missing), attempt.step, attempt.number
@@ -99,6 +101,7 @@ class LocalExecutor:
 
     async def validate(self, call: Attempt, run_id: str) -> Event:
         (vault := Vault(run_id, self.credentials)).activate()
+        share_context(call, run_id)
         if missing := await vault.unresolved(call.args, self.agent.tools):
             return LimitReached(missing_secret_reason(call.step, missing), call.step)
         event = validate_call(self.tools.get(call.spec.name), call)

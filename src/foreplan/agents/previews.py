@@ -71,6 +71,7 @@ async def dry_run(
         needs_plan=False,
         recovery=replace(request.options.recovery, remedies=()),
         approval=Approval.WRITES,
+        context=request.context,
     )
     runner = LocalRunner(validator, Path(IN_MEMORY), watch)
     run = await runner.start_with([start, validator.accept(plan)])

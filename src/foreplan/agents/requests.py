@@ -71,6 +71,8 @@ class RunRequest:
         plan: The plan to run instead of planning.
         repair: Whether the model may revise `plan`.
         by_weak_model: Whether a model that is not trusted with writes wrote `plan`.
+        thread: The name of the conversation that the run belongs to.
+        context: What the run's tools are told, as stored values.
     """
 
     options: RunOptions = field(metadata={"stored": "terms"})
@@ -81,10 +83,14 @@ class RunRequest:
     plan: Plan | SavedPlan | str | None = None
     repair: bool = False
     by_weak_model: bool = False
+    thread: str | None = None
+    context: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.plan is not None:
             _require_plan(self.plan)
+        if self.thread is not None:
+            _require_thread_name(self.thread)
 
     def with_secrets(self, places: SecretPlaces) -> Self:
         """Return the request with a secret in place of each plain input in these places."""
@@ -210,6 +216,8 @@ class RequestValidator:
                 review=start.review,
                 origin=start.origin,
                 today=start.today,
+                thread=start.thread,
+                context=start.context,
                 rules=RULES,
             )
         has_solver = isinstance(self.executor.planner, SymbolicPlanner)
@@ -279,6 +287,13 @@ def _require_plan(plan: object) -> None:
         )
 
 
+def _require_thread_name(thread: object) -> None:
+    if not isinstance(thread, str) or not thread.strip() or not thread.isprintable():
+        raise InputError(
+            f'a thread is named by a printable string, such as "chat-42", and not {thread!r}.'
+        )
+
+
 def _run_started(request: RunRequest, inputs: dict[str, Any]) -> RunStarted:
     options = request.options
     return RunStarted(
@@ -291,6 +306,8 @@ def _run_started(request: RunRequest, inputs: dict[str, Any]) -> RunStarted:
         review=options.review,
         origin=request.origin,
         today=date.today().isoformat(),
+        thread=request.thread,
+        context=request.context,
         rules=RULES,
     )
 

@@ -91,7 +91,8 @@ class LocalRunner:
         """Start a run from events that are already validated, beginning with `RunStarted`."""
         (start, *others), run_id = initial_events, new_run_id()
         assert isinstance(start, RunStarted)
-        start = replace(start, **self._vault(run_id).conceal_request(start.goal, start.inputs))
+        concealed = self._vault(run_id).conceal_request(start.goal, start.inputs, start.context)
+        start = replace(start, **concealed)
         executor = self.validator.executor
         with self.journal(must_exist=False) as journal:
             with journal.lease(run_id) as lease:

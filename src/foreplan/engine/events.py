@@ -85,6 +85,10 @@ class RunStarted(Event):
     """In a child run, the untrusted tools on whose results the parent's call depends."""
     earlier_writes: list[str] = field(default_factory=list)
     """In a subgoal's run, the signatures of the writes that earlier subgoals have made."""
+    thread: str | None = None
+    """The name of the conversation that the run belongs to."""
+    context: dict[str, Any] = field(default_factory=dict)
+    """What the caller tells the tools. A child run has its parent's."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -368,7 +368,8 @@ class Driver:
         seconds = spec.timeout
         if (turns := self._state.settings.turns) and turns.step_seconds is not None:
             seconds = turns.step_seconds if seconds is None else min(seconds, turns.step_seconds)
-        attempt = Attempt(task.args or {}, spec, step, number, seconds, task.approval.shown or {})
+        shown, run_context = task.approval.shown or {}, self._run.start.context
+        attempt = Attempt(task.args or {}, spec, step, number, seconds, shown, run_context)
         is_delegate = spec.is_delegate
         acquired = []
         try:
@@ -403,7 +404,7 @@ class Driver:
             (task.args or {}) | (task.approval.edits or {}),
             self._state.tools[str(task.tool)],
         )
-        call = Attempt(args, spec, command.step, command.question, None)
+        call = Attempt(args, spec, command.step, command.question, None, {}, self._run.start.context)
         async with self._validations:
             if not self._host.accepts_calls:  # the run's next driver asks again
                 return

@@ -175,6 +175,8 @@ class Run:
         output: What the plan returned, or an agent's final message. `None` unless completed.
         reason: Why the run did not complete, or `None`.
         goal: The goal, or `None` if the run was given only a plan.
+        thread: The name of the conversation that the run belongs to, or `None`.
+        context: What the run's tools get as `current_step().context`.
         usage: The model calls, tokens and cost so far.
         questions: The open questions for a person, such as approvals.
         decisions: What people have decided so far, oldest first, with who and when.
@@ -213,6 +215,8 @@ class Run:
     response: Any = field(repr=False)
     plan_state: PlanState | None = field(repr=False)
     log: str = field(repr=False)
+    thread: str | None = field(repr=False)
+    context: dict[str, Any] = field(repr=False)
     _internals: Internals = field(repr=False, compare=False)
 
     if not TYPE_CHECKING:  # so that a misspelled attribute is still a type error
@@ -271,6 +275,7 @@ class Run:
             "output": self.output,
             "reason": self.reason,
             "goal": self.goal,
+            "thread": self.thread,
             "inputs": self.inputs,
             "plan": self.plan and self.plan.to_dict(),
             "steps": {step.id: vars(step) for step in self.steps.values()},

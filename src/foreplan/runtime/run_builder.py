@@ -11,6 +11,7 @@ from foreplan.engine.holds import describe_risks
 from foreplan.engine.tasks import OUTPUT, Task
 from foreplan.plan import TaskGraph
 from foreplan.plan.steps import CallStep
+from foreplan.plan.values.conversion import to_value
 from foreplan.runtime.questions import describe_failure, open_questions, retry_warnings
 from foreplan.runtime.run import Internals, PlanState, Revision, Run, StepRun, Usage
 from foreplan.store.codec import Record
@@ -33,6 +34,8 @@ def build_run(stored: StoredRun) -> Run:
         output=conclusion.message if conclusion else returned,
         reason=state.reason,
         goal=state.goal,
+        thread=stored.start.thread,
+        context=to_value(stored.start.context),
         usage=_usage(history),
         questions=open_questions(state),
         decisions=list(state.decided.values()),

@@ -155,8 +155,8 @@ class Vault:
 
         return {k: map_leaves(v, masked) if has_secrets(v) else v for k, v in concealed.items()}
 
-    def conceal_request(self, goal: str | None, inputs: dict[str, Any]) -> dict[str, Any]:
-        """Return a new run's `goal` and `inputs`, under those keys, with references for secrets.
+    def conceal_request(self, goal: str | None, inputs: dict[str, Any], context: dict[str, Any]) -> dict[str, Any]:
+        """Return a new run's `goal`, `inputs` and `context` by name, with references for secrets.
 
         Raises:
             InputError: An input holds a secret from a stored run, which has no text.
@@ -168,7 +168,7 @@ class Vault:
                     "Give it as a SecretStr."
                 )
         concealed = self.conceal(inputs) if has_secrets(inputs) or self._bound else inputs
-        return {"goal": self.conceal(goal), "inputs": concealed}
+        return {"goal": self.conceal(goal), "inputs": concealed, "context": self.conceal(context)}
 
     def redact(self, text: str) -> str:
         """Return a message with `***` for each secret."""

@@ -160,6 +160,7 @@ class ChildRunner:
             today=state.today,
             rules=state.settings.rules,
             risks=risks,
+            context=attempt.context,
             untrusted=sorted(untrusted.behind_child(state, task).union(start.untrusted)),
         )
 

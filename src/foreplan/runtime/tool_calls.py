@@ -40,6 +40,7 @@ from foreplan.runtime import overdue, tool_errors, tracing
 from foreplan.runtime.builtins import expect, think
 from foreplan.runtime.evaluation import invalid_value_cause
 from foreplan.runtime.notebooks import StoredNotebook
+from foreplan.runtime.run_context import context_for_tool
 from foreplan.runtime.usage import Emit, TrackedModel
 from foreplan.tools import ArgumentError, StepContext, Tool
 from foreplan.tools.context import CURRENT_STEP
@@ -68,6 +69,8 @@ class Attempt:
     """The time-out."""
     approved: dict[str, Any] = field(default_factory=dict)
     """The validated arguments that a person was shown, if the call needed approval."""
+    context: dict[str, Any] = field(default_factory=dict)
+    """See `RunStarted.context`."""
 
     def failed(self, error: str, cause: Cause, retry_after: float | None = None) -> StepFailed:
         """Return the event for a failure of this attempt."""
@@ -80,6 +83,14 @@ def idempotency_key(run_id: str, task: Task) -> str:
     # Stored runs depend on this exact text.
     text = f"{run_id} {step} {task.tool} {json.dumps(to_jsonable(args, nan=True))}"
     return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def share_context(call: Attempt, run_id: str) -> None:
+    """Give the run's context to the code that runs before a tool is entered.
+
+    That is an `approve` predicate, or a read that is repeated to get a secret again.
+    """
+    CURRENT_STEP.set(StepContext(run_id, call.step, 0, "", context=context_for_tool(call.context)))
 
 
 async def call_tool(attempt: Attempt, tools: Mapping[str, Tool], model: TrackedModel) -> Event:
@@ -119,6 +130,7 @@ async def _invoke(attempt: Attempt, tools: Mapping[str, Tool], model: TrackedMod
             model=model,
             notebook=StoredNotebook(context.notes, context.step, context.key, emit),
             count_step=partial(_count_step, model),
+            context=context_for_tool(attempt.context),
         )
     )
     try:

@@ -45,7 +45,7 @@ LARGE_VALUE_CHARACTERS = 2048
 
 # Fields that hold one value, and fields that hold a dict of values, each converted by itself.
 _VALUE_FIELDS = frozenset({"result", "items", "reply"})
-_VALUE_MAPS = frozenset({"args", "inputs", "notes", "approved"})
+_VALUE_MAPS = frozenset({"args", "inputs", "notes", "approved", "context"})
 _HOLDS_VALUES = _VALUE_FIELDS | _VALUE_MAPS
 _TAGGED = "tagged"
 _PROMPT = "prompt"
@@ -135,6 +135,7 @@ def readable_fields(event: Event) -> dict[str, Any]:
     """Return an event's fields as plain, lossy JSON data, for programs that follow a run."""
     data = _fields(event)
     data.pop(_PROMPT, None)  # it is large, and applications pass events on to their users
+    data.pop("context", None)  # it is for the tools alone
     if "asked" in data:
         data["asked"] = untag_values(data["asked"])
     if "expected" in data:

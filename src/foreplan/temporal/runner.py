@@ -115,11 +115,12 @@ class TemporalRunner:
         run_id = new_run_id()
         self._require_local_worker(request.inputs)
         if request.inputs:  # only a worker knows the tools, and Temporal stores what it is sent
-            blank = replace(request, goal=None, inputs=dict.fromkeys(request.inputs))
+            blank = replace(request, goal=None, inputs=dict.fromkeys(request.inputs), context={})
             places = self.store.request(ActivityName.SECRET_INPUTS, blank, SecretPlaces)
             request = request.with_secrets(await in_background(places))
             self._require_local_worker(request.inputs)
-        request = replace(request, **Vault(run_id).conceal_request(request.goal, request.inputs))
+        concealed = Vault(run_id).conceal_request(request.goal, request.inputs, request.context)
+        request = replace(request, **concealed)
         initial_events = await in_background(
             self.store.request(ActivityName.INITIAL_EVENTS, request, list[Event])
         )

@@ -1,7 +1,7 @@
 """What a running tool can learn about the step that called it."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -42,6 +42,8 @@ class StepContext:
             attempt at this call.
         count_step: Counts a call that the tool makes itself against the run's step limit. It
             takes a key, and counts each key once.
+        context: What the run's caller gave as `context`, such as who is asking. It is read-only,
+            and is the same in sub-agents and after a restart. No model is shown it.
     """
 
     run_id: str
@@ -53,6 +55,7 @@ class StepContext:
     count_step: Callable[[str], Awaitable[None]] | None = field(
         default=None, repr=False, compare=False
     )
+    context: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
 
 
 CURRENT_STEP: ContextVar[StepContext] = ContextVar("foreplan step")
@@ -64,7 +67,7 @@ def current_step() -> StepContext:
     It works in sync and async tools, and in the tasks that they create.
 
     Returns:
-        The run, step, attempt and idempotency key of the call, and the run's model.
+        The run, step, attempt and idempotency key of the call, and the run's context and model.
 
     Raises:
         ToolError: It was called outside a tool that a run is calling.
