@@ -254,7 +254,9 @@ class Agent:
                 a limit cannot be enforced.
             StoreError: The store cannot be read or written.
         """
-        request = self._request(inputs, context, goal=goal, thread=thread, planning_override=planning_override)
+        request = self._request(
+            inputs, context, goal=goal, thread=thread, planning_override=planning_override
+        )
         return await self.runner.start(request)
 
     def run_sync(
@@ -267,7 +269,15 @@ class Agent:
         planning_override: bool | None = None,
     ) -> Run:
         """Call `run` from synchronous code, with the same arguments, result and errors."""
-        return run_blocking(self.run(goal, inputs=inputs, thread=thread, context=context, planning_override=planning_override))
+        return run_blocking(
+            self.run(
+                goal,
+                inputs=inputs,
+                thread=thread,
+                context=context,
+                planning_override=planning_override,
+            )
+        )
 
     async def plan(self, goal: str | None = None, *, inputs: Inputs = None) -> Plan:
         """Make a plan for a goal, without running any tool or storing a run.
@@ -307,7 +317,12 @@ class Agent:
         return self.validator.check(plan, stored_inputs(inputs), self.limits)
 
     async def dry_run(
-        self, plan: Plan | SavedPlan | str, *, inputs: Inputs = None, context: Inputs = None, reads: bool = False
+        self,
+        plan: Plan | SavedPlan | str,
+        *,
+        inputs: Inputs = None,
+        context: Inputs = None,
+        reads: bool = False,
     ) -> "DryRun":
         """Show which calls a plan would make, without making any write or storing a run.
 
@@ -330,7 +345,13 @@ class Agent:
         return await previews.dry_run(self.validator, request, checked, self._watch, reads=reads)
 
     async def execute(
-        self, plan: Plan | SavedPlan | str, *, inputs: Inputs = None, thread: str | None = None, context: Inputs = None, repair: bool = False
+        self,
+        plan: Plan | SavedPlan | str,
+        *,
+        inputs: Inputs = None,
+        thread: str | None = None,
+        context: Inputs = None,
+        repair: bool = False,
     ) -> Run:
         """Check and run an existing plan, without calling the planner.
 
@@ -351,7 +372,9 @@ class Agent:
             StoreError: The store cannot be read or written.
         """
         is_weak = isinstance(plan, Plan) and plan.by_weak_model
-        request = self._request(inputs, context, plan=plan, thread=thread, repair=repair, by_weak_model=is_weak)
+        request = self._request(
+            inputs, context, plan=plan, thread=thread, repair=repair, by_weak_model=is_weak
+        )
         return await self.runner.start(request)
 
     async def resume(

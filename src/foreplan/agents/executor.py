@@ -24,7 +24,13 @@ from foreplan.runtime import subgoals
 from foreplan.runtime.executor import ChildRef, Prices
 from foreplan.runtime.planning import PlanningCommand, RunPlanner
 from foreplan.runtime.secrets import Vault, missing_secret_reason
-from foreplan.runtime.tool_calls import MODEL_STEPS, Attempt, call_tool, share_context, validate_call
+from foreplan.runtime.tool_calls import (
+    MODEL_STEPS,
+    Attempt,
+    call_tool,
+    share_context,
+    validate_call,
+)
 from foreplan.runtime.tool_drift import require_compatible_tools
 from foreplan.runtime.trials import RunTrial
 from foreplan.runtime.usage import (

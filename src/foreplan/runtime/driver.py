@@ -404,7 +404,9 @@ class Driver:
             (task.args or {}) | (task.approval.edits or {}),
             self._state.tools[str(task.tool)],
         )
-        call = Attempt(args, spec, command.step, command.question, None, {}, self._run.start.context)
+        call = Attempt(
+            args, spec, command.step, command.question, None, {}, self._run.start.context
+        )
         async with self._validations:
             if not self._host.accepts_calls:  # the run's next driver asks again
                 return

@@ -155,7 +155,9 @@ class Vault:
 
         return {k: map_leaves(v, masked) if has_secrets(v) else v for k, v in concealed.items()}
 
-    def conceal_request(self, goal: str | None, inputs: dict[str, Any], context: dict[str, Any]) -> dict[str, Any]:
+    def conceal_request(
+        self, goal: str | None, inputs: dict[str, Any], context: dict[str, Any]
+    ) -> dict[str, Any]:
         """Return a new run's `goal`, `inputs` and `context` by name, with references for secrets.
 
         Raises:
