@@ -19,9 +19,9 @@ from foreplan.errors import InputError
 from foreplan.plan import Plan
 from foreplan.runtime import Run, decisions
 from foreplan.runtime.decisions import OpenQuestion
-from foreplan.runtime.executor import DECISION_POLL_SECONDS
 from foreplan.runtime.run_builder import build_run
 from foreplan.store import StoredRun
+from foreplan.store.polling import DECISION_POLL_SECONDS
 from foreplan.tools import Tool
 
 _CANCEL_WAIT_SECONDS = 10

@@ -16,7 +16,7 @@ Events wait in an inbox. Each iteration of the driver's loop has three phases:
 
 1. Feed the engine every event in the inbox. A command that needs no I/O, such as evaluating an
    expression, is answered at once. Any other is queued.
-2. Commit all the new events to the journal, in one transaction.
+2. Commit all the new events to the journal, in one transaction, which other runs may share.
 3. Start an asyncio task for each queued command. When it ends, its event goes into the inbox.
 
 So no tool is entered before its `StepStarted` is on disk, and after a crash the journal shows every
@@ -61,6 +61,7 @@ from foreplan.runtime.tool_calls import Attempt, idempotency_key
 from foreplan.runtime.trials import TrialRunner
 from foreplan.runtime.usage import LocalUsageTracker, Payer, Pricing, WorkContext
 from foreplan.store.codec import Record
+from foreplan.store.connection import Write
 from foreplan.store.journal import Journal
 from foreplan.store.lease import Lease
 from foreplan.store.stored_run import StoredRun
@@ -184,7 +185,9 @@ class Driver:
     ) -> None:
         self._executor, self._host, self._limits, self._parent = executor, host, limits, parent
         self._run, self._state, self._records = stored, stored.state, stored.records
-        self._records_committed = len(self._records)
+        self._records_encoded = len(self._records)
+        self._writes: deque[Write] = deque()
+        """What is encoded, and not known to be on disk."""
         self._clock = asyncio.get_running_loop().time
         self._deadline = math.inf
         self._progress = Progress(snapshot=lambda: build_run(stored))
@@ -195,6 +198,8 @@ class Driver:
         self._after_commit: list[Callable[[], object]] = []
         self._tasks: dict[Command | None, asyncio.Task[None]] = {}
         """By the command that each performs. The one under `None` polls for decisions."""
+        self._unstarted: dict[commands.Call, None] = {}
+        """The calls that have a `StepStarted`, and whose tasks have yet to run."""
         self._validations = asyncio.Semaphore(_MAX_VALIDATIONS)
         self._decisions_read = 0
         self._unapplied: list[events.Decision] = []
@@ -265,6 +270,7 @@ class Driver:
                 self._process_inbox()
                 if self._ending:
                     break
+                await self._commit_and_start()
                 self._notify_watcher()
                 await self._wake_up.wait()
         except Exception as error:
@@ -280,7 +286,7 @@ class Driver:
         return snapshot()
 
     def _process_inbox(self) -> None:
-        """Feed the engine every waiting event, commit once, and only then start new work."""
+        """Feed the engine every waiting event, and queue the work that it asks for."""
         self._wake_up.clear()
         if self._crash:
             raise self._crash
@@ -301,11 +307,14 @@ class Driver:
                     continue
                 if event:
                     queue += self._advance(event)
-        if not self._ending:
-            self._commit()
-            actions, self._after_commit = self._after_commit, []
-            for action in actions:
-                action()
+
+    async def _commit_and_start(self) -> None:
+        """Commit the new events, and only then start the work that they announce."""
+        # What is queued during the commit waits for the next one.
+        actions, self._after_commit = self._after_commit, []
+        await self._commit()
+        for action in actions:
+            action()
 
     def _dispatch(self, command: Command) -> Event | None:
         """Queue a command's I/O for after the commit, and return its immediate event, if any."""
@@ -315,6 +324,7 @@ class Driver:
                 return self._evaluator.evaluate(state, state.tasks[step])
             case commands.Call(step, attempt) if self._host.accepts_calls:
                 self._queue(command, partial(self._call, command, state.tasks[step]))
+                self._unstarted[command] = None
                 return events.StepStarted(step, attempt)
             case commands.Precheck(step) if state.tasks[step] in state.active.prechecking:
                 return self._evaluator.precheck(state, state.tasks[step])
@@ -352,17 +362,20 @@ class Driver:
         try:
             await self._stop_tasks()
         finally:
+            self._inbox += [events.StepRequeued(c.step, c.attempt) for c in self._unstarted]
+            self._unstarted.clear()
             if self._inbox and self._ending:
                 self._ending = replace(self._ending, is_idle=False)
             for event in filter(None, [*self._inbox, self._ending]):
                 apply(self._state, event)
                 self._record(event)
-            self._commit()
+            await self._commit()
 
     # Commands that need I/O
 
     async def _call(self, command: commands.Call, task: Task) -> None:
         """Wait for a free slot, and have the executor or a child run make one attempt at a call."""
+        self._unstarted.pop(command, None)
         step, number = command.step, command.attempt
         spec, key = self._state.tools[str(task.tool)], idempotency_key(self._run.id, task)
         seconds = spec.timeout
@@ -474,10 +487,18 @@ class Driver:
         if type(event) is events.Warned:
             self._host.warn(event.message)
 
-    def _commit(self) -> None:
-        if records := self._records[self._records_committed :]:
-            self._run.journal.append(self._lease, records)
-            self._records_committed = len(self._records)
+    async def _commit(self) -> None:
+        """Put every recorded event on disk. A write that failed or was interrupted goes first."""
+        journal = self._run.journal
+        if records := self._records[self._records_encoded :]:
+            self._writes.append(journal.prepare_append(self._lease, records))
+            self._records_encoded = len(self._records)
+        while self._writes:
+            if self._lease.has_neighbours and not self._writes[0].is_committed:
+                await journal.store.commit_with_others(self._writes[0])
+            else:  # as always on Temporal, where no other task may run meanwhile
+                journal.store.commit(self._writes[0])
+            self._writes.popleft()
 
     async def _wait_for_commit(self) -> None:
         """Wait until every event that has been posted is on disk."""
@@ -497,7 +518,8 @@ class Driver:
         """Read new decisions until the deadline, and then wake the loop to stop the run."""
         while (seconds_left := self._deadline - self._clock()) > 0:
             self._read_decisions()
-            await self._host.wait_for_decisions(seconds_left)
+            used = self._decisions_read - len(self._unapplied)  # the others are looked at again
+            await self._host.wait_for_decisions(self._run, used, seconds_left)
         self._wake_up.set()
 
     def _read_decisions(self) -> None:
@@ -522,7 +544,8 @@ class Driver:
         task = self._tasks[command] = asyncio.create_task(work())
         task.add_done_callback(partial(self._on_task_done, command))
 
-    def _cancel_task(self, command: Command) -> None:
+    def _cancel_task(self, command: commands.Call) -> None:
+        self._unstarted.pop(command, None)
         if task := self._tasks.get(command):
             task.cancel()
 

@@ -21,10 +21,9 @@ from foreplan.runtime.planning import PlanningCommand
 from foreplan.runtime.tool_calls import Attempt
 from foreplan.runtime.trials import RunTrial
 from foreplan.runtime.usage import Emit, Pricing, UsageTracker, WorkContext
+from foreplan.store.polling import wait_for_decision
 from foreplan.store.stored_run import StoredRun
 from foreplan.tools import Tool
-
-DECISION_POLL_SECONDS = 0.1
 
 Prices = dict[str, list[float]]
 """The prices that a user has given, by model: dollars per million input and output tokens."""
@@ -126,9 +125,9 @@ class Host:
         """Log one of the run's warnings."""
         logger.warning("%s", message)
 
-    async def wait_for_decisions(self, seconds: float) -> None:
-        """Wait until there may be a new decision, for at most `seconds`."""
-        await asyncio.sleep(min(seconds, DECISION_POLL_SECONDS))  # other processes cannot wake us
+    async def wait_for_decisions(self, run: StoredRun, seen: int, seconds: float) -> None:
+        """Wait until a run may have more than `seen` decisions, for at most `seconds`."""
+        await wait_for_decision(run.journal.store, run.id, seen, seconds)
 
     def hold_resources(
         self, run_id: str, step: str, key: str, spec: ToolSpec, task: asyncio.Task[None]

@@ -26,6 +26,7 @@ from foreplan.engine.events import Decision, Event, RunEnded, RunResumed, RunSta
 from foreplan.errors import InputError, StoreError
 from foreplan.store import schedule
 from foreplan.store.codec import Record, decode, encode
+from foreplan.store.connection import Write
 from foreplan.store.lease import Lease, owner
 from foreplan.store.sqlite import Store
 
@@ -131,6 +132,10 @@ class Journal:
         Raises:
             LeaseError: Another process has taken the run over.
         """
+        self.store.commit(self.prepare_append(lease, records))
+
+    def prepare_append(self, lease: Lease, records: Sequence[Record]) -> Write:
+        """Return the write that appends events to the leased run, for the store to commit."""
         rows: list[Row] = []
         blobs: list[tuple[str, str]] = []
         for at, event in records:
@@ -138,11 +143,14 @@ class Journal:
             rows.append((at, kind, data))
             if large_values:
                 blobs += large_values.items()
-        with self.store.transaction() as database:
+
+        def insert(database: sqlite3.Connection) -> None:
             lease.require(database)
             if blobs:
                 self._insert_blobs(database, blobs)
             self._insert_events(database, lease.run_id, rows)
+
+        return Write(insert)
 
     def records(self, run_id: str) -> list[Record]:
         """Return the events of one run, in order."""

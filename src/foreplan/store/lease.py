@@ -6,23 +6,73 @@ renewed, so another process can take over from one that has died.
 The lease's token is a fencing token: every commit checks it. An owner that was presumed dead and
 wakes up can therefore store nothing more. A call is stored before it starts, so that owner cannot
 start a call either.
+
+Taking, renewing and releasing a lease do not wait for the disk. A power failure that undoes them
+also ends the owner. One thread renews all the leases that a process holds in a store.
 """
 
+import json
 import os
 import secrets
 import socket
 import sqlite3
+import sys
 import threading
 import time
-from contextlib import closing, suppress
+from collections.abc import Set
+from contextlib import suppress
 from typing import Self
 
 from foreplan.errors import LeaseError, StoreError
+from foreplan.store.connection import SharedConnection
 from foreplan.store.sqlite import Store
 
 LEASE_SECONDS = 30.0
 
-_tokens_in_process: set[str] = set()
+
+class _HeldLeases:
+    """The leases that this process holds, by their stores' connections."""
+
+    def __init__(self) -> None:
+        self.forget()
+
+    def forget(self) -> None:
+        """Hold nothing, as the child of a fork does."""
+        self._lock = threading.RLock()
+        self._held: dict[SharedConnection, tuple[set[str], threading.Event]] = {}
+
+    def __contains__(self, token: str) -> bool:
+        return any(token in tokens for tokens, _ in self._held.copy().values())
+
+    def tokens(self, store: Store) -> Set[str]:
+        """Return the tokens of the leases that are held in a store."""
+        held = self._held.get(store.connection)
+        return held[0] if held else frozenset()
+
+    def add(self, store: Store, token: str) -> None:
+        """Hold a lease, and have it renewed."""
+        with self._lock:
+            if store.connection not in self._held:
+                held = set[str](), threading.Event()
+                if store.file:  # a thread renews it even while a tool blocks the event loop
+                    arguments = store.connection, *held
+                    threading.Thread(None, _renew, "leases", arguments, daemon=True).start()
+                self._held[store.connection] = held
+            self._held[store.connection][0].add(token)
+
+    def remove(self, store: Store, token: str) -> None:
+        """Stop holding a lease."""
+        with self._lock:
+            tokens, all_released = self._held[store.connection]
+            tokens.remove(token)
+            if not tokens:
+                all_released.set()
+                del self._held[store.connection]
+
+
+_HELD = _HeldLeases()
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_HELD.forget)
 
 
 class Lease:
@@ -35,10 +85,17 @@ class Lease:
         self.run_id = run_id
         self._store = store
         self._token = secrets.token_hex(16)
-        self._released = threading.Event()
 
     def __enter__(self) -> Self:
-        with self._store.transaction() as database:
+        try:
+            self._acquire()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def _acquire(self) -> None:
+        with self._store.transaction(flush=False) as database:
             if holder := owner(self._store, self.run_id):
                 raise LeaseError(
                     f"run {self.run_id} is being run by {holder}. Wait for it to stop, "
@@ -46,34 +103,42 @@ class Lease:
                 )
             row = self.run_id, self._token, socket.gethostname(), os.getpid(), _expiry()
             database.execute("REPLACE INTO leases VALUES (?, ?, ?, ?, ?)", row)
-            _tokens_in_process.add(self._token)
-        if self._store.file:
-            # Use a thread, so that the lease is renewed even if a tool blocks the event loop.
-            threading.Thread(target=self._renew_until_released, name="lease", daemon=True).start()
-        return self
+            _HELD.add(self._store, self._token)
 
     def __exit__(self, *_: object) -> None:
-        self._released.set()
-        _tokens_in_process.discard(self._token)
+        if self._token not in _HELD.tokens(self._store):  # as in the child of a fork
+            return
+        _HELD.remove(self._store, self._token)
+        query = "DELETE FROM leases WHERE run = ? AND token = ?"
         # If this fails, the lease expires by itself.
-        with suppress(StoreError), self._store.transaction() as database:
-            database.execute("DELETE FROM leases WHERE token = ?", [self._token])
+        with suppress(StoreError), self._store.transaction(flush=False) as database:
+            database.execute(query, [self.run_id, self._token])
+
+    @property
+    def has_neighbours(self) -> bool:
+        """Whether this process owns other runs in the same file, which could share a flush."""
+        return self._store.file is not None and len(_HELD.tokens(self._store)) > 1
 
     def require(self, database: sqlite3.Connection) -> None:
         """Raise `LeaseError` if the lease was lost. Call it in the transaction that needs it."""
         query = "SELECT 1 FROM leases WHERE run = ? AND token = ?"
-        if not database.execute(query, [self.run_id, self._token]).fetchone():
+        is_held = self._token in _HELD.tokens(self._store)
+        if not (is_held and database.execute(query, [self.run_id, self._token]).fetchone()):
             raise LeaseError(
                 f"another process has taken over run {self.run_id}, so this one has stopped. "
                 f"`foreplan show {self.run_id}` shows its status."
             )
 
-    def _renew_until_released(self) -> None:
-        while not self._released.wait(LEASE_SECONDS / 3):
-            with suppress(StoreError), closing(Store(self._store.file)) as store:
-                store.rows(
-                    "UPDATE leases SET expires_at = ? WHERE token = ?", _expiry(), self._token
-                )
+
+def _renew(connection: SharedConnection, tokens: set[str], all_released: threading.Event) -> None:
+    # One statement, as each call of SQLite may have to wait for the GIL.
+    query = "UPDATE leases SET expires_at = ? WHERE token IN (SELECT value FROM json_each(?))"
+    while not all_released.wait(LEASE_SECONDS / 3):
+        with (
+            suppress(StoreError, sqlite3.Error),
+            connection.transaction(flush=False) as database,
+        ):
+            database.execute(query, [_expiry(), json.dumps(list(tokens))])
 
 
 def owner(store: Store, run_id: str) -> str | None:
@@ -85,7 +150,7 @@ def owner(store: Store, run_id: str) -> str | None:
     for token, host, pid, expires_at in store.rows(query, run_id):
         is_local = host == socket.gethostname()
         if is_local and pid == os.getpid():
-            return "this process" if token in _tokens_in_process else None
+            return "this process" if token in _HELD else None
         if expires_at > time.time() and (not is_local or _is_alive(pid)):
             return f"process {pid} on {host}"
     return None

@@ -4,29 +4,31 @@ The file uses a write-ahead log, so readers do not block the writer, and every c
 the disk. Only its owner can read it. Every SQLite error becomes a `StoreError` with a hint.
 """
 
+import asyncio
+import errno
 import os
 import sqlite3
-import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from foreplan._util.files import (
-    database_files,
-    is_database_sidecar,
-    register_database,
-    require_not_database,
-)
+from foreplan._util.files import database_files, is_database_sidecar, require_not_database
 from foreplan.errors import InputError, StoreError
+from foreplan.store.connection import BUSY_TIMEOUT_SECONDS, SharedConnection, Write, make_durable
 
 DEFAULT_STORE = Path(".foreplan", "runs.db")
 IN_MEMORY = ":memory:"
 
 _APPLICATION_ID = int.from_bytes(b"FPLN")
-_BUSY_TIMEOUT_SECONDS = 30
 _FIRST_VERSION_WITH_LEASES = 2
+_FILES_PER_STORE = 3  # the database, its log and the log's index
+_FORMAT = (
+    "SELECT user_version, application_id, (SELECT count(*) FROM sqlite_master) "
+    "FROM pragma_user_version, pragma_application_id"
+)
 
 # A store's format version is the number of migrations applied to it. Append; never edit one.
 MIGRATIONS = [
@@ -71,6 +73,7 @@ _UNWRITABLE_HINT = (
     "The file and its folder must be writable. Copy it, or name another with --store."
 )
 _DISK_FULL_HINT = "Check that the disk has room. `foreplan prune` removes old runs."
+_OPEN_FILES_HINT = "There are too many open files. Close some, or raise the limit with `ulimit -n`."
 _HINTS = {
     sqlite3.SQLITE_CORRUPT: _DAMAGED_HINT,
     sqlite3.SQLITE_NOTADB: _DAMAGED_HINT,
@@ -95,7 +98,9 @@ def existing_store(store: str | os.PathLike[str] | None) -> Path:
 
 
 class Store:
-    """A thread-safe connection to a run store, which is created or migrated when it is opened.
+    """A run store, which is created or migrated when it is opened. It is thread-safe.
+
+    All that have the same file open share one connection, so opening another costs little.
 
     Args:
         path: The file, or `IN_MEMORY`. See `store_path` for the default.
@@ -103,6 +108,7 @@ class Store:
     Attributes:
         path: The path as given, for messages.
         file: The absolute path, or `None` for a store in memory.
+        connection: The shared connection.
 
     Raises:
         StoreError: The file cannot be opened, is not a run store, or has a newer format.
@@ -111,18 +117,13 @@ class Store:
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
         self.path = store_path(path)
         self.file = None if str(self.path) == IN_MEMORY else self.path.absolute()
-        self._lock = threading.RLock()
         if self.file and is_database_sidecar(self.file):
             raise StoreError(f"{self.path} is part of another database. Name another --store.")
-        self._unregister = register_database(self, self.file) if self.file else lambda: None
         with _as_store_error(self.path):
-            if self.file:
-                _create_private(self.path)
-            self._database = sqlite3.connect(
-                self.file or IN_MEMORY,
-                _BUSY_TIMEOUT_SECONDS,
-                isolation_level=None,
-                check_same_thread=False,
+            self.connection = (
+                SharedConnection.to(self.file, self, partial(_create_private, self.path))
+                if self.file
+                else SharedConnection(None, self)
             )
             try:
                 self._migrate()
@@ -131,30 +132,53 @@ class Store:
                 raise
 
     def close(self) -> None:
-        """Close the connection."""
-        self._database.close()
-        self._unregister()
+        """Stop using the connection. It is closed once nothing else uses it."""
+        self.connection.leave(self)
 
     def rows(self, query: str, *values: Any) -> Sequence[Any]:
         """Execute one statement with these parameters, and return all its rows."""
-        with self._lock, _as_store_error(self.path):
-            return self._database.execute(query, values).fetchall()
+        try:
+            return self.connection.rows(query, values)
+        except (sqlite3.Error, OSError) as error:
+            raise _store_error(self.path, error) from error
 
     @contextmanager
-    def transaction(self) -> Iterator[sqlite3.Connection]:
-        """Open a write transaction, which is committed durably or, on an exception, rolled back."""
+    def transaction(self, *, flush: bool = True) -> Iterator[sqlite3.Connection]:
+        """Open a write transaction, which is committed or, on an exception, rolled back.
+
+        Do not `await` inside it, as the other runs on the loop use the same connection.
+
+        Args:
+            flush: Whether to wait for the disk. If not, other processes see the commit at once, but
+                a power failure before the next flush may undo it.
+        """
+        with _as_store_error(self.path), self.connection.transaction(flush=flush) as database:
+            yield database
+
+    def commit(self, write: Write) -> None:
+        """Commit a write durably, together with any that others have queued."""
+        self.connection.enqueue(write)
+        self._await_outcome(write)
+
+    async def commit_with_others(self, write: Write) -> None:
+        """Do as `commit`, after letting the loop's other tasks queue their writes.
+
+        A cancellation is raised only once the write is committed.
+        """
+        self.connection.enqueue(write)
         try:
-            with self._lock:
-                self._database.execute("BEGIN IMMEDIATE")
-                with self._database:
-                    yield self._database
+            await asyncio.sleep(0)
+        finally:
+            self._await_outcome(write)
+
+    def _await_outcome(self, write: Write) -> None:
+        try:
+            self.connection.commit(write)
         except (sqlite3.Error, OSError) as error:
             raise _store_error(self.path, error) from error
 
     def _migrate(self) -> None:
-        outdated = self._version() < len(MIGRATIONS)
-        _make_durable(self._database)
-        if not outdated:
+        if self._version() == len(MIGRATIONS):
             return
         self._use_write_ahead_log()
         with self.transaction() as database:
@@ -169,10 +193,10 @@ class Store:
 
     def _use_write_ahead_log(self) -> None:
         # SQLite's busy timeout does not apply to the lock that this pragma takes.
-        deadline = time.monotonic() + _BUSY_TIMEOUT_SECONDS
+        deadline = time.monotonic() + BUSY_TIMEOUT_SECONDS
         while True:
             try:
-                self._database.execute("PRAGMA journal_mode = WAL")
+                self.connection.rows("PRAGMA journal_mode = WAL")
                 return
             except sqlite3.OperationalError as error:
                 if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
@@ -180,7 +204,7 @@ class Store:
                 time.sleep(0.01)
 
     def _version(self) -> int:
-        version = _format_version(self._database, self.path)
+        version = _format_version(self.connection.rows(_FORMAT)[0], self.path)
         if version > len(MIGRATIONS):
             raise StoreError(f"{self.path} was written by a newer Foreplan. Upgrade to open it.")
         return version
@@ -225,11 +249,11 @@ def _has_content(path: Path) -> bool:
 def _copy(store: Path, target: Path) -> int:
     with (
         _as_store_error(store),
-        closing(sqlite3.connect(store, _BUSY_TIMEOUT_SECONDS)) as source,
+        closing(sqlite3.connect(store, BUSY_TIMEOUT_SECONDS)) as source,
         closing(sqlite3.connect(target, isolation_level=None)) as copy,
     ):
-        version = _format_version(source, store)
-        _make_durable(copy)
+        version = _format_version(source.execute(_FORMAT).fetchone(), store)
+        make_durable(copy)
         source.backup(copy)  # in one step, so that commits meanwhile do not restart it
         if copy.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
             raise StoreError(f"cannot back up {store}. {_DAMAGED_HINT}")
@@ -238,16 +262,8 @@ def _copy(store: Path, target: Path) -> int:
         return int(copy.execute("SELECT count(*) FROM runs").fetchone()[0]) if version else 0
 
 
-def _make_durable(database: sqlite3.Connection) -> None:
-    database.execute("PRAGMA synchronous = FULL")
-    database.execute("PRAGMA fullfsync = ON")  # macOS's fsync leaves data in the drive's cache
-
-
-def _format_version(database: sqlite3.Connection, path: Path) -> int:
-    version, application, tables = database.execute(
-        "SELECT user_version, application_id, (SELECT count(*) FROM sqlite_master) "
-        "FROM pragma_user_version, pragma_application_id"
-    ).fetchone()
+def _format_version(row: tuple[int, int, int], path: Path) -> int:
+    version, application, tables = row
     if tables and application != _APPLICATION_ID:
         raise StoreError(f"{path} is another program's database. Name another --store.")
     return int(version)
@@ -264,7 +280,20 @@ def _as_store_error(path: Path) -> Iterator[None]:
 def _store_error(path: Path, error: Exception) -> StoreError:
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF  # the primary code of an extended one
     hint = _HINTS.get(code, "Check the file and the disk, or name another --store.")
+    if hint in (_UNWRITABLE_HINT, _DISK_FULL_HINT) or isinstance(error, OSError):
+        hint = _OPEN_FILES_HINT if _lacks_descriptors() else hint
     return StoreError(f"cannot use the run store {path}: {error}. {hint}")
+
+
+def _lacks_descriptors() -> bool:
+    """Try to open as many files as a store needs, since SQLite does not say why it could not."""
+    try:
+        with ExitStack() as opened:
+            for _ in range(_FILES_PER_STORE):
+                opened.callback(os.close, os.open(os.devnull, os.O_RDONLY))
+    except OSError as error:
+        return error.errno in (errno.EMFILE, errno.ENFILE)
+    return False
 
 
 def _create_private(path: Path) -> None:

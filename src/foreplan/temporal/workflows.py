@@ -255,11 +255,11 @@ class _WorkflowHost(Host):
     def warn(self, message: str) -> None:
         """Do nothing. The client logs each warning when it reads it."""
 
-    async def wait_for_decisions(self, seconds: float) -> None:
-        seen = self._journal.decision_count
+    async def wait_for_decisions(self, run: StoredRun, seen: int, seconds: float) -> None:
+        before = self._journal.decision_count
         with suppress(TimeoutError):
             await workflow.wait_condition(
-                lambda: self._journal.decision_count != seen,
+                lambda: self._journal.decision_count != before,
                 timeout=None if math.isinf(seconds) else max(seconds, 0.001),
             )
 
