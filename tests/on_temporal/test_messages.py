@@ -30,7 +30,7 @@ PATH = (ChildRef("clerk", False),)
 @pytest.mark.parametrize(
     ("message", "fields"),
     [
-        (OPTIONS, "limits recovery approval review"),
+        (OPTIONS, "limits recovery approval review instructions output_schema"),
         (
             RunRequest(OPTIONS, {}),
             "terms inputs origin goal planning_override plan repair by_weak_model thread context",
@@ -40,7 +40,7 @@ PATH = (ChildRef("clerk", False),)
         (PRICING, "context_tokens price"),
         (CONTEXT, "run_id tariff limits budget step key replies notes tagged"),
         (Budget(), "calls tokens dollars"),
-        (ATTEMPT, "args spec step number seconds approved context tagged"),
+        (ATTEMPT, "args spec step number seconds approved context instructions tagged"),
         (PATH[0], "name splits"),
         (ERROR, "kind message faults"),
         (Reservation(1, 100, None), "reservation max_tokens shortfall"),
@@ -66,7 +66,7 @@ def test_a_message_keeps_its_stored_fields(message, fields):
 
 def test_activities_and_handlers_keep_their_stored_names():
     activities = "greet opening resumed edited child_start fitting_specs tariff vet perform consult"
-    activities += " secret_inputs"
+    activities += " secret_inputs check_output"
     assert set(messages.ActivityName) == {f"foreplan.{name}" for name in activities.split()}
     assert list(messages.PLANNING_COMMANDS) == ["plan", "revision", "diagnosis", "turn"]
     assert (messages.RUN_WORKFLOW, messages.REQUEST_WORKFLOW) == ("ForeplanRun", "ForeplanErrand")

@@ -14,12 +14,14 @@ from foreplan.agents.config import (
     auxiliary_model,
     build_planner,
     load_agent,
+    parse_instructions,
     parse_price,
     resolve_agent_models,
     runs_in_turns,
 )
 from foreplan.agents.executor import LocalExecutor
 from foreplan.agents.library import PlanLibrary, SavedPlan, library_folder
+from foreplan.agents.output_types import OutputType
 from foreplan.agents.requests import (
     RequestValidator,
     ResumeRequest,
@@ -76,6 +78,10 @@ class Agent:
         tools: The tools that plans may call. A plain function without `@tool` counts as a write.
         model: A model name such as "ollama:qwen3:4b", or a `Model`. Defaults to `FOREPLAN_MODEL`,
             then to the model in the agent file's sidecar, then to the embedded model.
+        instructions: Standing rules for the model, such as a company's policy. It sees all of them
+            whenever it plans, revises or answers. They may fill a quarter of its context.
+        output_type: The type of `Run.output`: any type that pydantic can validate, or a JSON
+            Schema as a dict. An output that does not fit goes back to the model.
         base_url: The address of the model's server.
         price: The model's price in dollars per million input and output tokens. A limit in
             dollars needs it if the price is not already known.
@@ -123,6 +129,8 @@ class Agent:
         tools: Iterable[Tool | Callable[..., Any]] = (),
         model: str | Model | None = None,
         *,
+        instructions: str | None = None,
+        output_type: Any = None,
         base_url: str | None = None,
         price: tuple[float, float] | None = None,
         store: str | os.PathLike[str] | Service | None = None,
@@ -168,6 +176,8 @@ class Agent:
             name = model if own_models else self.model.name
             self.origin |= {"model": name, "base_url": base_url}
         self._approval, self._review = Approval(approve), review
+        self._instructions = parse_instructions(instructions)
+        self._output_type = OutputType.of(output_type)
         path = store_path(None if isinstance(store, Service) else store)
         self.library = PlanLibrary(library_folder(library, path))
         critic_model = auxiliary_model(self.model, "critic", critic, base_url, recorder)
@@ -181,6 +191,7 @@ class Agent:
             auxiliary_model(self.model, "executor", executor, base_url, recorder),
             self.library if library or str(path) != IN_MEMORY else None,
             tool_credentials(self.tools),
+            output_type=self._output_type,
         )
         self._watch = watch or ignore_progress
         # `validator` and `runner` are internal. The command line, viewer and workers use them.
@@ -257,7 +268,7 @@ class Agent:
         request = self._request(
             inputs, context, goal=goal, thread=thread, planning_override=planning_override
         )
-        return await self.runner.start(request)
+        return self._typed(await self.runner.start(request))
 
     def run_sync(
         self,
@@ -314,7 +325,7 @@ class Agent:
             InputError: The inputs of a saved plan are missing or unknown.
             PlanError: The tools have changed since a saved plan was saved.
         """
-        return self.validator.check(plan, stored_inputs(inputs), self.limits)
+        return self.validator.check(plan, stored_inputs(inputs), self.run_options())
 
     async def dry_run(
         self,
@@ -375,7 +386,7 @@ class Agent:
         request = self._request(
             inputs, context, plan=plan, thread=thread, repair=repair, by_weak_model=is_weak
         )
-        return await self.runner.start(request)
+        return self._typed(await self.runner.start(request))
 
     async def resume(
         self,
@@ -410,7 +421,7 @@ class Agent:
         if guidance is not None:
             answer_escalation(self.desk, run_id, guidance)
         request = ResumeRequest(self.run_options(), limits, retry)
-        return await self.runner.resume(run_id, request, stored_inputs(inputs))
+        return self._typed(await self.runner.resume(run_id, request, stored_inputs(inputs)))
 
     async def approve(
         self,
@@ -565,7 +576,7 @@ class Agent:
         """
         run = await self.desk.cancel(run_id)
         Vault(run.id).release(run.status)
-        return run
+        return self._typed(run)
 
     def load(self, run_id: str) -> Run:
         """Load a run from the store, without resuming it.
@@ -579,7 +590,7 @@ class Agent:
         Raises:
             InputError: There is no such run, or the prefix matches more than one.
         """
-        return self.desk.load(run_id)
+        return self._typed(self.desk.load(run_id))
 
     def stream(
         self, work: Coroutine[Any, Any, streams.Result]
@@ -621,7 +632,17 @@ class Agent:
 
     def run_options(self) -> RunOptions:
         """Return the settings that the agent applies to a run. For Foreplan's own use."""
-        return RunOptions(self.limits, self.recovery, self._approval, self._review)
+        return RunOptions(
+            self.limits,
+            self.recovery,
+            self._approval,
+            self._review,
+            instructions=self._instructions,
+            output_schema=self._output_type.schema,
+        )
+
+    def _typed(self, run: Run) -> Run:
+        return self._output_type.convert(run)
 
     def _request(self, inputs: Inputs, context: Inputs = None, **fields: Any) -> RunRequest:
         fields["context"] = stored_context(context)

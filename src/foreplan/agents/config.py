@@ -118,6 +118,16 @@ def resolve_auxiliary_model(main_name: str, name: str, base_url: str | None) -> 
     return create_model(name, None) if is_other_provider else resolve_model(name, base_url)
 
 
+def parse_instructions(instructions: str | None) -> str:
+    """Validate the `instructions` argument of `Agent`."""
+    if not isinstance(instructions, str | None):
+        raise InputError(
+            f"instructions are a string, and not a {type(instructions).__name__}. "
+            "Use `path.read_text()` for a file, or join a list with newlines."
+        )
+    return (instructions or "").strip()
+
+
 def parse_price(price: tuple[float, float] | None) -> Price | None:
     """Validate the `price` argument of `Agent`."""
     if price is None:

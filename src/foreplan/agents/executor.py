@@ -1,21 +1,23 @@
 """The executor that calls an agent's tools, model and planner in this process."""
 
 import logging
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 from foreplan.agents.files.definition import LoadedAgent
 from foreplan.agents.library import PlanLibrary
-from foreplan.engine import Limits, Recovery, Remedy, Turns
+from foreplan.agents.output_types import OutputType
+from foreplan.engine import Cause, Limits, Recovery, Remedy, Turns
 from foreplan.engine.budget import Price
-from foreplan.engine.events import Event, LimitReached, RunStarted
-from foreplan.errors import InputError
+from foreplan.engine.events import Event, LimitReached, RunStarted, StepCompleted, StepFailed
+from foreplan.errors import InputError, PlanError
 from foreplan.models import Model
 from foreplan.models.protocol import TextCallback
 from foreplan.plan import Checker, ToolSpec
-from foreplan.plan.spec import CALLBACK, SUBGOAL, with_built_ins
+from foreplan.plan.spec import CALLBACK, SUBGOAL, Schema, with_built_ins
+from foreplan.plan.values.preview import estimated_tokens, fits
 from foreplan.plan.values.secrets import has_secrets
 from foreplan.plan.values.serialization import dump_value, load_value
 from foreplan.planners import Brief, Planner
@@ -46,6 +48,8 @@ from foreplan.tools import Tool
 from foreplan.tools.redaction import Credential
 
 _GOAL_OF_A_GIVEN_PLAN = "Do what the plan that follows means to do."
+_INSTRUCTIONS_SHARE = 4
+"""Instructions may fill one part in so many of a model's context."""
 
 logger = logging.getLogger("foreplan")
 
@@ -64,6 +68,7 @@ class LocalExecutor:
         subgoal_model: The model of subgoals, if it is not the planner's.
         library: Saved plans, which the planner gets as examples.
         credentials: The secrets of all the agent's tools, since one tool may quote another's.
+        output_type: The agent's output type, whose validators only this process has.
     """
 
     agent: LoadedAgent
@@ -75,6 +80,7 @@ class LocalExecutor:
     subgoal_model: Model | None = None
     library: PlanLibrary | None = None
     credentials: tuple[Credential, ...] = field(default=(), repr=False)
+    output_type: OutputType = field(default_factory=OutputType)
 
     @cached_property
     def tools(self) -> Mapping[str, Tool]:
@@ -114,6 +120,12 @@ class LocalExecutor:
         error = event.error and vault.redact(event.error)
         given = load_value(dump_value(call.args))  # without the text of its secrets
         return replace(event, args=vault.conceal_for_approval(event.args, given), error=error)
+
+    async def check_output(self, output: StepCompleted, schema: Schema, run_id: str) -> Event:
+        try:
+            return replace(output, result=self._output_fitter(schema, run_id)(output.result))
+        except PlanError as error:
+            return StepFailed(output.step, output.attempt, error.faults[0].message, Cause.INVALID)
 
     def plan(
         self,
@@ -171,7 +183,18 @@ class LocalExecutor:
             recovery=replace(self.recovery, remedies=()),
             turns=definition.turn_policy(planning_override),
             agent=definition.id if definition.path else None,
+            output_schema=definition.output_schema,
         )
+
+    def require_room_for(self, instructions: str) -> None:
+        """Raise `InputError` if a run's instructions would leave a model too little context."""
+        for model in filter(None, [self.model, self.subgoal_model] if instructions else []):
+            if not fits(instructions, room := model.context_tokens // _INSTRUCTIONS_SHARE):
+                raise InputError(
+                    f"the instructions have about {estimated_tokens(instructions):,} tokens, and "
+                    f"{model.name} has room for {room:,} of its {model.context_tokens:,}. They are "
+                    "never cut. Shorten them, or use a model with a larger context."
+                )
 
     def checker(
         self, inputs: Mapping[str, Any], steps: int | None = None, turns: Turns | None = None
@@ -191,8 +214,9 @@ class LocalExecutor:
         definition, skills = self.agent.definition, self.agent.skills
         checker = self.checker(start.inputs, model.context.limits.steps, start.turns)
         goal, planner, turn_settings = start.goal or _GOAL_OF_A_GIVEN_PLAN, self.planner, None
+        fit_output = self._output_fitter(start.output_schema, model.context.run_id)
         if start.turns:
-            from foreplan.planners.turns import TurnSettings
+            from foreplan.planners.turns import ResponseType, TurnSettings
 
             tokens = self.model.context_tokens
             goal = definition.first_message(start.goal, start.inputs, tokens, on_cut=model.warn)
@@ -200,7 +224,10 @@ class LocalExecutor:
                 definition.instructions,
                 lambda name: skills[name].body(),
                 definition.model_settings.temperature,
+                ResponseType(start.output_schema, fit_output) if start.output_schema else None,
             )
+        else:
+            checker = checker.returning(start.output_schema)
         brief = Brief(
             goal,
             start.inputs,
@@ -211,6 +238,7 @@ class LocalExecutor:
             on_rejected=model.reject_reply,
             limits=start.limits,  # later ones would change the prompt, and miss journaled replies
             today=start.today,
+            instructions=start.instructions,
             may_rewrite=Remedy.APPROACH in start.recovery.remedies and start.limits.revisions != 0,
         )
         if subgoal := start.origin.get(subgoals.ORIGIN_KEY):
@@ -218,4 +246,9 @@ class LocalExecutor:
 
             planner, brief = for_subgoal(brief, subgoal)
         find_examples = self.library.similar_examples if self.library else None
-        return RunPlanner(planner, brief, model, self.specs, find_examples, turn_settings)
+        return RunPlanner(
+            planner, brief, model, self.specs, find_examples, turn_settings, fit_output
+        )
+
+    def _output_fitter(self, schema: Schema, run_id: str) -> Callable[[Any], Any]:
+        return partial(self.output_type.fit, schema, Vault(run_id, self.credentials))

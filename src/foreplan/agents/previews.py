@@ -72,6 +72,7 @@ async def dry_run(
         recovery=replace(request.options.recovery, remedies=()),
         approval=Approval.WRITES,
         context=request.context,
+        instructions=request.options.instructions,
     )
     runner = LocalRunner(validator, Path(IN_MEMORY), watch)
     run = await runner.start_with([start, validator.accept(plan)])

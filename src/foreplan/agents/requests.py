@@ -45,9 +45,14 @@ class RunOptions:
     recovery: Recovery
     approval: Approval
     review: bool
+    instructions: str = ""
+    output_schema: dict[str, Any] = field(default_factory=dict)
 
     def with_defaults(self, defaults: Self) -> Self:
-        """Fill unset options from a worker's. A person is asked if either side requires it."""
+        """Fill unset options from a worker's.
+
+        A person is asked if either side requires it, and the instructions of both sides apply.
+        """
         use_default = defaults.approval is Approval.WRITES or self.approval is Approval.AUTO
         return replace(
             self,
@@ -55,6 +60,8 @@ class RunOptions:
             recovery=defaults.recovery if self.recovery == Recovery() else self.recovery,
             approval=defaults.approval if use_default else self.approval,
             review=self.review or defaults.review,
+            instructions=_joined(defaults.instructions, self.instructions),
+            output_schema=self.output_schema or defaults.output_schema,
         )
 
 
@@ -167,18 +174,20 @@ class RequestValidator:
         return SecretPlaces(paths, self._secret_parameters if may_be_planned else [])
 
     def check(
-        self, plan: Plan | SavedPlan | str, inputs: Mapping[str, Any], limits: Limits
+        self, plan: Plan | SavedPlan | str, inputs: Mapping[str, Any], options: RunOptions
     ) -> Checked:
         """Check a plan, with the agent file's default inputs filled in."""
         _require_plan(plan)
         given = self.executor.agent.definition.defaults | dict(inputs)
-        checker = self.executor.checker(given, limits.steps)
+        checker = self.executor.checker(given, options.limits.steps)
+        checker = checker.returning(options.output_schema)
         if isinstance(plan, str):
-            return checker.check_parsed(*self._parse(plan, frozenset(checker.symbols.inputs)))
+            parsed = self._parse(plan, frozenset(checker.symbols.inputs))
+            return checker.require_output(checker.check_parsed(*parsed))
         if isinstance(plan, SavedPlan):
             plan.require_compatible(self.executor.specs, given)
             plan = plan.plan
-        return checker.check(plan)
+        return checker.require_output(checker.check(plan))
 
     async def initial_events(self, request: RunRequest) -> list[Event]:
         """Validate a run request, and return the first events of the run.
@@ -190,8 +199,9 @@ class RequestValidator:
         await self._require_enforceable(request.options.limits, {})
         if (plan := request.plan) is None:
             return [self.start_for_goal(request)]
+        self.executor.require_room_for(request.options.instructions)
         start = _run_started(request, self.executor.agent.definition.defaults | request.inputs)
-        checked = self.check(plan, start.inputs, start.limits)
+        checked = self.check(plan, start.inputs, request.options)
         if request.repair and checked.faults:
             text = str(plan.plan if isinstance(plan, SavedPlan) else plan)
             return [replace(start, needs_plan=True, to_repair=text)]
@@ -205,6 +215,7 @@ class RequestValidator:
         has_file, override = self.executor.agent.definition.path, request.planning_override
         if not goal and not has_file:
             raise InputError("the goal is empty. Say what is to be done.")
+        self.executor.require_room_for(request.options.instructions)
         start = replace(_run_started(request, request.inputs), goal=goal)
         if has_file or (self.takes_turns if override is None else not override):
             executor = replace(self.executor, recovery=start.recovery)
@@ -218,6 +229,8 @@ class RequestValidator:
                 today=start.today,
                 thread=start.thread,
                 context=start.context,
+                instructions=start.instructions,
+                output_schema=start.output_schema or in_turns.output_schema,
                 rules=RULES,
             )
         has_solver = isinstance(self.executor.planner, SymbolicPlanner)
@@ -234,6 +247,7 @@ class RequestValidator:
         executor, options = self.executor, request.options
         limits = request.merged_limits(stored.state.settings.limits, stored.start.limits)
         known = await executor.compatible_specs(stored)
+        executor.require_room_for(stored.start.instructions)
         await _require_compatible_children(executor, stored)
         await self._require_enforceable(limits, stored.state.settings.prices)
         prices = {executor.model.name: list(executor.price)} if executor.price else {}
@@ -247,6 +261,7 @@ class RequestValidator:
         checker = self.executor.checker(
             state.inputs, state.settings.limits.steps, state.settings.turns
         )
+        checker = checker.returning({} if state.settings.turns else state.output_schema)
         text = plan if isinstance(plan, str) else plan.to_json()
         if state.plan:
             from foreplan.planners.revision.amendments import read_amendment
@@ -254,7 +269,7 @@ class RequestValidator:
             amended = read_amendment(text, build_plan_progress(state), checker, whole=True)
             return self.accept(amended.plan)
         checked = checker.check_text(text) if isinstance(plan, str) else checker.check(plan)
-        return self.accept(checked.passed())
+        return self.accept(checker.require_output(checked).passed())
 
     def accept(self, plan: Plan) -> PlanAccepted:
         """Return the event that accepts a checked plan, with the specs of the tools it calls."""
@@ -277,6 +292,10 @@ def _changed_limits(limits: Limits, before: Limits) -> dict[str, Any]:
     """Return the limits that are set, and that differ from those in `before`."""
     unset = vars(Limits())
     return {k: v for k, v in vars(limits).items() if v not in (unset[k], getattr(before, k))}
+
+
+def _joined(*instructions: str) -> str:
+    return "\n\n".join(filter(None, dict.fromkeys(instructions)))
 
 
 def _require_plan(plan: object) -> None:
@@ -308,6 +327,8 @@ def _run_started(request: RunRequest, inputs: dict[str, Any]) -> RunStarted:
         today=date.today().isoformat(),
         thread=request.thread,
         context=request.context,
+        instructions=options.instructions,
+        output_schema=options.output_schema,
         rules=RULES,
     )
 

@@ -89,6 +89,10 @@ class RunStarted(Event):
     """The name of the conversation that the run belongs to."""
     context: dict[str, Any] = field(default_factory=dict)
     """What the caller tells the tools. A child run has its parent's."""
+    instructions: str = ""
+    """What the caller tells the model. A subgoal or a skill has its parent's."""
+    output_schema: dict[str, Any] = field(default_factory=dict)
+    """The JSON Schema of the run's output, or an empty one if any will do."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -276,6 +276,8 @@ class RunState:
     inputs: dict[str, Any] = field(default_factory=dict)
     origin: dict[str, Any] = field(default_factory=dict)
     today: str | None = None
+    instructions: str = ""
+    output_schema: dict[str, Any] = field(default_factory=dict)
     has_given_plan: bool = False
     """Whether the caller supplied the first plan, rather than a model."""
     settings: Settings = field(default_factory=Settings)

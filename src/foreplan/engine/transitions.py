@@ -209,6 +209,7 @@ def _needs_waived_result(state: RunState, task: Task) -> bool:
 def _start_run(state: RunState, started: events.RunStarted) -> None:
     state.goal, state.inputs = started.goal, started.inputs
     state.origin, state.today = started.origin, started.today
+    state.instructions, state.output_schema = started.instructions, started.output_schema
     state.has_given_plan = not (started.needs_plan or started.turns)
     state.settings = Settings(
         limits=started.limits,

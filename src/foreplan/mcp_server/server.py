@@ -26,6 +26,7 @@ from foreplan.plan.schemas.validation import mismatches
 from foreplan.plan.values.display import as_text, to_jsonable
 from foreplan.plan.values.secrets import has_secrets
 from foreplan.runtime import Run
+from foreplan.runtime.run import shown_output
 from foreplan.store.sqlite import IN_MEMORY
 
 _RESUME_TOOL = ToolSpec(
@@ -179,7 +180,7 @@ def _to_result(run: Run, has_joined: bool) -> types.CallToolResult:
     fields = {
         "run_id": run.id,
         "status": run.status,
-        "output": run.output,
+        "output": shown_output(run),
         "response": run.response,
         "reason": run.reason,
         "questions": [{"kind": q.kind, "step": q.step, "text": q.text} for q in run.questions],
@@ -187,7 +188,7 @@ def _to_result(run: Run, has_joined: bool) -> types.CallToolResult:
     notes = [_JOINED_NOTE.format(run.id)] if has_joined else []
     fields |= {"joined": True, "note": notes[0]} if notes else {}
     fields = _without_surrogates(to_jsonable(fields))
-    text = as_text(run.output if run.status is RunStatus.COMPLETED else fields)
+    text = as_text(shown_output(run) if run.status is RunStatus.COMPLETED else fields)
     return types.CallToolResult(
         content=[types.TextContent(text=part) for part in (_without_surrogates(text), *notes)],
         structured_content=fields,

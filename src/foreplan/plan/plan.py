@@ -15,7 +15,7 @@ from foreplan.plan.formats.replies import find_plan, is_json
 from foreplan.plan.graph import TaskGraph, build_graph, structural_diagnostics, topological_order
 from foreplan.plan.script import Symbols, read_script, write_script
 from foreplan.plan.spec import ToolSpec, with_built_ins
-from foreplan.plan.steps import LoopStep, ParseResult, Step
+from foreplan.plan.steps import LoopStep, ParseResult, ReturnStep, Step
 from foreplan.plan.syntax.parser import JSON_FACTOR, require_within_size_limit
 
 
@@ -167,6 +167,11 @@ def parse_any(text: str, symbols: Symbols | None = None) -> tuple[ParseResult, s
         return lower_outline(read_outline(text)), None
     except PlanError as error:
         return ParseResult(diagnostics=error.faults), None
+
+
+def has_return(plan: Plan) -> bool:
+    """Return whether a plan has an output or a `return` step."""
+    return bool(plan.output) or any(isinstance(step, ReturnStep) for step in plan.steps)
 
 
 def parse_plan(text: str, symbols: Symbols | None = None) -> tuple[ParseResult, str | None]:

@@ -19,11 +19,12 @@ from foreplan.models.prompting import example_messages, few_shot_messages
 from foreplan.plan import Checker, Plan, ToolSpec
 from foreplan.plan.expressions import Expr
 from foreplan.plan.formats.replies import find_plan, is_json
+from foreplan.plan.plan import has_return
 from foreplan.plan.script import read_script
 from foreplan.plan.spec import script_name
 from foreplan.plan.steps import tools_called
 from foreplan.plan.syntax.parser import parse_source
-from foreplan.planners.common.final_answer import has_return, with_answer_if_needed
+from foreplan.planners.common.final_answer import with_answer_if_needed
 from foreplan.planners.common.lints import (
     computes_without_tools,
     find_likely_causes,
@@ -93,7 +94,7 @@ class GraphPlanner:
             reply = await lookup.complete(request, partial(_DraftListener, brief))
             brief.on_text(reply.text)
             raise_if_declined(brief, reply)
-            previous, script = script, extract_script(reply.text, brief.checker.known)
+            previous, script = script, extract_script(reply.text, brief.checker)
             # A model that repeats itself will do so again while it can see its script.
             should_restart = script == previous and not brief.to_repair
             try:
@@ -131,11 +132,11 @@ def plan_request(brief: Brief, shown: Sequence[ToolSpec]) -> Request:
         called = tools_called(*plan.steps)
         used = [spec for spec in brief.checker.tools.values() if spec.name in called]
         asked = describe_task(Brief(goal, dict(inputs), Checker(used), brief.model), used)
-        examples.append((asked, as_function(goal, inputs, plan.to_script())))
+        examples.append((asked, as_function(goal, inputs, plan.to_script(), returns={})))
     return Request(
         (*shared, *example_messages(examples), Message("user", describe_task(brief, shown))),
         shared_messages=len(shared),
-        prefill=function_prefill(brief.goal, brief.inputs),
+        prefill=function_prefill(brief),
     )
 
 
@@ -151,7 +152,7 @@ def _trial_request(
     report = prompt("trial_report", results=feedback.results, problems=problems)
     asked = prompt("trial_fix" if feedback.opening else "trial_confirm")
     messages = script_as_reply(brief, script), Message("user", f"{report}\n\n{asked}")
-    prefill = function_prefill(brief.goal, brief.inputs, feedback.opening)
+    prefill = function_prefill(brief, feedback.opening)
     return replace(request, messages=(*request.messages, *messages), prefill=prefill)
 
 
@@ -176,7 +177,8 @@ def _check_reply(reply: Reply, script: str, brief: Brief, replaces: Plan | None)
     """Check a reply's script, and make sure that it has an output. Raises `PlanError`."""
     text = reply_text(reply)
     checked = brief.checker.check_text(script)
-    if checked.faults and not brief.checker.tools and not brief.to_repair and not find_plan(text):
+    may_be_prose = not (brief.checker.tools or brief.to_repair or brief.checker.returns)
+    if checked.faults and may_be_prose and not find_plan(text):
         return Plan(output=Expr.of(text.strip()), ordered=True)  # with no tools, prose is an answer
     causes = find_likely_causes(script, brief.checker) if checked.faults else []
     if diagnostics := [*causes, *checked.faults, *find_mistakes(script, brief.checker)]:
@@ -216,7 +218,7 @@ class _DraftListener:
             parse_source(script)  # stubs and example calls can only be removed once it parses
         except PlanError:
             return None
-        script = unwrap_script(script, self._brief.checker.known) + "\n"
+        script = unwrap_script(script, self._brief.checker) + "\n"
         reading = read_script(script, self._brief.checker.symbols, unfinished=True)
         if reading.diagnostics or len(reading.steps) <= self._steps_offered:
             return None

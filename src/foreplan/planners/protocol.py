@@ -59,7 +59,7 @@ class Brief:
         goal: What the user wants, in natural language.
         inputs: Values that the plan can use as variables, by name.
         checker: The static checker for this run's tools, inputs and step limit. Its `tools` maps
-            each tool's name to its `ToolSpec`.
+            each tool's name to its `ToolSpec`, and its `returns` is the type of the output.
         model: The model to plan with. Its calls are journaled and count against the run's limits.
         to_repair: The source of an existing plan to fix, or `None` to write a new plan.
         on_text: Called with the whole reply so far, to show progress to the user.
@@ -81,6 +81,7 @@ class Brief:
         request_review: Has a person review the plan that the planner returns. It takes the reason
             to show, and any other plans that the person may choose instead.
         on_rejected: Called with what is wrong with `model`'s latest reply, to store it for people.
+        instructions: The user's standing rules, which every prompt must have whole.
     """
 
     goal: str
@@ -103,6 +104,7 @@ class Brief:
     may_rewrite: bool = True
     request_review: Callable[[str, Sequence[Plan]], None] = lambda reason, alternatives: None
     on_rejected: TextCallback = ignore_text
+    instructions: str = ""
 
 
 class Planner(Protocol):

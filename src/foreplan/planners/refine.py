@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from foreplan._util.concurrency import gather_all
 from foreplan._util.text import suggest
 from foreplan.errors import Diagnostic, PlanError
-from foreplan.models import Message
 from foreplan.models.gbnf import terminal
 from foreplan.models.prompting import whole_reply
 from foreplan.plan import Plan
@@ -18,7 +17,7 @@ from foreplan.planners.common.outlines import (
     request_outline,
     subtask_brief,
 )
-from foreplan.planners.common.prompting import complete_and_parse
+from foreplan.planners.common.prompting import complete_and_parse, instructed_message
 from foreplan.planners.graph import GraphPlanner
 from foreplan.planners.protocol import Brief
 from foreplan.planners.trial_feedback import ask_if_unsure
@@ -72,7 +71,7 @@ async def _add_missing_steps(brief: Brief, outline: Outline) -> Outline:
             raise PlanError([Diagnostic('write each as "After 1.2: ...", or reply "Nothing".')])
         return list(dict.fromkeys(additions))
 
-    additions = await complete_and_parse(brief, (Message("user", asked),), grammar, parse)
+    additions = await complete_and_parse(brief, (instructed_message(brief, asked),), grammar, parse)
     return tuple(_with_additions(phase, additions) for phase in outline)
 
 

@@ -20,7 +20,12 @@ from foreplan.plan.values.preview import (
     warning_callback,
 )
 from foreplan.planners.common.outlines import parent_goals_note, writes_poor_lists
-from foreplan.planners.common.prompting import DECLINED, raise_if_declined, reply_text
+from foreplan.planners.common.prompting import (
+    DECLINED,
+    instructed_message,
+    raise_if_declined,
+    reply_text,
+)
 from foreplan.planners.graph import GraphPlanner
 from foreplan.planners.hierarchical import HierarchicalPlanner
 from foreplan.planners.protocol import Brief
@@ -86,7 +91,8 @@ async def _answer_directly(brief: Brief) -> str:
     context, warn = brief.model.context_tokens, warning_callback(brief.model)
     share = fair_share(list(texts.values()), preview_budget(context))
     if fits(
-        "".join([*texts.values(), brief.background, brief.goal]), prompt_budget(context) * 7 // 8
+        "".join([*texts.values(), brief.instructions, brief.background, brief.goal]),
+        prompt_budget(context) * 7 // 8,
     ):
         share = sys.maxsize
     known = [
@@ -97,7 +103,7 @@ async def _answer_directly(brief: Brief) -> str:
     parts = ["Known so far:" if known else "", *known, brief.background, f"Task: {brief.goal}"]
     messages = (
         Message("system", prompt("subgoal_alone", declining=prompt("declining", mark=DECLINED))),
-        Message("user", "\n\n".join(filter(None, parts))),
+        instructed_message(brief, "\n\n".join(filter(None, parts))),
     )
     reply = await brief.model.complete(Request(messages))
     raise_if_declined(brief, reply)

@@ -27,6 +27,11 @@ def date_line(today: str | None) -> str:
     return f"Today is {_WEEKDAYS[date.fromisoformat(today).weekday()]}, {today}." if today else ""
 
 
+def instructions_note(instructions: str) -> str:
+    """Return the paragraph that gives a run's instructions, or an empty string if it has none."""
+    return instructions and prompt("instructions", instructions=instructions)
+
+
 def without_date(text: str) -> str:
     """Return a prompt without its `date_line`, to compare prompts from different days."""
     return _DATE_PARAGRAPH.sub("", text)

@@ -35,9 +35,12 @@ from foreplan.plan.values.preview import (
     warning_callback,
 )
 from foreplan.plan.values.secrets import with_references
-from foreplan.prompts import prompt
+from foreplan.prompts import instructions_note, prompt
 from foreplan.runtime.chunks import have_similar_items, needs_all_at_once, require_divisible, split
 from foreplan.tools.context import CURRENT_STEP
+
+INSTRUCTIONS = "instructions"
+"""The argument in which `think` gets the run's instructions. It alone is not stored."""
 
 _STRING: Schema = {"type": "string"}
 _MAX_DATA_LINES = 20
@@ -70,7 +73,11 @@ def prompt_pieces(written: Expr, scope: Scope) -> list[Any]:
 
 
 def think_arguments(
-    pieces: list[Any], args: Mapping[str, Any], context_tokens: int, preamble: Iterable[str] = ()
+    pieces: list[Any],
+    args: Mapping[str, Any],
+    context_tokens: int,
+    preamble: Iterable[str] = (),
+    instructions: str = "",
 ) -> dict[str, Any]:
     """Return the stored arguments of a `think`, with its data written into the prompt.
 
@@ -79,6 +86,7 @@ def think_arguments(
         args: The step's other arguments: `data`, `returns` and `verify`.
         context_tokens: The model's context size.
         preamble: Lines to put before the prompt.
+        instructions: The run's instructions, for which room is left.
 
     Returns:
         `prompt`, `returns`, and `verify` if it is set. If the data was split, `parts` has a prompt
@@ -88,6 +96,7 @@ def think_arguments(
     data = [with_references(args["data"])] if "data" in args else []
     request = _Prompt(pieces, data, "\n".join(preamble))
     returns, room = args.get("returns", "str"), prompt_budget(context_tokens)
+    room -= estimated_tokens(instructions)
     arguments = {"prompt": request.text(), "returns": returns}
     if args.get("verify"):
         return arguments | {"verify": True}
@@ -267,9 +276,10 @@ async def _verified_answer(model: Model, args: Mapping[str, Any]) -> Any:
 
 
 async def _answer(model: Model, args: Mapping[str, Any]) -> Any:
-    _require_fits(model, args["prompt"])
+    instructions = args.get(INSTRUCTIONS, "")
+    _require_fits(model, instructions + args["prompt"])
     wanted = parse_type(args["returns"])
-    system = Message("system", prompt("think"))
+    system = Message("system", f"{prompt('think')}\n\n{instructions_note(instructions)}".strip())
     if wanted == _STRING:
         request = Request((system, Message("user", args["prompt"])))
         return answer_text(await model.complete(request)).strip()

@@ -48,6 +48,8 @@ from foreplan.engine.tasks import Task
 from foreplan.engine.transitions import apply
 from foreplan.errors import LeaseError, LimitError
 from foreplan.plan.interpreter import OutOfTime
+from foreplan.plan.spec import THINK
+from foreplan.plan.steps import ReturnStep
 from foreplan.runtime import overdue
 from foreplan.runtime.evaluation import Evaluator
 from foreplan.runtime.executor import Executor, Host, Prices
@@ -321,7 +323,11 @@ class Driver:
         state = self._state
         match command:
             case commands.Evaluate(step) if state.tasks[step] in state.active.evaluating:
-                return self._evaluator.evaluate(state, state.tasks[step])
+                event = self._evaluator.evaluate(state, task := state.tasks[step])
+                is_output = state.output_schema and isinstance(task.node.step, ReturnStep)
+                if not (is_output and isinstance(event, events.StepCompleted)):
+                    return event
+                self._queue(command, partial(self._check_output, task, event))
             case commands.Call(step, attempt) if self._host.accepts_calls:
                 self._queue(command, partial(self._call, command, state.tasks[step]))
                 self._unstarted[command] = None
@@ -383,6 +389,8 @@ class Driver:
             seconds = turns.step_seconds if seconds is None else min(seconds, turns.step_seconds)
         shown, run_context = task.approval.shown or {}, self._run.start.context
         attempt = Attempt(task.args or {}, spec, step, number, seconds, shown, run_context)
+        if spec.name == THINK.name:
+            attempt.instructions = self._state.instructions
         is_delegate = spec.is_delegate
         acquired = []
         try:
@@ -430,6 +438,16 @@ class Driver:
             self._post(events.CallValidated(command.step, command.question, {}, event.reason))
         elif self._state.active.validating.get(task) == command.question:
             self._post(replace(event, attempt=task.attempt))
+
+    async def _check_output(self, task: Task, output: events.StepCompleted) -> None:
+        """Have the executor validate a `return`, as the type's validators are the user's code."""
+        event = await self._executor.check_output(output, self._state.output_schema, self._run.id)
+        if isinstance(event, events.StepFailed) and task.node.step.tries:
+            event = replace(event, cause=Cause.REFUSED)  # which no `except` catches
+        while self._inbox:  # a waiting event may replace the task with another of the same id
+            await self._wait_for_commit()
+        if task in self._state.active.evaluating:
+            self._post(event)
 
     def _plan(self, command: PlanningCommand) -> Coroutine[Any, Any, None]:
         # Not a coroutine, so that the executor reads the state before any other task runs.

@@ -189,8 +189,7 @@ class Evaluator:
         """Return the arguments for a call that a block makes, and any validation error."""
         name, args = call.spec.name, dict(call.args)
         if name == THINK.name:
-            edits = describe_edits(state)
-            return think_arguments([args["prompt"]], args, self.context_tokens, edits), None
+            return self._think_arguments(state, [args["prompt"]], args), None
         if name == SUBGOAL and "given" in args:
             args["given"] = {"given": {"of": "given", "result": args["given"]}}
         if name == ASK_USER.name:
@@ -240,7 +239,7 @@ class Evaluator:
         if step.tool == THINK.name:
             pieces = prompt_pieces(step.args["prompt"], scope)
             args = {k: evaluate(value, scope) for k, value in step.args.items() if k != "prompt"}
-            return think_arguments(pieces, args, self.context_tokens, describe_edits(scope.state))
+            return self._think_arguments(scope.state, pieces, args)
         expressions = dict(step.args)
         if (turns := scope.state.settings.turns) and turns.lenient:
             for name, expression in step.args.items():
@@ -252,6 +251,12 @@ class Evaluator:
                 scope.state, scope.iteration, step.args["given"], args["given"]
             )
         return {"returns": "str"} | args if step.tool == ASK_USER.name else args
+
+    def _think_arguments(
+        self, state: RunState, pieces: list[Any], args: dict[str, Any]
+    ) -> dict[str, Any]:
+        edits = describe_edits(state)
+        return think_arguments(pieces, args, self.context_tokens, edits, state.instructions)
 
     def _validated(self, task: Task, event: Event) -> Event:
         if isinstance(event, StepResolved):

@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
 from foreplan.engine import Limits, RunStatus
-from foreplan.engine.events import Event, RunEnded, RunStarted
+from foreplan.engine.events import Event, RunEnded, RunStarted, StepCompleted
 from foreplan.models.protocol import TextCallback
 from foreplan.plan import ToolSpec
-from foreplan.plan.spec import SUBGOAL
+from foreplan.plan.spec import SUBGOAL, Schema
 from foreplan.runtime import overdue, tracing
 from foreplan.runtime.planning import PlanningCommand
 from foreplan.runtime.tool_calls import Attempt
@@ -72,6 +72,13 @@ class Executor(Protocol):
 
         Returns:
             `CallValidated`, or `LimitReached` if the call needs a secret that is missing.
+        """
+
+    async def check_output(self, output: StepCompleted, schema: Schema, run_id: str) -> Event:
+        """Validate the value of a `return` against the run's output type.
+
+        Returns:
+            `StepCompleted` with the value to store, or `StepFailed` with what does not fit.
         """
 
     def plan(

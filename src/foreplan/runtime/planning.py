@@ -7,10 +7,11 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from foreplan.engine import RunState, StepStatus, advance, commands, events, replay
+from foreplan.engine import Cause, RunState, StepStatus, advance, commands, events, replay
 from foreplan.engine.events import Event
+from foreplan.engine.failures import Failure
 from foreplan.engine.reuse import describe_unaccounted_writes
 from foreplan.engine.snapshots import (
     RevisionContext,
@@ -19,13 +20,16 @@ from foreplan.engine.snapshots import (
     build_revision_context,
     build_turn_context,
 )
+from foreplan.engine.tasks import OUTPUT
 from foreplan.errors import Diagnostic, ForeplanError, LimitError, PlanError
 from foreplan.plan import Checker, Plan, ToolSpec
+from foreplan.plan.plan import has_return
 from foreplan.plan.steps import has_blocks, tools_called
 from foreplan.planners import Brief, Planner
 from foreplan.planners.budget import WithinBudget
+from foreplan.planners.common.final_answer import with_final_answer
 from foreplan.planners.protocol import Example, SymbolicPlanner
-from foreplan.planners.trials import Trial, TryPlan, failed_line
+from foreplan.planners.trials import Trial, TrialStop, TryPlan, failed_line
 from foreplan.runtime.evaluation import Evaluator
 from foreplan.runtime.notebooks import StoredNotebook
 from foreplan.runtime.trials import RunTrial
@@ -54,6 +58,7 @@ class RunPlanner:
         specs: The agent's tools.
         find_examples: Returns saved plans for goals like the given one, if there is a library.
         turn_settings: The instructions and skills, if the model steers the run turn by turn.
+        fit_output: Validates a value of the run's output type, or raises `PlanError`.
     """
 
     planner: Planner
@@ -62,6 +67,7 @@ class RunPlanner:
     specs: Mapping[str, ToolSpec]
     find_examples: Callable[[str, Checker], list[Example]] | None = None
     turn_settings: "TurnSettings | None" = None
+    fit_output: Callable[[Any], Any] = lambda value: value
 
     def answer(
         self, command: PlanningCommand, stored: StoredRun, emit: Emit, run_trial: RunTrial
@@ -104,7 +110,10 @@ class RunPlanner:
             request_review=request_review,
             try_plan=None if self.brief.to_repair else try_plan,  # the plan is the user's
         )
-        return await WithinBudget(self.planner, self.model.overrun).plan(brief)
+        plan = await WithinBudget(self.planner, self.model.overrun).plan(brief)
+        # A solver's plan has no output, and nor may that of a planner which ignores the type.
+        is_missing = brief.checker.needs_output and not has_return(plan)
+        return with_final_answer(plan, brief) if is_missing else plan
 
     async def take_turn(self, context: TurnContext) -> Turn:
         """Ask the model for its next move."""
@@ -148,7 +157,18 @@ class RunPlanner:
         key = hashlib.sha256(json.dumps([plan.to_dict(), patience]).encode()).hexdigest()[:16]
         tools = specs_for(plan, self.specs)
         trial = await run_trial(events.TrialStarted(plan, tools, key, patience))
+        if trial.has_output and self.brief.checker.returns and has_return(plan):
+            trial = self._with_checked_output(trial)
         return replace(trial, line=failed_line(plan, trial.failure)) if trial.failure else trial
+
+    def _with_checked_output(self, trial: Trial) -> Trial:
+        """Fail a trial whose output does not fit, before the run makes any write."""
+        try:
+            self.fit_output(trial.output)
+        except PlanError as error:
+            failure = Failure(OUTPUT, OUTPUT, Cause.INVALID, error.faults[0].message, None, ())
+            return replace(trial, stop=TrialStop.FAILED, failure=failure, has_output=False)
+        return trial
 
     async def _answer_revise(self, context: RevisionContext) -> list[Event]:
         try:

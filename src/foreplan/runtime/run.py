@@ -148,6 +148,8 @@ class Internals:
         retry_warnings: A warning for each such write that a retry would repeat.
         is_batch_growing: Whether calls are being validated, and so are about to be asked about.
         untrusted: The untrusted tools whose results have entered the run.
+        output_schema: The JSON Schema of the run's output.
+        concealed_output: The output before its conversion to a type, if it quotes a secret.
     """
 
     records: Sequence[Record]
@@ -157,6 +159,8 @@ class Internals:
     retry_warnings: list[str]
     is_batch_growing: bool
     untrusted: list[str]
+    output_schema: dict[str, Any] = field(default_factory=dict)
+    concealed_output: Any = None
 
     @property
     def origin(self) -> dict[str, Any]:
@@ -172,7 +176,8 @@ class Run:
     Attributes:
         id: The id by which the run is loaded, resumed or decided on.
         status: `running`, `waiting`, `completed`, `failed` or `cancelled`.
-        output: What the plan returned, or an agent's final message. `None` unless completed.
+        output: What the plan returned, or an agent's final message. With an `output_type`, it has
+            that type. `None` unless completed.
         reason: Why the run did not complete, or `None`.
         goal: The goal, or `None` if the run was given only a plan.
         thread: The name of the conversation that the run belongs to, or `None`.
@@ -189,7 +194,8 @@ class Run:
         limits: The limits in force.
         is_over: `False` while `resume` can continue the run without `retry`.
         graph: The dependency graph of the plan's top-level steps.
-        message: The final message of an agent file or a tool loop. It is also the output.
+        message: The final message of an agent file or a tool loop. It is also the output, unless
+            that is typed.
         response: The structured object that came with the final message, if any.
         plan_state: The progress of an agent file that plans, and otherwise `None`.
         log: What the plan has printed, in the order of the plan's lines.
@@ -272,7 +278,7 @@ class Run:
         document = {
             "id": self.id,
             "status": self.status,
-            "output": self.output,
+            "output": shown_output(self),
             "reason": self.reason,
             "goal": self.goal,
             "thread": self.thread,
@@ -333,6 +339,11 @@ def deferred_run(build: Callable[[], Run], **known: Any) -> Run:
 def internals(run: Run) -> Internals:
     """Return the parts of a run that are not public."""
     return run._internals
+
+
+def shown_output(run: Run) -> Any:
+    """Return a run's output in a form that `to_jsonable` and `as_text` show without its secrets."""
+    return internals(run).concealed_output or run.output
 
 
 def failed_without_model_reply(run: Run) -> bool:

@@ -25,13 +25,15 @@ def build_run(stored: StoredRun) -> Run:
     completed = state.status is RunStatus.COMPLETED
     conclusion = state.conversation.conclusion if completed else None
     returned = state.returned.result if completed and state.returned else None
+    if conclusion:
+        returned = conclusion.result if state.output_schema else conclusion.message
     turns = state.settings.turns
     is_tool_loop = turns is not None and not turns.plans
     has_acted = any(map(_has_acted, [*state.superseded, *tasks]))
     return Run(
         id=stored.id,
         status=state.status,
-        output=conclusion.message if conclusion else returned,
+        output=returned,
         reason=state.reason,
         goal=state.goal,
         thread=stored.start.thread,
@@ -62,6 +64,7 @@ def build_run(stored: StoredRun) -> Run:
             retry_warnings=retry_warnings(state),
             is_batch_growing=bool(state.active.validating),
             untrusted=sorted(untrusted.entered(state)),
+            output_schema=state.output_schema,
         ),
     )
 

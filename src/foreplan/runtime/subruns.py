@@ -158,6 +158,7 @@ class ChildRunner:
             review=state.settings.review,
             origin=start.origin | {"generation": generation},
             today=state.today,
+            instructions="" if attempt.spec.kind is Callee.SUBAGENT else state.instructions,
             rules=state.settings.rules,
             risks=risks,
             context=attempt.context,

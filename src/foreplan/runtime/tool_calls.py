@@ -37,7 +37,7 @@ from foreplan.plan.values.conversion import to_value
 from foreplan.plan.values.display import to_jsonable
 from foreplan.plan.values.secrets import MASK
 from foreplan.runtime import overdue, tool_errors, tracing
-from foreplan.runtime.builtins import expect, think
+from foreplan.runtime.builtins import INSTRUCTIONS, expect, think
 from foreplan.runtime.evaluation import invalid_value_cause
 from foreplan.runtime.notebooks import StoredNotebook
 from foreplan.runtime.run_context import context_for_tool
@@ -71,6 +71,8 @@ class Attempt:
     """The validated arguments that a person was shown, if the call needed approval."""
     context: dict[str, Any] = field(default_factory=dict)
     """See `RunStarted.context`."""
+    instructions: str = ""
+    """The run's instructions, if the call is a `think`."""
 
     def failed(self, error: str, cause: Cause, retry_after: float | None = None) -> StepFailed:
         """Return the event for a failure of this attempt."""
@@ -135,7 +137,9 @@ async def _invoke(attempt: Attempt, tools: Mapping[str, Tool], model: TrackedMod
     )
     try:
         if name in MODEL_STEPS:
-            result = await MODEL_STEPS[name](model, attempt.args)
+            result = await MODEL_STEPS[name](
+                model, attempt.args | {INSTRUCTIONS: attempt.instructions}
+            )
         else:
             tool = tools[name]
             result = await tool.invoke(prepare_arguments(tool, attempt.args, attempt.approved))

@@ -136,6 +136,7 @@ def readable_fields(event: Event) -> dict[str, Any]:
     data = _fields(event)
     data.pop(_PROMPT, None)  # it is large, and applications pass events on to their users
     data.pop("context", None)  # it is for the tools alone
+    data.pop("instructions", None)  # likewise
     if "asked" in data:
         data["asked"] = untag_values(data["asked"])
     if "expected" in data:

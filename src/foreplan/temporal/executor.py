@@ -21,10 +21,19 @@ from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError
 
 from foreplan.engine import Cause, Limits
-from foreplan.engine.events import Event, ModelCalled, Noted, RunStarted, StepFailed, TrialStarted
+from foreplan.engine.events import (
+    Event,
+    ModelCalled,
+    Noted,
+    RunStarted,
+    StepCompleted,
+    StepFailed,
+    TrialStarted,
+)
 from foreplan.errors import ForeplanError, LimitError
 from foreplan.models.protocol import TextCallback
 from foreplan.plan import Effect, ToolSpec
+from foreplan.plan.spec import Schema
 from foreplan.planners.trials import Trial
 from foreplan.runtime.executor import ChildRef, Prices
 from foreplan.runtime.planning import PlanningCommand
@@ -91,6 +100,11 @@ class ActivityExecutor:
     async def validate(self, call: Attempt, run_id: str) -> Event:
         message = messages.ValidateInput(call, run_id, self.path)
         event: Event = await self.activities.run(ActivityName.VALIDATE, message, Event)
+        return event
+
+    async def check_output(self, output: StepCompleted, schema: Schema, run_id: str) -> Event:
+        message = messages.CheckOutputInput(output, schema, run_id)
+        event: Event = await self.activities.run(ActivityName.CHECK_OUTPUT, message, Event)
         return event
 
     def plan(

@@ -15,7 +15,7 @@ from foreplan import errors
 from foreplan._util.text import replace_surrogates
 from foreplan.agents.requests import ResumeRequest
 from foreplan.engine import Limits, commands
-from foreplan.engine.events import ChargeRequested, Event, ModelCalled, ModelFailed
+from foreplan.engine.events import ChargeRequested, Event, ModelCalled, ModelFailed, StepCompleted
 from foreplan.errors import Diagnostic, ForeplanError, PlanError
 from foreplan.plan import Plan
 from foreplan.planners.trials import Trial
@@ -68,6 +68,7 @@ class ActivityName(StrEnum):
     COMPATIBLE_SPECS = "foreplan.fitting_specs"
     PRICING = "foreplan.tariff"
     VALIDATE = "foreplan.vet"
+    CHECK_OUTPUT = "foreplan.check_output"
     CALL = "foreplan.perform"
     PLAN = "foreplan.consult"
 
@@ -220,6 +221,15 @@ class ValidateInput:
     call: Attempt
     run_id: str
     path: AgentPath
+
+
+@dataclass(frozen=True)
+class CheckOutputInput:
+    """The arguments of `Executor.check_output`."""
+
+    output: StepCompleted
+    schema: dict[str, Any]
+    run_id: str
 
 
 @dataclass(frozen=True)

@@ -238,6 +238,12 @@ class Activities:
         work = self._executor(message.path).validate(message.call, message.run_id)
         return await _with_heartbeats(_on_loop(self.user_loop, work))
 
+    @activity.defn(name=ActivityName.CHECK_OUTPUT)
+    async def check_output(self, message: messages.CheckOutputInput) -> Event:
+        """Run `Executor.check_output`."""
+        work = self.validator.executor.check_output(message.output, message.schema, message.run_id)
+        return await _with_heartbeats(_on_loop(self.user_loop, work))
+
     @activity.defn(name=ActivityName.PLAN)
     async def plan(self, message: messages.PlanInput) -> list[Event]:
         """Run `Executor.plan`. The reply is not streamed."""

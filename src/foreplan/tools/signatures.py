@@ -72,7 +72,7 @@ class Signature:
             self._parameters = {key: part for key, part in parameters if key not in self._bound}
             hints = _type_hints(function, self._parameters)
             for hint in hints.values():
-                _support_typed_dicts(hint)
+                support_typed_dicts(hint)
             self._has_kwargs = self._drop_keyword_variadic()
             self._arguments = _arguments_model(name, self._parameters, hints, self._has_kwargs)
             schema = inline_refs(self._arguments.model_json_schema(schema_generator=PythonTypes))
@@ -338,14 +338,14 @@ class PythonTypes(GenerateJsonSchema):
         return record | {PYTHON_TYPE: "Row"} if is_result else {"anyOf": [record, as_tuple]}
 
 
-def _support_typed_dicts(annotation: Any, seen: set[type] | None = None) -> None:
+def support_typed_dicts(annotation: Any, seen: set[type] | None = None) -> None:
     """Let pydantic read each `typing.TypedDict` in an annotation, which it rejects before 3.12.
 
     Each gets pydantic's schema hook, which points at an equal `typing_extensions.TypedDict`.
     """
     seen = set() if seen is None else seen
     for argument in typing.get_args(annotation):
-        _support_typed_dicts(argument, seen)
+        support_typed_dicts(argument, seen)
     kind = typing.get_origin(annotation) or annotation
     if sys.version_info >= (3, 12) or not isinstance(kind, type) or kind in seen:
         return
@@ -357,7 +357,7 @@ def _support_typed_dicts(annotation: Any, seen: set[type] | None = None) -> None
     with suppress(NameError):  # pydantic reports it
         hints = typing.get_type_hints(kind, include_extras=True)
     for hint in hints.values():
-        _support_typed_dicts(hint, seen)
+        support_typed_dicts(hint, seen)
     if hints and typing.is_typeddict(kind) and not hasattr(kind, "__get_pydantic_core_schema__"):
         _add_schema_hook(kind, hints)
 
@@ -389,7 +389,7 @@ class ResultType:
         self._serializer: Any = None
         if annotation is Any:
             return
-        _support_typed_dicts(annotation)
+        support_typed_dicts(annotation)
         with suppress(PydanticUserError):
             adapter = TypeAdapter(annotation)
             schema = adapter.json_schema(mode="serialization", schema_generator=PythonTypes)

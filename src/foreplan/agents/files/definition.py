@@ -68,6 +68,7 @@ class AgentDefinition:
         subagents: The listed sub-agents, likewise.
         skills: The listed skills, likewise.
         turns: The planning settings.
+        output_schema: The JSON Schema of the final message's response, which is then the output.
         model: The model that the sidecar names.
         model_settings: The temperature, reasoning effort and context size that it sets.
     """
@@ -85,6 +86,7 @@ class AgentDefinition:
     model: str | None = None
     model_settings: ModelSettings = field(default_factory=ModelSettings)
     untrusted: tuple[str, ...] = ()
+    output_schema: Schema = field(default_factory=dict)
 
     def turn_policy(self, planning_override: bool | None) -> Turns:
         """Return the turn settings for a run, with planning turned on or off by any override."""

@@ -1,4 +1,4 @@
-"""Checks a call's argument names and types against its tool's spec."""
+"""Checks a call's arguments against its tool's spec, and a plan's output against its type."""
 
 import ast
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -19,6 +19,7 @@ from foreplan.plan.schemas.types import (
     may_fit,
     options,
     parse_type,
+    schema_problem,
     type_as_text,
 )
 from foreplan.plan.schemas.validation import mismatches
@@ -183,6 +184,35 @@ def _check_values(spec: ToolSpec, args: Named, inference: Inference) -> None:
             _check_value(where, value, wanted, inference)
 
 
+def check_output(node: ast.expr, wanted: Schema, inference: Inference) -> None:
+    """Check a returned value whose type is inferred, and add the diagnostics to `inference`."""
+    if wanted and not (inference.guard.has_type_test or inference.diagnostics):
+        _check_output_part("the output", node, wanted, inference)
+
+
+def _check_output_part(where: str, node: ast.expr, wanted: Schema, inference: Inference) -> None:
+    """Check a record that is written out field by field, so that each error names its field."""
+    match node:
+        case ast.Call(ast.Name("dict"), [], keywords) if inference.is_predefined("dict"):
+            entries = {keyword.arg: keyword.value for keyword in keywords}
+        case _:
+            entries = dict(_entries(node))
+    shapes = _non_null_options(wanted)
+    if not entries or None in entries or len(shapes) != 1 or not (known := fields(shapes[0])):
+        _check_value(where, node, wanted, inference)
+        return
+    for name, value in entries.items():
+        if name in known:
+            _check_output_part(f"`{name}` of {where}", value, known[name], inference)
+        elif is_closed(shapes[0]):
+            hint = suggest(str(name), known)
+            inference.diagnostics.append(Finding(f"{where} has no field `{name}`.{hint}", value))
+    for name in shapes[0].get("required", ()):
+        if name not in entries:
+            message = f"{where} needs the field `{name}` ({describe(known[name])})"
+            inference.diagnostics.append(Finding(message, node))
+
+
 def _non_null_options(wanted: Schema) -> list[Schema]:
     return [option for option in options(wanted) if option.get("type") != "null"]
 
@@ -275,11 +305,6 @@ def _stated_type(name: str, node: ast.expr) -> Schema:
     if isinstance(node, ast.Name | ast.Subscript):
         raise ExpressionError(f"write the type out, and pass it by name: `{name}=list[str]`")
     written = constant_value(Expr(node))
-    if isinstance(written, dict):
-        from jsonschema import Draft202012Validator, SchemaError
-
-        try:
-            Draft202012Validator.check_schema(written)
-        except SchemaError as error:
-            raise ExpressionError(f"`{name}` is not a valid JSON Schema: {error.message}") from None
+    if isinstance(written, dict) and (problem := schema_problem(written)):
+        raise ExpressionError(f"`{name}` is not a valid JSON Schema: {problem}")
     return parse_type(written) if isinstance(written, str | dict) else UNKNOWN

@@ -9,7 +9,7 @@ from functools import cache
 from typing import Any, Self
 
 from foreplan.errors import Diagnostic, PlanError
-from foreplan.plan.checking.calls import check_block_call, check_step
+from foreplan.plan.checking.calls import check_block_call, check_output, check_step
 from foreplan.plan.checking.findings import TYPE_TESTED, UNGUARDED, EarlierSteps, Finding
 from foreplan.plan.checking.hints import for_function
 from foreplan.plan.checking.inference import Inference, Types
@@ -17,11 +17,13 @@ from foreplan.plan.checking.preconditions import Facts, precondition_diagnostics
 from foreplan.plan.estimate import certain_calls
 from foreplan.plan.expressions import Expr
 from foreplan.plan.graph import structural_diagnostics, topological_order
-from foreplan.plan.plan import Plan, parse_plan
+from foreplan.plan.plan import Plan, has_return, parse_plan
 from foreplan.plan.schemas.types import (
     FITS_TEXT,
+    describe,
     fields,
     inline_refs,
+    may_fit,
     schema_of,
     with_required_fields,
 )
@@ -97,6 +99,7 @@ class Checker:
     Attributes:
         tools: The given tools by name, with each `$ref` in their schemas expanded.
         known: `tools`, plus the built-ins.
+        returns: The JSON Schema of a plan's output. It is empty unless `returning` has set it.
 
     Example:
         >>> checked = Checker([]).check_text("return weather()")
@@ -129,6 +132,7 @@ class Checker:
         types = {name: _input_type(value) for name, value in (inputs or {}).items()}
         self._inputs = {script_name(name): schema for name, schema in types.items()} | types
         self.max_steps = max_steps
+        self.returns: Schema = {}
         self._earlier: frozenset[str] = frozenset()
 
     def check(self, plan: Plan) -> Checked:
@@ -184,6 +188,24 @@ class Checker:
         later._inputs = self._inputs | spelled | dict(earlier)
         later._earlier, later._facts = frozenset(earlier), None
         return later
+
+    def returning(self, schema: Schema) -> Self:
+        """Return a checker for plans whose every `return` must fit a JSON Schema."""
+        typed = copy(self)
+        typed.returns = with_required_fields(inline_refs(schema))
+        return typed
+
+    @property
+    def needs_output(self) -> bool:
+        """Whether `returns` rules out `None`, which is the output of a plan with no `return`."""
+        return not may_fit({"type": "null"}, self.returns)
+
+    def require_output(self, checked: Checked) -> Checked:
+        """Add an error if a whole plan needs an output, and has none. A draft need not have one."""
+        if checked.faults or not self.needs_output or has_return(checked.plan):
+            return checked
+        message = f"the plan has no `return`, and its output must be {describe(self.returns)}."
+        return replace(checked, faults=(Diagnostic(message),))
 
     def with_step_limit(self, steps: int) -> Self:
         """Return a checker that allows at most this many calls, or its own limit if lower."""
@@ -279,6 +301,7 @@ class _Pass:
     def output(self, output: Expr, line: int | None, types: Types) -> None:
         inference = self._inference(types)
         inference.infer(output.tree)
+        check_output(output.tree, self._checker.returns, inference)
         self._record(inference, "output", line)
 
     def _inference(self, types: Types) -> Inference:
@@ -311,8 +334,12 @@ class _Pass:
                 inference.guard = inference.guard.joined(TYPE_TESTED)
                 self._guard = TYPE_TESTED if isinstance(step, ReturnStep) else self._guard
         match step:
-            case ValueStep() | ReturnStep():
+            case ValueStep():
                 return step, inference.infer(step.value.tree)
+            case ReturnStep():
+                returned = inference.infer(step.value.tree)
+                check_output(step.value.tree, self._checker.returns, inference)
+                return step, returned
             case BlockStep():
                 return self._block(step, types, inference)
             case LoopStep():

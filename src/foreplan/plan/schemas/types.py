@@ -325,6 +325,37 @@ def parse_type(written: str | Schema) -> Schema:
         ) from None
 
 
+def schema_problem(schema: Schema) -> str | None:
+    """Return why a hand-written JSON Schema cannot be used, or `None` if it can."""
+    from jsonschema import Draft202012Validator, SchemaError
+
+    try:
+        Draft202012Validator.check_schema(schema)
+        parse_type(schema)
+    except SchemaError as error:
+        return error.message
+    except (ExpressionError, TypeError) as error:  # it refers to another document, or is not JSON
+        return str(error)
+    return None
+
+
+def json_form(schema: Schema) -> Schema:
+    """Return a type as a model writes it in JSON, where a date or a Decimal is a string."""
+
+    def convert(part: Any) -> Any:
+        if isinstance(part, list):
+            return list(map(convert, part))
+        return json_form(part) if isinstance(part, dict) else part
+
+    # Servers reject unknown keywords, and the lookahead in a Decimal's pattern.
+    dropped = {PYTHON_TYPE, "title", "default", *["pattern"] * (PYTHON_TYPE in schema)}
+    kept = {key: part for key, part in schema.items() if key not in dropped}
+    if "properties" in kept:
+        kept["properties"] = {name: convert(part) for name, part in kept["properties"].items()}
+    nested = kept.keys() & {*_SUBSCHEMA_KEYWORDS, "propertyNames"}
+    return kept | {key: convert(kept[key]) for key in kept if key in nested}
+
+
 def type_as_text(node: ast.expr) -> ast.expr:
     """Return a type argument such as `list[str]` as a string. A JSON Schema stays as it is."""
     match node:

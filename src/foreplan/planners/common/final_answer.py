@@ -6,17 +6,14 @@ from dataclasses import replace
 from foreplan.models.resolve import is_weak
 from foreplan.plan import Plan
 from foreplan.plan.expressions import FAILED, Expr, call
+from foreplan.plan.schemas.types import json_form
 from foreplan.plan.spec import THINK
-from foreplan.plan.steps import CALLS, BlockStep, CallStep, LoopStep, ReturnStep, Step, tools_called
+from foreplan.plan.steps import CALLS, BlockStep, CallStep, LoopStep, Step, tools_called
 from foreplan.planners.common.intent import only_commands
+from foreplan.planners.common.stubs import field_notes
 from foreplan.planners.common.tool_selection import is_write_tool
 from foreplan.planners.protocol import Brief
 from foreplan.prompts import prompt
-
-
-def has_return(plan: Plan) -> bool:
-    """Return whether a plan has an output or a `return` step."""
-    return bool(plan.output) or any(isinstance(step, ReturnStep) for step in plan.steps)
 
 
 def with_answer_if_needed(plan: Plan, brief: Brief) -> Plan:
@@ -26,7 +23,7 @@ def with_answer_if_needed(plan: Plan, brief: Brief) -> Plan:
     """
     writes = any(is_write_tool(name, brief.checker) for name in tools_called(*plan.steps))
     is_command = only_commands(brief.goal, brief.checker.tools.values())
-    is_needless = writes and is_command and is_weak(brief.model)
+    is_needless = writes and is_command and is_weak(brief.model) and not brief.checker.needs_output
     return plan if is_needless else with_final_answer(plan, brief)
 
 
@@ -37,6 +34,9 @@ def with_final_answer(plan: Plan, brief: Brief) -> Plan:
         step_id += "_"
     work = tuple(map(_collect_results, plan.steps))
     args = {"prompt": Expr.of(prompt("final_answer", goal=brief.goal)), "data": _results(work)}
+    if returns := brief.checker.returns:
+        asked = f"{prompt('final_answer', goal=brief.goal)}\n{field_notes(returns)}".strip()
+        args |= {"prompt": Expr.of(asked), "returns": Expr.of(json_form(returns))}
     steps = (*work, CallStep(id=step_id, tool=THINK.name, args=args))
     answering = replace(plan, steps=steps, output=Expr(ast.Name(step_id)), script=None)
     return brief.checker.check(answering).passed()

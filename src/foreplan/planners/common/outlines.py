@@ -177,9 +177,9 @@ def outline_to_plan(
     """
     writes_of = allowed_writes(brief, outline)
     lowered = lower_outline(outline, lambda leaf: {**options(leaf), "writes": writes_of(leaf)})
-    plan = brief.checker.check_parsed(lowered).passed()
+    plan = brief.checker.returning({}).check_parsed(lowered).passed()
     has_answer = brief.checker.tools and plan.output and isinstance(plan.output.tree, ast.Name)
-    if summarize and len(leaves(outline)) > 1 and not has_answer:
+    if brief.checker.returns or (summarize and len(leaves(outline)) > 1 and not has_answer):
         plan = with_final_answer(replace(plan, output=None), brief)
     brief.on_text(plan.to_script())
     return plan

@@ -23,10 +23,11 @@ from foreplan.plan.values.preview import (
 )
 from foreplan.plan.values.secrets import with_references
 from foreplan.planners.common.paging import without_pager_definitions
+from foreplan.planners.common.stubs import result_stub
 from foreplan.planners.common.task_function import as_function
 from foreplan.planners.common.tool_listing import SignatureLookup, ToolListing
 from foreplan.planners.protocol import Brief
-from foreplan.prompts import date_line, prompt
+from foreplan.prompts import date_line, instructions_note, prompt
 
 DECLINED = "CANNOT:"
 """The marker with which a model says that a goal cannot be reached."""
@@ -41,7 +42,7 @@ Parsed = TypeVar("Parsed")
 
 
 def describe_task(brief: Brief, tools: Sequence[ToolSpec]) -> str:
-    """Render the task for a prompt: the tools, date, inputs, limits, background and goal.
+    """Render the task for a prompt: the tools, instructions, date, inputs, limits and goal.
 
     `tools` get their signatures, and any others of the brief a summary. The parts that change least
     come first, so that a server can reuse its prompt cache.
@@ -49,7 +50,14 @@ def describe_task(brief: Brief, tools: Sequence[ToolSpec]) -> str:
     # A brief with no date is a saved example, whose inputs are not this run's.
     notes = _describe_inputs(brief, warning_callback(brief.model) if brief.today else ignore_text)
     declining = brief.may_decline and prompt("declining", mark=DECLINED)
-    sections = [date_line(brief.today), notes, _describe_limits(brief), declining, brief.background]
+    sections = [
+        _describe_requirements(brief),
+        date_line(brief.today),
+        notes,
+        _describe_limits(brief),
+        declining,
+        brief.background,
+    ]
     return prompt(
         "graph_request",
         tools=ToolListing.for_scripts(brief).describe(tools) or "(none)",
@@ -58,13 +66,25 @@ def describe_task(brief: Brief, tools: Sequence[ToolSpec]) -> str:
     )
 
 
+def instructed_message(brief: Brief, text: str) -> Message:
+    """Return a user message that starts with the instructions, for a prompt without the task."""
+    return Message("user", "\n\n".join(filter(None, [instructions_note(brief.instructions), text])))
+
+
 def select_tools(
     brief: Brief, limit: int | None = None, first: Iterable[ToolSpec] = (), beside: str = ""
 ) -> list[ToolSpec]:
     """Return the tools whose signatures to show for the goal. See `ToolListing.select`."""
     query = f"{brief.goal} {brief.to_repair or ''}"
     examples = (f"{example.goal}\n{example.plan.to_script()}" for example in brief.examples)
-    task = query, _describe_inputs(brief, ignore_text), brief.background, *examples, beside
+    task = (
+        query,
+        *filter(None, [_describe_requirements(brief)]),
+        _describe_inputs(brief, ignore_text),
+        brief.background,
+        *examples,
+        beside,
+    )
     return ToolListing.for_scripts(brief).select(query, limit, first, "\n".join(task))
 
 
@@ -134,7 +154,8 @@ def raise_if_declined(brief: Brief, reply: Reply) -> None:
 def script_as_reply(brief: Brief, script: str) -> Message:
     """Return a script as the model's own earlier message."""
     script = without_pager_definitions(script, brief.checker.known.values())
-    text = as_function(brief.goal, brief.inputs, script) if script.strip() else "(no plan)"
+    returns = brief.checker.returns
+    text = as_function(brief.goal, brief.inputs, script, returns) if script.strip() else "(no plan)"
     max_bytes, warn = preview_budget(brief.model.context_tokens) * 2, warning_callback(brief.model)
     return Message(
         "assistant", preview_or_warn(text, max_bytes, "The planner saw its earlier plan", warn)
@@ -150,6 +171,16 @@ def format_diagnostics(diagnostics: Sequence[Diagnostic], script: str) -> str:
         else f"- {diagnostic}"
         for diagnostic in diagnostics
     )
+
+
+def _describe_requirements(brief: Brief) -> str:
+    """State the instructions and the output type, which are the same in all of an agent's runs."""
+    parts = [instructions_note(brief.instructions)]
+    if brief.checker.returns:
+        annotation, classes = result_stub(brief.checker.returns)
+        listed = "\n```python\n{}\n```".format("\n\n".join(classes.values())) if classes else ""
+        parts.append(prompt("output_type", type=annotation) + listed)
+    return "\n\n".join(filter(None, parts))
 
 
 def _describe_inputs(brief: Brief, warn: Warn) -> str:

@@ -9,11 +9,19 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from functools import reduce
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 from foreplan.plan import ToolSpec
 from foreplan.plan.expressions import Expr
-from foreplan.plan.schemas.types import as_schema, choices, describe, fields, options
+from foreplan.plan.schemas.types import (
+    as_schema,
+    choices,
+    describe,
+    fields,
+    inline_refs,
+    json_form,
+    options,
+)
 from foreplan.plan.schemas.validation import mismatches
 from foreplan.plan.spec import Callee, Schema, script_name, script_tool_name
 from foreplan.plan.values.display import json_text
@@ -25,6 +33,24 @@ _ARGUMENT_DEPTH = 12
 _RECORD_DEPTH = 4
 _SHORT_RECORD_FIELDS = 12
 _SHORT_RESULT_CHARACTERS = 160
+_BOUNDS = {
+    "minimum": "at least {}",
+    "exclusiveMinimum": "above {}",
+    "maximum": "at most {}",
+    "exclusiveMaximum": "below {}",
+    "minLength": "at least {} characters",
+    "maxLength": "at most {} characters",
+    "minItems": "at least {} items",
+    "maxItems": "at most {} items",
+    "pattern": "matches {}",
+}
+
+
+class ResultStub(NamedTuple):
+    """An output type as Python source: its annotation, and the classes that this uses by name."""
+
+    annotation: str
+    classes: dict[str, str]
 
 
 def stubs(specs: Sequence[ToolSpec], shortened: Collection[str] = ()) -> str:
@@ -46,6 +72,32 @@ def stubs(specs: Sequence[ToolSpec], shortened: Collection[str] = ()) -> str:
         for spec, result in zip(specs, results, strict=True)
     )
     return "\n\n".join([*classes.definitions(), *functions])
+
+
+def result_stub(schema: Schema) -> ResultStub:
+    """Return the type of a plan's output, with the bounds and defaults that its author needs."""
+    classes, typed = _output_classes(schema)
+    return ResultStub(typed, dict(zip(classes.records, classes.definitions(), strict=True)))
+
+
+def result_records(schema: Schema) -> dict[str, str]:
+    """Return each class of `result_stub` as a type that `think` takes, such as `{"id": int}`."""
+    records = _output_classes(schema)[0].records
+    return {
+        name: _RecordClasses().annotation(json_form(record), None, _ARGUMENT_DEPTH)
+        for name, record in records.items()
+    }
+
+
+def field_notes(schema: Schema) -> str:
+    """Return a line for each described field of an output type, for a model that writes JSON."""
+    named = (item for shape in _shapes(schema) for item in fields(shape).items())
+    return "\n".join(line for name, part in named for line in _descriptions(name, part))
+
+
+def _output_classes(schema: Schema) -> tuple["_RecordClasses", str]:
+    classes = _RecordClasses(are_written=True)
+    return classes, classes.annotation(inline_refs(schema), "Output", _ARGUMENT_DEPTH)
 
 
 def json_listing(specs: Sequence[ToolSpec], shortened: Collection[str] = ()) -> str:
@@ -93,9 +145,15 @@ def _condition_lines(spec: ToolSpec) -> list[str]:
 
 
 class _RecordClasses:
-    """The record types seen so far, each under a distinct name."""
+    """The record types seen so far, each under a distinct name.
 
-    def __init__(self) -> None:
+    Args:
+        are_written: Whether a plan makes such records, and so must know their bounds and defaults.
+    """
+
+    def __init__(self, *, are_written: bool = False) -> None:
+        self.records: dict[str, Schema] = {}
+        self._are_written = are_written
         self._bodies: dict[str, str] = {}
         self._names: list[tuple[dict[str, Schema], str]] = []
 
@@ -152,7 +210,8 @@ class _RecordClasses:
                 for key, part in parts.items()
             )
             return f"{{{', '.join(entries)}}}"
-        lines = [self._field(key, part, depth - 1) for key, part in parts.items()]
+        optional = parts.keys() - schema.get("required", ()) if self._are_written else ()
+        lines = [self._field(key, part, depth - 1, key in optional) for key, part in parts.items()]
         if depth == 1 and len(lines) > _SHORT_RECORD_FIELDS:
             lines[_SHORT_RECORD_FIELDS:] = [
                 f"    # and {len(lines) - _SHORT_RECORD_FIELDS} more fields"
@@ -161,15 +220,17 @@ class _RecordClasses:
         stem = script_name("".join(word[0].upper() + word[1:] for word in words) or "Record")
         numbered = (f"{stem}{number if number > 1 else ''}" for number in count(1))
         name = next(option for option in numbered if option not in self._bodies)
-        self._bodies[name] = "\n".join(lines)
+        self._bodies[name], self.records[name] = "\n".join(lines), schema
         self._names.append((parts, name))
         return name
 
-    def _field(self, key: str, schema: Schema, depth: int) -> str:
+    def _field(self, key: str, schema: Schema, depth: int, is_optional: bool) -> str:
         # A key such as `from` or `_id` can only be read as `record["from"]`.
         label = key if script_name(key) == key and key[0] != "_" else _literal(key)
-        comment = f"  # {text}" if (text := _own_description(schema)) else ""
-        return f"    {label}: {self.annotation(schema, key, depth)}{comment}"
+        notes = [_own_description(schema), _bounds(schema) if self._are_written else ""]
+        comment = f"  # {' '.join(filter(None, notes))}" if any(notes) else ""
+        default = f" = {_default(schema)}" if is_optional else ""
+        return f"    {label}: {self.annotation(schema, key, depth)}{default}{comment}"
 
 
 def _function(spec: ToolSpec, result: str, classes: _RecordClasses, *, is_short: bool) -> str:
@@ -195,11 +256,20 @@ def _parameters(parameters: Schema, classes: _RecordClasses) -> Iterator[str]:
         if schema.get("x-variadic"):
             yield f"*{script_name(name)}: {annotation(schema.get('items'))}"
             continue
-        default = _literal(schema["default"]) if _has_valid_default(schema) else "..."
         typed = f"{script_name(name)}: {annotation(schema)}"
-        yield typed if name in required else f"{typed} = {default}"
+        yield typed if name in required else f"{typed} = {_default(schema)}"
     if extra := parameters.get("additionalProperties"):
         yield "**kwargs" if extra is True else f"**kwargs: {annotation(extra)}"
+
+
+def _default(schema: Schema) -> str:
+    return _literal(schema["default"]) if _has_valid_default(schema) else "..."
+
+
+def _bounds(schema: Schema) -> str:
+    shapes = (shape for shape in options(json_form(schema)) if "prefixItems" not in shape)
+    found = (text.format(s[key]) for s in shapes for key, text in _BOUNDS.items() if key in s)
+    return (listed := ", ".join(dict.fromkeys(found))) and f"({listed})"
 
 
 def _has_valid_default(schema: Schema) -> bool:

@@ -13,13 +13,15 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from foreplan.errors import PlanError
 from foreplan.models.protocol import Prefill
+from foreplan.plan import Checker
 from foreplan.plan.formats.replies import is_json, without_reasoning
 from foreplan.plan.interpreter import PREDEFINED
 from foreplan.plan.plan import parse_plan
-from foreplan.plan.spec import ToolSpec, script_name, script_tool_name
+from foreplan.plan.spec import Schema, ToolSpec, script_name, script_tool_name
 from foreplan.plan.syntax.parser import TEXT_OR_COMMENT, dotted_name, parse_source
 from foreplan.planners.common.paging import PAGER_SUFFIX, with_pager_definitions
-from foreplan.planners.common.stubs import stubs
+from foreplan.planners.common.stubs import result_records, result_stub, stubs
+from foreplan.planners.protocol import Brief
 
 NAME = "task"
 
@@ -31,9 +33,11 @@ _STOP_SEQUENCES = ("```", "\n# ", "def ", "class ", "print(", f"{NAME}(", "resul
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
-def function_prefill(goal: str, inputs: Iterable[str], script: str = "") -> Prefill:
+def function_prefill(brief: Brief, script: str = "") -> Prefill:
     """Return the start of a reply: the function's header, and any `script` that it begins with."""
-    text = _header(goal, inputs) + textwrap.indent(script, _INDENT)
+    text = _header(brief.goal, brief.inputs, brief.checker.returns) + textwrap.indent(
+        script, _INDENT
+    )
     return Prefill(text, tuple(f"\n{start}" for start in _STOP_SEQUENCES))
 
 
@@ -42,7 +46,7 @@ def lines_prefill() -> Prefill:
     return Prefill(_FENCE, ("\n```",))
 
 
-def as_function(goal: str, inputs: Iterable[str], script: str) -> str:
+def as_function(goal: str, inputs: Iterable[str], script: str, returns: Schema) -> str:
     """Return a script as the reply that a model would have written for it."""
     if is_json(script):
         return script
@@ -55,32 +59,34 @@ def as_function(goal: str, inputs: Iterable[str], script: str) -> str:
         return _FENCE + "\n".join([*lines, "```"])
     inside = _lines_inside_strings(statements)
     body = (_INDENT * (bool(line) and n not in inside) + line for n, line in enumerate(lines, 1))
-    return _header(goal, inputs) + "\n".join([*body, "```"])
+    return _header(goal, inputs, returns) + "\n".join([*body, "```"])
 
 
-def extract_script(reply: str, tools: Mapping[str, ToolSpec]) -> str:
+def extract_script(reply: str, checker: Checker) -> str:
     """Return the plan in a reply as a bare script. A reply with no plan is returned as it is."""
-    return unwrap_script((parse_plan(reply)[1] or without_reasoning(reply)).strip("\n"), tools)
+    return unwrap_script((parse_plan(reply)[1] or without_reasoning(reply)).strip("\n"), checker)
 
 
-def unwrap_script(code: str, tools: Mapping[str, ToolSpec]) -> str:
+def unwrap_script(code: str, checker: Checker) -> str:
     """Return the body of `task`, or else the code itself, without placeholders for the tools.
 
     Imports, helpers and constants before the function are kept. After it, only imports and helpers
     are. Each pager that it calls is defined. Code that does not parse is returned as it is, for the
     checker to report.
     """
-    return with_pager_definitions(_without_scaffolding(code, tools), tools.values())
+    return with_pager_definitions(_without_scaffolding(code, checker), checker.known.values())
 
 
-def _without_scaffolding(code: str, tools: Mapping[str, ToolSpec]) -> str:
+def _without_scaffolding(code: str, checker: Checker) -> str:
     try:
         statements = parse_source(code)
     except PlanError:
         return code
-    tool_names = {script_tool_name(name) for name in tools}
+    tool_names = {script_tool_name(name) for name in checker.known}
     lines = dict(enumerate(code.split("\n"), start=1))
-    _replace_record_calls(lines, statements, tools)
+    outputs = result_records(checker.returns) if checker.returns else {}
+    _replace_record_calls(lines, statements, checker.known, outputs)
+    _replace_record_types(lines, statements, outputs)
     tasks = [s for s in statements if isinstance(s, Function) and s.name == NAME]
     task = tasks[0] if tasks and not (NAME in tool_names and _is_stub(tasks[0])) else None
     for block in _blocks(statements):
@@ -100,7 +106,10 @@ def _without_scaffolding(code: str, tools: Mapping[str, ToolSpec]) -> str:
 
 
 def _replace_record_calls(
-    lines: dict[int, str], statements: list[ast.stmt], tools: Mapping[str, ToolSpec]
+    lines: dict[int, str],
+    statements: list[ast.stmt],
+    tools: Mapping[str, ToolSpec],
+    outputs: Collection[str],
 ) -> None:
     """Rewrite `Money(amount=1)` as `dict(amount=1)`, since the stubs show records as classes."""
     calls = [
@@ -112,18 +121,39 @@ def _replace_record_calls(
     unknown = [(n, name) for n, name in calls if name not in tools and name not in PREDEFINED]
     shown = stubs(list(tools.values())) if unknown else ""
     for number, name in unknown:
-        if f"class {name}:" in shown:
-            token = rf"(?P<skipped>{TEXT_OR_COMMENT.pattern})|(?<![\w.]){name}(?=\()"
-            lines[number] = re.sub(token, lambda found: found["skipped"] or "dict", lines[number])
+        if name in outputs or f"class {name}:" in shown:
+            lines[number] = _replace_name(lines[number], rf"{name}(?=\()", "dict")
 
 
-def _header(goal: str, inputs: Iterable[str]) -> str:
+def _replace_record_types(
+    lines: dict[int, str], statements: list[ast.stmt], outputs: Mapping[str, str]
+) -> None:
+    """Write out the output's class in `think(..., returns=Ticket)`, as a plan has no classes."""
+    nodes = (node for statement in statements if outputs for node in ast.walk(statement))
+    types = (
+        node.value for node in nodes if isinstance(node, ast.keyword) and node.arg == "returns"
+    )
+    for name in (node for written in types for node in ast.walk(written)):
+        if isinstance(name, ast.Name) and name.id in outputs:
+            line, record = lines[name.lineno], outputs[name.id]
+            start = max(line.find("returns"), 0)  # an annotation before it may name the class too
+            lines[name.lineno] = line[:start] + _replace_name(line[start:], rf"{name.id}\b", record)
+
+
+def _replace_name(line: str, pattern: str, replacement: str) -> str:
+    """Replace a name in a line of code, but not in its strings or its comment."""
+    token = rf"(?P<skipped>{TEXT_OR_COMMENT.pattern})|(?<![\w.]){pattern}"
+    return re.sub(token, lambda found: found["skipped"] or replacement, line)
+
+
+def _header(goal: str, inputs: Iterable[str], returns: Schema) -> str:
     """Return the function's header. The goal as its docstring keeps a small model on task."""
     words = " ".join(goal.split()).replace("\\", "\\\\").replace('"""', "'''")
     words = words if len(words) <= _MAX_DOCSTRING_CHARACTERS else "Achieve the goal."
     closing = ' """' if words.endswith('"') else '"""'
     parameters = ", ".join(dict.fromkeys(map(script_name, inputs)))
-    return f'{_FENCE}def {NAME}({parameters}):\n{_INDENT}"""{words}{closing}\n'
+    annotation = f" -> {result_stub(returns).annotation}" if returns else ""
+    return f'{_FENCE}def {NAME}({parameters}){annotation}:\n{_INDENT}"""{words}{closing}\n'
 
 
 def _blocks(statements: list[ast.stmt]) -> Iterator[list[ast.stmt]]:

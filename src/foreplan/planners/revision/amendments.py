@@ -16,7 +16,7 @@ from foreplan.plan import Checked, Checker, Plan
 from foreplan.plan.amendment import Amendment, PlanProgress, amend
 from foreplan.plan.formats.drawing import summarize_step
 from foreplan.plan.ordering import is_expectation
-from foreplan.plan.plan import parse_plan
+from foreplan.plan.plan import has_return, parse_plan
 from foreplan.plan.script.writer import write_call
 from foreplan.plan.script_amendment import amend_script
 from foreplan.plan.spec import ASK_USER, EXPECT
@@ -32,7 +32,6 @@ from foreplan.plan.steps import (
 )
 from foreplan.plan.syntax.printer import to_source
 from foreplan.plan.syntax.variables import assigned_names
-from foreplan.planners.common.final_answer import has_return
 from foreplan.planners.common.tool_selection import is_write_tool
 
 _FORBIDDEN_MESSAGES = {

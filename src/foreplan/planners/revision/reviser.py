@@ -13,12 +13,14 @@ from foreplan.errors import Diagnostic, PlanError
 from foreplan.models import Message, Request
 from foreplan.models.prompting import answer_text
 from foreplan.plan import Plan, ToolSpec
+from foreplan.plan.plan import has_return
 from foreplan.plan.steps import tools_called
 from foreplan.plan.values.preview import preview, preview_budget
-from foreplan.planners.common.final_answer import has_return, with_final_answer
+from foreplan.planners.common.final_answer import with_final_answer
 from foreplan.planners.common.lints import find_mistakes
 from foreplan.planners.common.prompting import (
     format_diagnostics,
+    instructed_message,
     reply_text,
     script_as_reply,
     select_tools,
@@ -68,10 +70,10 @@ async def revise(brief: Brief, context: RevisionContext) -> Plan:
     plan = script_as_reply(brief, script)
     opening = messages = (*first.messages, plan, Message("user", asked))
     # A small model copies its plan unchanged, unless it first has to say what it will change.
-    prefill = function_prefill(brief.goal, brief.inputs, _FIX) if may_rewrite else lines_prefill()
+    prefill = function_prefill(brief, _FIX) if may_rewrite else lines_prefill()
     for _ in range(_MAX_ATTEMPTS):
         reply = await lookup.complete(replace(first, messages=messages, prefill=prefill))
-        script = extract_script(reply.text, brief.checker.known)
+        script = extract_script(reply.text, brief.checker)
         try:
             reply_text(reply)  # raises if the reply is empty or cut off
             return _check_revision(script, brief, context)
@@ -89,7 +91,7 @@ async def diagnose(brief: Brief, context: RevisionContext) -> str:
     plan = preview(context.progress.plan.to_script(), preview_budget(brief.model.context_tokens))
     report = describe_progress(brief, context)
     asked = prompt("diagnose", goal=brief.goal, plan=plan.rstrip(), progress=report)
-    reply = await brief.model.complete(Request((Message("user", asked),)))
+    reply = await brief.model.complete(Request((instructed_message(brief, asked),)))
     return preview(" ".join(answer_text(reply).split()), _DIAGNOSIS_BYTES)
 
 
@@ -112,5 +114,7 @@ def _check_revision(script: str, brief: Brief, context: RevisionContext) -> Plan
     amendment = read_amendment(script, context.progress, brief.checker)
     validate_amendment(amendment, context, brief.checker)
     plan = amendment.plan
-    has_lost_its_return = context.progress.plan.output and not has_return(plan)
+    has_lost_its_return = (
+        context.progress.plan.output or brief.checker.needs_output
+    ) and not has_return(plan)
     return with_final_answer(plan, brief) if has_lost_its_return else plan

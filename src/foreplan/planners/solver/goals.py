@@ -6,13 +6,13 @@ from collections.abc import Collection
 from foreplan._util.text import suggest
 from foreplan.classical.from_tools import ArgumentSlot, ToolDomain, objects_by_slot, require_known
 from foreplan.errors import Diagnostic, InputError, PlanError
-from foreplan.models import Grammar, Message
+from foreplan.models import Grammar
 from foreplan.models.gbnf import Rules, sequence, terminal
 from foreplan.models.prompting import few_shot_messages
 from foreplan.models.protocol import Constraint
 from foreplan.plan.facts import Fact, Literal, parse_literal
 from foreplan.plan.values.preview import preview_budget, preview_or_warn, warning_callback
-from foreplan.planners.common.prompting import complete_and_parse
+from foreplan.planners.common.prompting import complete_and_parse, instructed_message
 from foreplan.planners.protocol import Brief
 from foreplan.prompts import prompt, worked_examples
 
@@ -51,7 +51,7 @@ async def translate_goal(
         if example
         else []
     )
-    asked = Message("user", prompt("translate_goal_request", goal=brief.goal, **known))
+    asked = instructed_message(brief, prompt("translate_goal_request", goal=brief.goal, **known))
     grammar = _grammar(brief.goal, heads, objects_by_slot(domain.atom_groups(), facts))
     return await complete_and_parse(
         brief,

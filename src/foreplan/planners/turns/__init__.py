@@ -6,6 +6,7 @@ prompt and runs the exchange, `decisions` parses and validates the reply, and `g
 it on servers that support grammars.
 """
 
+from foreplan.planners.turns.decisions import ResponseType
 from foreplan.planners.turns.turn import TurnSettings, take_turn
 
-__all__ = ["TurnSettings", "take_turn"]
+__all__ = ["ResponseType", "TurnSettings", "take_turn"]

@@ -27,6 +27,7 @@ from foreplan.plan.formats.decision_form import (
     require_intent,
 )
 from foreplan.plan.formats.json_form import read_document
+from foreplan.plan.schemas.types import describe, inline_refs, json_form, may_fit
 from foreplan.plan.spec import CALLBACK, Callee, Schema
 from foreplan.plan.steps import CallStep, names_needed
 from foreplan.plan.values.display import as_text
@@ -45,6 +46,24 @@ _STRING: Schema = {"type": "string"}
 _OBJECT: Schema = {"type": "object"}
 
 
+@dataclass(frozen=True)
+class ResponseType:
+    """The type that the response of a final message must have.
+
+    Attributes:
+        schema: Its JSON Schema.
+        fit: Validates a response and returns the value to store, or raises `PlanError`.
+    """
+
+    schema: Schema
+    fit: Callable[[Any], Any]
+
+    @property
+    def written(self) -> Schema:
+        """The schema of a response as the model writes it."""
+        return json_form(inline_refs(self.schema))
+
+
 def allowed_kinds(context: TurnContext) -> tuple[str, ...]:
     """Return the kinds of decision that the model may make in this turn."""
     if context.cap:
@@ -56,7 +75,7 @@ def allowed_kinds(context: TurnContext) -> tuple[str, ...]:
     return *work, "final_message", *_QUESTION_KINDS
 
 
-def decision_schema(context: TurnContext, specs: Iterable[ToolSpec]) -> Schema:
+def decision_schema(context: TurnContext, specs: Iterable[ToolSpec], response: Schema) -> Schema:
     """Return this turn's JSON Schema: one flat object, as servers reject a top-level union."""
     names: dict[str, list[str]] = {}
     for spec in specs:
@@ -71,7 +90,7 @@ def decision_schema(context: TurnContext, specs: Iterable[ToolSpec]) -> Schema:
         parts |= {"steps": _list_of(step, "id", "kind"), "parameters": _OBJECT}
     elif names:
         parts |= action | {"calls": _list_of({"kind": _one_of(names), **action}, "kind")}
-    parts |= {"intent": _one_of(INTENTS), "message": _STRING, "response": _OBJECT}
+    parts |= {"intent": _one_of(INTENTS), "message": _STRING, "response": response or _OBJECT}
     return {"type": "object", "properties": parts, "required": ["kind"]}
 
 
@@ -108,6 +127,7 @@ class DecisionValidator:
     context: TurnContext
     checker: Checker
     load_skill: Callable[[str], str]
+    response_type: ResponseType | None = None
 
     def validate(self, decision: Decision) -> Plan | events.TurnAction:
         """Return the checked plan or the event that a decision amounts to.
@@ -128,7 +148,7 @@ class DecisionValidator:
             if kind == "continue_plan":
                 return events.Continued(_field(decision, "resolution"))
             if kind == "final_message":
-                return _final_message(decision)
+                return _final_message(decision, self.response_type)
             return self._question(decision)
         except ExpressionError as error:
             _reject(str(error))
@@ -228,11 +248,16 @@ def _list_of(parts: dict[str, Schema], *required: str) -> Schema:
     return {"type": "array", "items": item}
 
 
-def _final_message(decision: Decision) -> events.Concluded:
+def _final_message(decision: Decision, wanted: ResponseType | None) -> events.Concluded:
     message, response = _field(decision, "message"), _field(decision, "response")
     if message is None and response is None:
         _reject('`final_message` needs a "message"')
-    if response is not None and not isinstance(response, dict):
+    if wanted:
+        is_text = response is None and wanted.schema.get("type") == "string"
+        if response is None and not is_text and not may_fit({"type": "null"}, wanted.written):
+            _reject(f'`final_message` needs a "response" of the type {describe(wanted.written)}')
+        response = wanted.fit(message if is_text else response)
+    elif response is not None and not isinstance(response, dict):
         _reject('"response" must be an object')
     return events.Concluded(as_text(response if message is None else message), response)
 

@@ -125,6 +125,7 @@ class DecisionGrammar:
         specs: The tools that the model may call.
         context: The state of the run.
         unseen: The inputs whose values the model was not shown, and so must pass by reference.
+        response: The type of a final message's response, if it must have one.
     """
 
     def __init__(
@@ -133,8 +134,9 @@ class DecisionGrammar:
         specs: Sequence[ToolSpec],
         context: TurnContext,
         unseen: Collection[str] = (),
+        response: Schema | None = None,
     ) -> None:
-        self._unseen = unseen
+        self._unseen, self._response = unseen, response
         self._specs, self._context = specs, context
         self._max_steps = _MAX_AMENDED_STEPS if context.plans_made else _MAX_STEPS
         types = checker.check(context.progress.plan).types
@@ -190,10 +192,10 @@ class DecisionGrammar:
             context.turns.plans and self._specs and (context.runnable or not context.plans_made)
         )
         if context.cap or context.failed or not has_work:
-            response = sequence(
-                terminal(', "response": '), JsonValues(rules, {}).of({"type": "object"})
-            )
-            yield _object("final_message", terminal(', "message": '), _MESSAGE, f"({response})?")
+            value = JsonValues(rules, {}).of(self._response or {"type": "object"})
+            response = sequence(terminal(', "response": '), value)
+            response = response if self._response else f"({response})?"
+            yield _object("final_message", terminal(', "message": '), _MESSAGE, response)
         if context.cap or context.failed or not context.turns.plans:
             yield _object("request_user_input", terminal(', "message": '), _MESSAGE)
             yield _object("callback_to_caller", terminal(', "message": '), _MESSAGE)

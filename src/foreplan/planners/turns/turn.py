@@ -10,7 +10,8 @@ from foreplan.engine.snapshots import StepOutcome, Turn, TurnContext
 from foreplan.errors import Diagnostic, PlanError
 from foreplan.models import Message, Request
 from foreplan.plan import ToolSpec
-from foreplan.plan.spec import Callee
+from foreplan.plan.schemas.types import describe
+from foreplan.plan.spec import Callee, Schema
 from foreplan.plan.steps import tools_called
 from foreplan.plan.values.display import as_text, json_text
 from foreplan.plan.values.preview import (
@@ -23,9 +24,15 @@ from foreplan.plan.values.preview import (
 )
 from foreplan.plan.values.secrets import with_references
 from foreplan.planners.common.prompting import reply_text
+from foreplan.planners.common.stubs import field_notes
 from foreplan.planners.common.tool_listing import SignatureLookup, ToolListing
 from foreplan.planners.protocol import Brief
-from foreplan.planners.turns.decisions import DecisionValidator, decision_schema, find_decision
+from foreplan.planners.turns.decisions import (
+    DecisionValidator,
+    ResponseType,
+    decision_schema,
+    find_decision,
+)
 from foreplan.planners.turns.grammar import DecisionGrammar
 from foreplan.prompts import date_line, prompt
 
@@ -33,6 +40,7 @@ MAX_ATTEMPTS = 3
 
 _TASK_BYTES = 300
 _ARGUMENT_BYTES = 200
+_RESPONSE_DEPTH = 12
 
 logger = logging.getLogger("foreplan")
 
@@ -45,11 +53,13 @@ class TurnSettings:
         instructions: The start of the system prompt.
         load_skill: Returns the instructions of the skill with a given name.
         temperature: The sampling temperature, or `None` for the model's default.
+        response_type: The type of the run's output, if it has one.
     """
 
     instructions: str
     load_skill: Callable[[str], str]
     temperature: float | None = None
+    response_type: ResponseType | None = None
 
 
 async def take_turn(brief: Brief, settings: TurnSettings, context: TurnContext) -> Turn:
@@ -73,9 +83,12 @@ async def take_turn(brief: Brief, settings: TurnSettings, context: TurnContext) 
     specs, shown = listing.tools, listing.select(brief.goal)
     lookup = SignatureLookup(listing, shown)
     lookup.add(tools_called(*context.progress.plan.steps))
+    response = settings.response_type.written if settings.response_type else {}
     parts = (
         settings.instructions,
+        brief.instructions,
         _system_rules(context, specs),
+        _response_rule(response),
         listing.describe(shown),
         date_line(brief.today),
     )
@@ -85,14 +98,16 @@ async def take_turn(brief: Brief, settings: TurnSettings, context: TurnContext) 
         Message("system", system),
         *_conversation(context, latest, context_tokens, warn),
     )
-    schema = decision_schema(context, specs)
+    schema = decision_schema(context, specs, response)
     unseen = [
         name
         for name, value in brief.inputs.items()
         if as_text(with_references(value)) not in brief.goal
     ]
-    grammar = DecisionGrammar(brief.checker, specs, context, unseen)
-    validator = DecisionValidator(context, brief.checker, settings.load_skill)
+    grammar = DecisionGrammar(brief.checker, specs, context, unseen, response)
+    validator = DecisionValidator(
+        context, brief.checker, settings.load_skill, settings.response_type
+    )
 
     instructs = not context.exchanges or any(isinstance(item, SkillLoaded) for item in context.news)
     # A final message is sent back once if steps are still to run.
@@ -142,6 +157,13 @@ def _system_rules(context: TurnContext, specs: Sequence[ToolSpec]) -> str:
     names = ["turn_loop_tools", *others] if by_kind[Callee.TOOL] else others
     lines = "".join(f"{prompt(name)}\n" for name in names)
     return prompt("turn_loop", actions=lines, asking=prompt("turn_asking"))
+
+
+def _response_rule(response: Schema) -> str:
+    if not response:
+        return ""
+    rule = prompt("turn_typed", type=describe(response, _RESPONSE_DEPTH))
+    return f"{rule}\n{field_notes(response)}".strip()
 
 
 def _conversation(
