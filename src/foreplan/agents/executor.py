@@ -1,7 +1,7 @@
 """The executor that calls an agent's tools, model and planner in this process."""
 
 import logging
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Self
@@ -16,7 +16,7 @@ from foreplan.errors import InputError, PlanError
 from foreplan.models import Model
 from foreplan.models.protocol import TextCallback
 from foreplan.plan import Checker, ToolSpec
-from foreplan.plan.spec import CALLBACK, SUBGOAL, Schema, with_built_ins
+from foreplan.plan.spec import CALLBACK, SUBGOAL, THINK, Schema, with_built_ins
 from foreplan.plan.values.preview import estimated_tokens, fits
 from foreplan.plan.values.secrets import has_secrets
 from foreplan.plan.values.serialization import dump_value, load_value
@@ -26,6 +26,7 @@ from foreplan.runtime import subgoals
 from foreplan.runtime.executor import ChildRef, Prices
 from foreplan.runtime.planning import PlanningCommand, RunPlanner
 from foreplan.runtime.secrets import Vault, missing_secret_reason
+from foreplan.runtime.streaming import PIECE_SECONDS, ReplyWriter
 from foreplan.runtime.tool_calls import (
     MODEL_STEPS,
     Attempt,
@@ -44,6 +45,7 @@ from foreplan.runtime.usage import (
     pricing_of,
 )
 from foreplan.store import StoredRun
+from foreplan.store.journal import run_depth
 from foreplan.tools import Tool
 from foreplan.tools.redaction import Credential
 
@@ -69,6 +71,7 @@ class LocalExecutor:
         library: Saved plans, which the planner gets as examples.
         credentials: The secrets of all the agent's tools, since one tool may quote another's.
         output_type: The agent's output type, whose validators only this process has.
+        piece_seconds: How long a reply's tokens are collected before they are stored.
     """
 
     agent: LoadedAgent
@@ -81,6 +84,7 @@ class LocalExecutor:
     library: PlanLibrary | None = None
     credentials: tuple[Credential, ...] = field(default=(), repr=False)
     output_type: OutputType = field(default_factory=OutputType)
+    piece_seconds: float = PIECE_SECONDS
 
     @cached_property
     def tools(self) -> Mapping[str, Tool]:
@@ -109,6 +113,9 @@ class LocalExecutor:
                 missing_secret_reason(attempt.step, missing), attempt.step, attempt.number
             )
         model = TrackedModel(self.model, context.pricing, context, usage, emit)
+        # Only a `think` outside any loop can be what a plan returns.
+        if attempt.spec.name == THINK.name and "[" not in attempt.step:
+            self._stream(model, vault)
         return await call_tool(attempt, self.tools, model)
 
     async def validate(self, call: Attempt, run_id: str) -> Event:
@@ -122,8 +129,9 @@ class LocalExecutor:
         return replace(event, args=vault.conceal_for_approval(event.args, given), error=error)
 
     async def check_output(self, output: StepCompleted, schema: Schema, run_id: str) -> Event:
+        vault = Vault(run_id, self.credentials)
         try:
-            return replace(output, result=self._output_fitter(schema, run_id)(output.result))
+            return replace(output, result=self.output_type.fit(schema, vault, output.result))
         except PlanError as error:
             return StepFailed(output.step, output.attempt, error.faults[0].message, Cause.INVALID)
 
@@ -137,8 +145,9 @@ class LocalExecutor:
         on_text: TextCallback,
         run_trial: RunTrial,
     ) -> Awaitable[list[Event]]:
-        redact = Vault(context.run_id, self.credentials).redact
-        model = TrackedModel(self.model, context.pricing, context, usage, emit, redact)
+        vault = Vault(context.run_id, self.credentials)
+        model = TrackedModel(self.model, context.pricing, context, usage, emit, vault.redact)
+        self._stream(model, vault)
         return self.run_planner(stored.start, model, on_text).answer(
             command, stored, emit, run_trial
         )
@@ -214,7 +223,8 @@ class LocalExecutor:
         definition, skills = self.agent.definition, self.agent.skills
         checker = self.checker(start.inputs, model.context.limits.steps, start.turns)
         goal, planner, turn_settings = start.goal or _GOAL_OF_A_GIVEN_PLAN, self.planner, None
-        fit_output = self._output_fitter(start.output_schema, model.context.run_id)
+        vault = Vault(model.context.run_id, self.credentials)
+        fit_output = partial(self.output_type.fit, start.output_schema, vault)
         if start.turns:
             from foreplan.planners.turns import ResponseType, TurnSettings
 
@@ -247,8 +257,17 @@ class LocalExecutor:
             planner, brief = for_subgoal(brief, subgoal)
         find_examples = self.library.similar_examples if self.library else None
         return RunPlanner(
-            planner, brief, model, self.specs, find_examples, turn_settings, fit_output
+            planner,
+            brief,
+            model,
+            self.specs,
+            find_examples,
+            turn_settings,
+            fit_output,
+            vault.conceal,
         )
 
-    def _output_fitter(self, schema: Schema, run_id: str) -> Callable[[Any], Any]:
-        return partial(self.output_type.fit, schema, Vault(run_id, self.credentials))
+    def _stream(self, model: TrackedModel, vault: Vault) -> None:
+        """Have a model store its replies as it writes them, unless it works for a child run."""
+        if not run_depth(model.context.run_id):
+            model.new_writer = lambda n: ReplyWriter(n, model.emit, vault, self.piece_seconds)

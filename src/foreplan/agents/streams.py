@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from foreplan.agents.runner import Runner
+from foreplan.agents.streamed_text import StreamedText
+from foreplan.engine.events import ReplyStreamed
 from foreplan.runtime.driver import ON_RUN
 from foreplan.store import Journal
 from foreplan.store.codec import readable_fields
@@ -22,6 +24,9 @@ Result = TypeVar("Result")
 @dataclass(frozen=True)
 class RunEvent:
     """Something that happened in a run. It is stored durably before it is streamed.
+
+    The kinds "plan_text" and "answer_text" carry the next piece of the plan or of the answer, as
+    `data["text"]`. After "plan_retracted" or "answer_retracted", the pieces so far no longer hold.
 
     Attributes:
         run_id: The id of the run. A sub-agent's is its parent's, a dot and a suffix.
@@ -90,12 +95,22 @@ async def _tail(
     journal: Journal, run_id: str, position: int, has_stopped: Callable[[], bool]
 ) -> AsyncIterator[RunEvent]:
     """Yield the events after a journal position, polling until the run has stopped."""
+    texts = StreamedText()
+    for entry in journal.entries(run_id) if position else ():
+        if entry.position <= position and entry.run_id == run_id:
+            texts.observe(entry.event)
+    texts.skip_plan()
     while True:
         # Asked before reading, so that the events written just before the stop are not missed.
         is_last_poll = has_stopped()
         for entry in journal.entries(run_id, after=position):
             position = entry.position
-            yield _event_of(entry)
+            if entry.run_id == run_id:
+                texts.observe(entry.event)
+                for kind, data in texts.changes():
+                    yield RunEvent(run_id, entry.at, kind, None, data)
+            if not isinstance(entry.event, ReplyStreamed):
+                yield _event_of(entry)
         if is_last_poll:
             return
         await asyncio.sleep(_POLL_SECONDS)

@@ -524,6 +524,19 @@ class ModelAsked(Event):
     prompt: list[list[str]]
     """The role and the text of each message, and then any "schema" and "prefill"."""
     temperature: float | None = None
+    is_streamed: bool = False
+    """Whether the reply may be the run's plan or answer, and is stored as it is written."""
+
+
+@dataclass(frozen=True, slots=True)
+class ReplyStreamed(Event):
+    """The next piece of the reply to a model call, without secrets. No replay needs it."""
+
+    kind = "ReplyStreamed"
+    number: int
+    text: str
+    is_whole: bool = False
+    """Whether it is all of a reply that quotes a secret, to show instead of `ModelCalled.reply`."""
 
 
 @dataclass(frozen=True, slots=True)

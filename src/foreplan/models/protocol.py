@@ -88,6 +88,8 @@ class Request:
         temperature: The sampling temperature. `None` means greedy decoding, where the server
             allows that.
         prefill: The start of the reply. If the model uses it, `Reply.text` begins with it.
+        is_streamed: Whether the reply is a plan or an answer, which a run's event stream carries.
+            A model ignores this.
     """
 
     messages: tuple[Message, ...]
@@ -97,6 +99,7 @@ class Request:
     max_tokens: int | None = None
     temperature: float | None = None
     prefill: Prefill | None = None
+    is_streamed: bool = False
 
     @property
     def text(self) -> str:

@@ -137,6 +137,7 @@ def plan_request(brief: Brief, shown: Sequence[ToolSpec]) -> Request:
         (*shared, *example_messages(examples), Message("user", describe_task(brief, shown))),
         shared_messages=len(shared),
         prefill=function_prefill(brief),
+        is_streamed=True,
     )
 
 

@@ -230,7 +230,9 @@ async def think(model: Model, args: Mapping[str, Any]) -> Any:
         warning_callback(model)(f"Step `{step.step if step else THINK.name}` {warning}")
     if "parts" in args:
         return await _answer_in_parts(model, args)
-    return await (_verified_answer if args.get("verify") else _answer)(model, args)
+    if args.get("verify"):
+        return await _verified_answer(model, args)
+    return await _answer(model, args, is_streamed=True)
 
 
 async def _answer_in_parts(model: Model, args: Mapping[str, Any]) -> Any:
@@ -243,7 +245,9 @@ async def _answer_in_parts(model: Model, args: Mapping[str, Any]) -> Any:
     if not is_string:
         return [item for answer in answers for item in answer]
     notes = "\n\n".join(f"Notes on part {n}:\n{note}" for n, note in enumerate(answers, start=1))
-    return await _answer(model, {**args, "prompt": f"{notes}\n\n{args['prompt']}"})
+    return await _answer(
+        model, {**args, "prompt": f"{notes}\n\n{args['prompt']}"}, is_streamed=True
+    )
 
 
 def _require_fits(model: Model, text: str) -> None:
@@ -275,13 +279,13 @@ async def _verified_answer(model: Model, args: Mapping[str, Any]) -> Any:
     return outcome.value
 
 
-async def _answer(model: Model, args: Mapping[str, Any]) -> Any:
+async def _answer(model: Model, args: Mapping[str, Any], *, is_streamed: bool = False) -> Any:
     instructions = args.get(INSTRUCTIONS, "")
     _require_fits(model, instructions + args["prompt"])
     wanted = parse_type(args["returns"])
     system = Message("system", f"{prompt('think')}\n\n{instructions_note(instructions)}".strip())
     if wanted == _STRING:
-        request = Request((system, Message("user", args["prompt"])))
+        request = Request((system, Message("user", args["prompt"])), is_streamed=is_streamed)
         return answer_text(await model.complete(request)).strip()
 
     return await typed_answer(model, args["prompt"], wanted, [system])

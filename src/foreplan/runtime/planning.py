@@ -59,6 +59,7 @@ class RunPlanner:
         find_examples: Returns saved plans for goals like the given one, if there is a library.
         turn_settings: The instructions and skills, if the model steers the run turn by turn.
         fit_output: Validates a value of the run's output type, or raises `PlanError`.
+        conceal: Puts a reference in place of each secret that a value quotes.
     """
 
     planner: Planner
@@ -68,6 +69,7 @@ class RunPlanner:
     find_examples: Callable[[str, Checker], list[Example]] | None = None
     turn_settings: "TurnSettings | None" = None
     fit_output: Callable[[Any], Any] = lambda value: value
+    conceal: Callable[[Any], Any] = lambda value: value
 
     def answer(
         self, command: PlanningCommand, stored: StoredRun, emit: Emit, run_trial: RunTrial
@@ -200,6 +202,8 @@ class RunPlanner:
             return [events.LimitReached(str(error))]
         except ForeplanError as error:
             return [events.PlanningFailed(str(error))]
+        if isinstance(move, events.Concluded):
+            move = events.Concluded(self.conceal(move.message), self.conceal(move.result))
         if not isinstance(move, Plan):
             return [exchange, move]
         kind = events.PlanRevised if context.plans_made else events.PlanAccepted

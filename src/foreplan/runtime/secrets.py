@@ -25,6 +25,7 @@ import secrets
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
+from os.path import commonprefix
 from typing import Any, NamedTuple
 from urllib.parse import quote, quote_plus
 
@@ -61,6 +62,9 @@ _ENCODINGS: dict[str | None, Callable[[str], str]] = {
     "repr": lambda text: repr(text)[1:-1],
 }
 """How a quoted secret may be encoded, by the suffix that its reference then has."""
+
+_SEPARATOR = re.compile("[^!-~]")
+"""Whitespace, or any other character that no encoding of a secret adds."""
 
 _texts_by_run: dict[str, dict[str, str]] = {}
 """The text of each reference, for each root run that may still continue."""
@@ -131,6 +135,18 @@ class Vault:
         if not (redactor := self._redactor().for_data("\n".join(_strings(value)))):
             return value
         return map_leaves(value, partial(_map_text, partial(self._replace_quoted, redactor)))
+
+    def conceal_unfinished(self, text: str) -> str:
+        """Conceal a text that is still being written, and leave out an end that may start a secret.
+
+        However a secret is encoded, it has no more separators than in its plain form. So one that
+        begins before that many more separators is complete, and is recognized.
+        """
+        if not (known := self._texts().values()):
+            return text
+        spanned = max(len(_SEPARATOR.findall(secret)) for secret in known) + 1
+        ends = [0] * spanned + [found.end() for found in _SEPARATOR.finditer(text)]
+        return commonprefix([self.conceal(text[: ends[-spanned]]), self.conceal(text)])  # noqa: RUF071
 
     def conceal_result(self, result: Any, step: str, spec: ToolSpec, args: dict[str, Any]) -> Any:
         """Return the result of a call with a reference in place of each secret."""

@@ -32,6 +32,7 @@ from foreplan.models.resolve import is_weak
 from foreplan.models.transport import ResponseLostError, retry_on
 from foreplan.plan.estimate import Estimate
 from foreplan.runtime import tracing
+from foreplan.runtime.streaming import ReplyWriter
 from foreplan.tools.protocol import CURRENT_VAULT
 from foreplan.tools.redaction import redact
 
@@ -240,6 +241,8 @@ class TrackedModel:
     """Sends an event to the run's driver. It must be called on the event loop's thread."""
     redact: Callable[[str], str] = redact
     """Masks the secrets in what is stored for people."""
+    new_writer: Callable[[int], ReplyWriter] | None = None
+    """Returns what streams the reply to the call of a given number, if replies are streamed."""
     was_called: bool = False
     _last_reply: int | None = None
     """The number of the call whose reply was returned last."""
@@ -303,11 +306,23 @@ class TrackedModel:
         reservation = await self.usage.reserve(_max_input_tokens(request), self.pricing)
         step, number = self.context.step, reservation.number
         call: ModelCalled | ModelFailed = ModelFailed(step, self.name, number, None)
+        writer = self.new_writer(number) if self.new_writer and request.is_streamed else None
+        reply = None
+
+        def listen(text: str) -> None:
+            if writer:
+                writer.write(text)
+            on_text(text)
+
         try:
             prompt = [[role, self.redact(text)] for role, text in _prompt_parts(request)]
-            self.emit(events.ModelAsked(step, self.name, number, prompt, request.temperature))
+            self.emit(
+                events.ModelAsked(
+                    step, self.name, number, prompt, request.temperature, bool(writer)
+                )
+            )
             request = replace(request, max_tokens=reservation.max_tokens or request.max_tokens)
-            completion = self.model.complete(request, on_text)
+            completion = self.model.complete(request, listen)
             reply = await tracing.tracer.model_call(self.model, request, completion)
             cut_by = reservation.shortfall if reply.finish is Finish.CUT_OFF else None
             call = self._event(number, request, reply, None if cut_by else reply.finish)
@@ -316,6 +331,8 @@ class TrackedModel:
             call = ModelFailed(step, self.name, number, self.redact(message))
             raise
         finally:
+            if writer:
+                writer.close(reply.text if reply else None)
             self.usage.settle(number, call)
         self._last_reply = number
         for warning in reply.warnings:
@@ -333,11 +350,13 @@ class TrackedModel:
         if is_estimated := not (input_tokens or output_tokens):  # the model reports no usage
             input_tokens = _max_input_tokens(request)
             output_tokens = _byte_length(reply.text + reply.reasoning)
+        # A step's result is concealed. A plan must stay exact, for a resume to run the same one.
+        vault = CURRENT_VAULT.get() if request.is_streamed and self.context.step else None
         return ModelCalled(
             step=self.context.step,
             model=self.name,
             request=request_digest(request),
-            reply=reply.text,
+            reply=vault.conceal(reply.text) if vault else reply.text,
             input_tokens=reply.input_tokens,
             output_tokens=reply.output_tokens,
             finish=finish,

@@ -66,6 +66,8 @@ _MAX_CALLS = 256
 _MAX_ACTIVITIES = 1000
 _CACHED_RUNS = 1000
 _HEARTBEAT_SECONDS = 1.0
+_PIECE_SECONDS = 0.5
+"""How long a reply's tokens are collected. Each piece is a signal in the workflow's history."""
 _FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.02, 0.5
 
 Result = TypeVar("Result")
@@ -246,7 +248,7 @@ class Activities:
 
     @activity.defn(name=ActivityName.PLAN)
     async def plan(self, message: messages.PlanInput) -> list[Event]:
-        """Run `Executor.plan`. The reply is not streamed."""
+        """Run `Executor.plan`."""
         command, context = messages.PLANNING_COMMANDS[message.command], message.context
 
         async def work(session: _SessionClient) -> list[Event]:
@@ -277,7 +279,8 @@ class Activities:
         return await _in_thread(lambda: self._executor(message.path).child_start(message.args))
 
     def _executor(self, path: messages.AgentPath) -> LocalExecutor:
-        return reduce(LocalExecutor.for_child, path, self.validator.executor)
+        root = replace(self.validator.executor, piece_seconds=_PIECE_SECONDS)
+        return reduce(LocalExecutor.for_child, path, root)
 
     async def _in_session(
         self,

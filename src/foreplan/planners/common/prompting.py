@@ -122,7 +122,8 @@ async def complete_and_parse(
     """
     messages = opening
     while True:
-        reply = await (lookup or brief.model).complete(Request(messages, grammar=grammar))
+        request = Request(messages, grammar=grammar, is_streamed=True)
+        reply = await (lookup or brief.model).complete(request)
         brief.on_text(reply.text)
         try:
             return parse(reply_text(reply))

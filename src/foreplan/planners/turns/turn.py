@@ -113,7 +113,9 @@ async def take_turn(brief: Brief, settings: TurnSettings, context: TurnContext) 
     # A final message is sent back once if steps are still to run.
     attempts, may_finish = 0, bool(context.cap) or not context.runnable
     while True:
-        request = Request(messages, schema, grammar, temperature=settings.temperature)
+        request = Request(
+            messages, schema, grammar, temperature=settings.temperature, is_streamed=True
+        )
         reply = await lookup.complete(request, lambda: _Echo(brief))
         logger.debug("%s replied: %s", brief.model.name, reply.text)
         try:

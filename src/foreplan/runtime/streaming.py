@@ -1,0 +1,57 @@
+"""Stores a model's reply in pieces while it is written, so that any process can follow it.
+
+Tokens are collected for a moment, and then emitted as one `ReplyStreamed`. The end of a reply is
+in its `ModelCalled`, so a reply that takes less than that moment adds no event.
+`agents.streamed_text` reads the pieces back.
+"""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from foreplan.engine.events import Event, ReplyStreamed
+from foreplan.runtime.secrets import Vault
+
+PIECE_SECONDS = 0.1
+"""How long tokens are collected. Each piece costs a commit."""
+
+
+@dataclass
+class ReplyWriter:
+    """Emits the text of one model call. It must be closed.
+
+    Attributes:
+        number: The call's number.
+        emit: Sends an event to the run's driver.
+        vault: The secrets to keep out of the pieces.
+        seconds: How long to collect tokens for each piece.
+    """
+
+    number: int
+    emit: Callable[[Event], object]
+    vault: Vault
+    seconds: float
+    _text: str = ""
+    _emitted: str = ""
+    _timer: asyncio.TimerHandle | None = None
+
+    def __post_init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+
+    def write(self, text: str) -> None:
+        """Take the next tokens."""
+        self._text += text
+        self._timer = self._timer or self._loop.call_later(self.seconds, self._flush)
+
+    def close(self, reply: str | None) -> None:
+        """Stop emitting, given the whole reply or `None` if the call has failed."""
+        if self._timer:
+            self._timer.cancel()
+        if reply and (concealed := self.vault.conceal(reply)) != reply:
+            self.emit(ReplyStreamed(self.number, concealed, is_whole=True))
+
+    def _flush(self) -> None:
+        self._timer, text = None, self.vault.conceal_unfinished(self._text)
+        if len(text) > len(self._emitted) and text.startswith(self._emitted):
+            self.emit(ReplyStreamed(self.number, text[len(self._emitted) :]))
+            self._emitted = text
