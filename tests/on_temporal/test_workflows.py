@@ -225,7 +225,7 @@ async def test_a_missing_server_worker_or_folder_is_reported_with_a_remedy(queue
 
     with pytest.raises(StoreError, match="temporal server start-dev"):
         await client(f"127.0.0.1:{free_port()}").execute("price(1)")
-    with pytest.raises(StoreError, match="Start one with `foreplan worker`"):
+    with pytest.raises(StoreError, match="Start one with `foreplan worker --temporal"):
         await client(patience=2).execute("price(1)")
     with pytest.raises(InputError, match="store=Temporal"):
         await worker(office.agent()).__aenter__()

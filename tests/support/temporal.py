@@ -85,7 +85,7 @@ class Queue:
             return call
 
         monkeypatch.setattr(Agent, "__init__", created)
-        for name in "run", "execute", "resume":
+        for name in "run", "execute", "resume", "start", "wait":
             monkeypatch.setattr(Agent, name, served(getattr(Agent, name)))
 
 

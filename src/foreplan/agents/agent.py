@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from foreplan._util.concurrency import run_blocking
 from foreplan._util.text import suggest
-from foreplan.agents import streams
+from foreplan.agents import background, streams
 from foreplan.agents.approvals import Approvals, Row, answer_escalation
 from foreplan.agents.config import (
     auxiliary_model,
@@ -30,7 +30,8 @@ from foreplan.agents.requests import (
     stored_inputs,
 )
 from foreplan.agents.runner import LocalRunner, Service, runner_for
-from foreplan.engine import Approval, Limits, Recovery, Settlement
+from foreplan.engine import Approval, Limits, Recovery, RunStatus, Settlement
+from foreplan.engine.limits import require_number
 from foreplan.errors import InputError, LeaseError
 from foreplan.models import Model
 from foreplan.models.recording import Recorder
@@ -42,6 +43,7 @@ from foreplan.runtime.run import ignore_progress
 from foreplan.runtime.run_context import stored_context
 from foreplan.runtime.secrets import Vault
 from foreplan.runtime.usage import pricing_of
+from foreplan.store import RunSummary
 from foreplan.store.sqlite import IN_MEMORY, store_path
 from foreplan.tools import Tool
 from foreplan.tools.functions import as_tools, tool_credentials
@@ -82,6 +84,8 @@ class Agent:
             whenever it plans, revises or answers. They may fill a quarter of its context.
         output_type: The type of `Run.output`: any type that pydantic can validate, or a JSON
             Schema as a dict. An output that does not fit goes back to the model.
+        name: Tells this agent's runs from others' in a store, since a worker takes only its own.
+            Defaults to the agent file's id, then to a name that changes with the set of tools.
         base_url: The address of the model's server.
         price: The model's price in dollars per million input and output tokens. A limit in
             dollars needs it if the price is not already known.
@@ -111,6 +115,7 @@ class Agent:
         watch: A callback that gets a `Progress` as the plan is written and as the run advances.
 
     Attributes:
+        name: The name that its runs are stored with.
         tools: The tools, by name.
         model: The resolved `Model`.
         limits: The limits of new runs.
@@ -131,6 +136,7 @@ class Agent:
         *,
         instructions: str | None = None,
         output_type: Any = None,
+        name: str | None = None,
         base_url: str | None = None,
         price: tuple[float, float] | None = None,
         store: str | os.PathLike[str] | Service | None = None,
@@ -163,18 +169,19 @@ class Agent:
         loaded = load_agent(
             self.tools, Path(file) if file else None, sources["subagents"], sources["skills"]
         )
-        self.definition = loaded.definition
+        self.definition, self.name = loaded.definition, background.agent_name(name, loaded)
         recorder = Recorder(record) if isinstance(record, str | os.PathLike) else record
         self.model, own_models = resolve_agent_models(loaded, model, base_url, recorder)
         self.limits = limits or Limits()
         self.recovery = recovery or Recovery()
         # Stored with each run, so that the command line can rebuild this agent to resume it.
         self.origin: dict[str, Any] = {"price": price, "record": recorder and str(recorder.path)}
+        self.origin["name"] = self.name
         self.origin |= {key: [str(p.absolute()) for p in paths] for key, paths in sources.items()}
         if isinstance(model, str | None):
             # If a resume named the model, it would override the sub-agents' own models.
-            name = model if own_models else self.model.name
-            self.origin |= {"model": name, "base_url": base_url}
+            model_name = model if own_models else self.model.name
+            self.origin |= {"model": model_name, "base_url": base_url}
         self._approval, self._review = Approval(approve), review
         self._instructions = parse_instructions(instructions)
         self._output_type = OutputType.of(output_type)
@@ -201,7 +208,7 @@ class Agent:
         else:
             # Absolute, because a tool may change the working directory.
             location = path if str(path) == IN_MEMORY else path.absolute()
-            self.runner = LocalRunner(self.validator, location, self._watch)
+            self.runner = LocalRunner(self.validator, location, self._watch, self.name)
             if self.limits.dollars is not None:  # fail now if the price is unknown
                 pricing_of(self.model, local_executor.price, self.limits)
         self.desk = Approvals(self.runner, self.tools)
@@ -387,6 +394,109 @@ class Agent:
             inputs, context, plan=plan, thread=thread, repair=repair, by_weak_model=is_weak
         )
         return self._typed(await self.runner.start(request))
+
+    async def start(
+        self,
+        goal: str | None = None,
+        *,
+        plan: Plan | SavedPlan | str | None = None,
+        key: str | None = None,
+        inputs: Inputs = None,
+        thread: str | None = None,
+        context: Inputs = None,
+    ) -> str:
+        """Store a new run, for a worker or `wait` to carry out, and return at once.
+
+        Args:
+            goal: What to do, as for `run`.
+            plan: A plan to run instead, as for `execute`.
+            key: Identifies the request. A second start with this key starts nothing.
+            inputs: Values that the plan can use by name.
+            thread: The name of a conversation, as for `run`.
+            context: Values for the tools, as for `run`.
+
+        Returns:
+            The id of the new run, or of the one that has this key. The run is on disk by then.
+
+        Raises:
+            InputError: As for `run`, or the key has started a run for a different request.
+            PlanError: The plan fails the check.
+            StoreError: The store cannot be read or written.
+        """
+        if goal is not None and plan is not None:
+            raise InputError("a run is started from a goal or from a plan. Give only one.")
+        is_weak = isinstance(plan, Plan) and plan.by_weak_model
+        request = self._request(
+            inputs, context, goal=goal, plan=plan, thread=thread, by_weak_model=is_weak
+        )
+        key = key if key is None else background.require_name("a key", key)
+        return await self.runner.enqueue(request, key)
+
+    async def wait(self, run_id: str, *, timeout: float | None = None) -> Run:  # noqa: ASYNC109
+        """Wait until a run has ended, or waits for a person, a signal or a timer.
+
+        If the run has work to do and this agent has no worker, the work is done in this process.
+        A time-out or a cancellation ends only the waiting, and not the run.
+
+        Args:
+            run_id: The run's id, a unique prefix of it, or "last".
+            timeout: The most seconds to wait.
+
+        Returns:
+            The run. After a time-out, its status may still be `queued` or `running`.
+
+        Raises:
+            InputError: There is no such run, or `timeout` is negative.
+            MissingSecretError: The run needs secrets that this process does not have.
+            PlanError: Its tools have changed incompatibly.
+        """
+        run = await background.within(timeout, self.runner.wait(run_id, self.run_options()))
+        return self._typed(run) if run else self.load(run_id)
+
+    def runs(
+        self,
+        *,
+        status: RunStatus | str | None = None,
+        thread: str | None = None,
+        limit: int | None = None,
+    ) -> list[RunSummary]:
+        """List the runs in the agent's store, newest first.
+
+        Args:
+            status: List only those with this status, such as "waiting".
+            thread: List only those of this conversation.
+            limit: The most runs to list.
+
+        Returns:
+            The `id`, `goal`, `status`, `started_at` and `thread` of each. `load` has the rest.
+
+        Raises:
+            InputError: There is no such status, the thread's name is empty, or `limit` is below 1.
+        """
+        with self.runner.journal(must_exist=False) as journal:
+            return background.list_runs(journal, status, thread, limit)
+
+    def worker(
+        self, *, max_runs: int | None = None, grace: float = background.GRACE_SECONDS
+    ) -> AbstractAsyncContextManager[None]:
+        """Carry out this agent's runs as they become due, for as long as an `async with` lasts.
+
+        A run is due when it has been started, when a timer, a signal or a decision has arrived for
+        it, and when its process has died. Any number of workers may share a store.
+
+        Args:
+            max_runs: The most runs to work on at once. Defaults to 32. Temporal takes none.
+            grace: Seconds that calls in flight get to finish when the block ends.
+
+        Returns:
+            An async context manager. Runs that it leaves unfinished go to the next worker.
+
+        Raises:
+            InputError: `max_runs` or `grace` is invalid.
+            StoreError: The store cannot be opened.
+        """
+        require_number("grace", grace, whole=False)
+        return self.runner.worker(self, max_runs, grace)
 
     async def resume(
         self,

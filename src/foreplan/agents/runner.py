@@ -1,17 +1,29 @@
 """Runners, which start, resume and store an agent's runs. The default one is in this process."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    ExitStack,
+    closing,
+    contextmanager,
+    suppress,
+)
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
-from foreplan.agents.requests import RequestValidator, ResumeRequest, RunRequest
+from foreplan.agents import background
+from foreplan.agents.requests import RequestValidator, ResumeRequest, RunOptions, RunRequest
+from foreplan.agents.worker import local_worker
+from foreplan.engine import RunStatus
 from foreplan.engine.events import Event, PlanAccepted, RunStarted
+from foreplan.errors import InputError, MissingSecretError
 from foreplan.plan import Plan
 from foreplan.runtime import Run, Watcher
 from foreplan.runtime.driver import catch_up, drive
+from foreplan.runtime.executor import THIS_PROCESS, Host
 from foreplan.runtime.idle_runs import IdleRuns, LoadedRun
 from foreplan.runtime.run import ignore_progress
 from foreplan.runtime.run_builder import build_run
@@ -19,6 +31,9 @@ from foreplan.runtime.secrets import Vault
 from foreplan.store import Journal, StoredRun
 from foreplan.store.journal import new_run_id
 from foreplan.store.sqlite import IN_MEMORY, existing_store
+
+if TYPE_CHECKING:
+    from foreplan.agents.agent import Agent
 
 
 class Runner(Protocol):
@@ -39,6 +54,17 @@ class Runner(Protocol):
 
     async def resume(self, prefix: str, request: ResumeRequest, inputs: Mapping[str, Any]) -> Run:
         """Resume the run whose id starts with `prefix`. `inputs` supplies its secrets again."""
+
+    async def enqueue(self, request: RunRequest, key: str | None) -> str:
+        """Store a new run for a worker, and return its id, or that of the run with this key."""
+
+    async def wait(self, prefix: str, options: RunOptions) -> Run:
+        """Return a run once it has ended or has to wait."""
+
+    def worker(
+        self, agent: "Agent", max_runs: int | None, grace: float
+    ) -> AbstractAsyncContextManager[None]:
+        """Return a worker for the runs of this runner's agent."""
 
     def accept_edit(self, stored: StoredRun, plan: Plan | str) -> PlanAccepted:
         """Check a person's version of a plan that is under review."""
@@ -63,6 +89,8 @@ class LocalRunner:
     validator: RequestValidator
     store: Path
     watch: Watcher = ignore_progress
+    name: str = ""
+    """The name of its agent, whose runs it may drive unasked."""
     _idle: IdleRuns = field(default_factory=IdleRuns, init=False, repr=False, compare=False)
 
     @contextmanager
@@ -89,18 +117,45 @@ class LocalRunner:
 
     async def start_with(self, initial_events: Sequence[Event]) -> Run:
         """Start a run from events that are already validated, beginning with `RunStarted`."""
-        (start, *others), run_id = initial_events, new_run_id()
-        assert isinstance(start, RunStarted)
-        concealed = self._vault(run_id).conceal_request(start.goal, start.inputs, start.context)
-        start = replace(start, **concealed)
-        executor = self.validator.executor
+        executor, run_id = self.validator.executor, new_run_id()
+        initial_events = self._concealed(run_id, initial_events)
         with self.journal(must_exist=False) as journal:
             with journal.lease(run_id) as lease:
                 stored = StoredRun(journal, run_id)
-                run = await drive(executor, stored, lease, [start, *others], watch=self.watch)
+                run = await drive(executor, stored, lease, initial_events, watch=self.watch)
             return await self._finish(journal, run)
 
-    async def resume(self, prefix: str, request: ResumeRequest, inputs: Mapping[str, Any]) -> Run:
+    async def enqueue(self, request: RunRequest, key: str | None) -> str:
+        request = request.with_secrets(self.validator.secret_inputs(request))
+        new_id = new_run_id()
+        initial_events = self._concealed(new_id, await self.validator.initial_events(request))
+        with self.journal(must_exist=False) as journal:
+            records = background.queued_records(initial_events, key, journal.now())
+            if (run_id := journal.create(new_id, records, key)) == new_id:
+                return run_id
+            self._vault(new_id).release(RunStatus.CANCELLED)
+            stored = StoredRun.load(journal, run_id)
+        background.require_same_request(stored, initial_events)
+        if not stored.state.is_over and (vault := self._vault(run_id)).missing(stored.state.inputs):
+            with suppress(InputError, MissingSecretError):  # its resume says what is missing
+                vault.restore(stored.state, request.inputs)
+        return run_id
+
+    async def wait(self, prefix: str, options: RunOptions) -> Run:
+        return await background.wait(self, prefix, options)
+
+    def worker(
+        self, agent: "Agent", max_runs: int | None, grace: float
+    ) -> AbstractAsyncContextManager[None]:
+        return local_worker(self, agent.run_options(), max_runs, grace)
+
+    async def resume(
+        self,
+        prefix: str,
+        request: ResumeRequest,
+        inputs: Mapping[str, Any],
+        host: Host = THIS_PROCESS,
+    ) -> Run:
         with self.journal() as journal, ExitStack() as stack:
             with journal.lease(run_id := journal.find_root(prefix)) as lease:
                 idle = self._idle.take(journal, run_id)
@@ -111,19 +166,25 @@ class LocalRunner:
                 resumed = await self.validator.resume_event(loaded.stored, request)
                 if inputs or not idle:  # else this process still has the run's secrets
                     self._vault(run_id).restore(loaded.stored.state, inputs)
-                run = await loaded.resume(self.validator.executor, lease, resumed, self.watch)
-            return run if loaded.is_current() else await self._finish(journal, run)
+                run = await loaded.resume(self.validator.executor, lease, resumed, host, self.watch)
+            return run if loaded.is_current() else await self._finish(journal, run, host)
 
     def accept_edit(self, stored: StoredRun, plan: Plan | str) -> PlanAccepted:
         return self.validator.accept_edit(stored, plan)
 
-    async def _finish(self, journal: Journal, run: Run) -> Run:
+    async def _finish(self, journal: Journal, run: Run, host: Host = THIS_PROCESS) -> Run:
         """Act on any late decisions, and resolve the secrets that the output quotes."""
-        run = await catch_up(self.validator.executor, journal, run, watch=self.watch)
+        run = await catch_up(self.validator.executor, journal, run, host=host, watch=self.watch)
         vault = self._vault(run.id)
         run = replace(run, output=vault.reveal_output(run.output))
         vault.release(run.status)
         return run
+
+    def _concealed(self, run_id: str, initial_events: Sequence[Event]) -> list[Event]:
+        start, *others = initial_events
+        assert isinstance(start, RunStarted)
+        concealed = self._vault(run_id).conceal_request(start.goal, start.inputs, start.context)
+        return [replace(start, **concealed), *others]
 
     def _vault(self, run_id: str) -> Vault:
         return Vault(run_id, self.validator.executor.credentials)

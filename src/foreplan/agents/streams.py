@@ -8,6 +8,7 @@ from contextvars import copy_context
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from foreplan.agents.background import is_in_progress
 from foreplan.agents.runner import Runner
 from foreplan.agents.streamed_text import StreamedText
 from foreplan.engine.events import ReplyStreamed
@@ -84,10 +85,11 @@ async def stream(
 
 
 async def stored_events(runner: Runner, prefix: str) -> AsyncIterator[RunEvent]:
-    """Yield a run's events from the first, until no process owns the run."""
+    """Yield a run's events from the first, until the run has stopped."""
     with runner.journal() as journal:
         run_id = journal.find(prefix)
-        async for event in _tail(journal, run_id, 0, lambda: not journal.owner(root_id(run_id))):
+        root = root_id(run_id)
+        async for event in _tail(journal, run_id, 0, lambda: not is_in_progress(journal, root)):
             yield event
 
 

@@ -6,7 +6,7 @@ agent from that, so they need no options and work from any folder. Its keys must
 """
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -98,7 +98,7 @@ def restore_agent(
         return RestoredAgent(client, stored.id, has_tools=True)
 
     origin, path = stored.start.origin, store_path(store.path).absolute()
-    kwargs |= _model_kwargs(model, origin) | {"store": path}
+    kwargs |= _model_kwargs(model, origin) | {"store": path, "name": origin.get("name")}
     if recording := origin.get("record"):
         kwargs["record"] = Recorder(recording, append=True)
     if "ask" in origin:
@@ -130,7 +130,8 @@ def resolve_plan(
     sources = _to_sources(tools)
     if store.service or any(sources.values()):
         return saved, tools
-    return saved, _from_sources({key: saved.origin.get(key) for key in sources})
+    own = _from_sources({key: saved.origin.get(key) for key in sources})
+    return saved, replace(own, agent_name=tools.agent_name)
 
 
 def _model_kwargs(model: ModelOptions, origin: dict[str, Any]) -> dict[str, Any]:

@@ -29,6 +29,8 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "plan": run.plan,
     "check": run.check,
     "exec": run.execute,
+    "start": worker.start,
+    "wait": worker.wait,
     "save": library.save,
     "plans": library.plans,
     "ask": ask.ask,

@@ -28,6 +28,7 @@ _POLL_SECONDS = 0.1
 _EXIT_CODES = {
     RunStatus.COMPLETED: ExitCode.SUCCESS,
     RunStatus.RUNNING: ExitCode.SUCCESS,  # a decision was handed to the process that owns the run
+    RunStatus.QUEUED: ExitCode.SUCCESS,
     RunStatus.WAITING: ExitCode.WAITING,
 }
 
@@ -64,7 +65,7 @@ def run_in_foreground(
     if isinstance(agent.model, ReplayModel) and agent.model.misses:
         eprint(f"error: {agent.model.misses[0]}")
         output.finish(ExitCode.FAILED, None, run.to_dict() | {"error": agent.model.misses[0]})
-    _report(run, output, store)
+    report_run(run, output, store)
 
 
 def print_handoff_notice() -> None:
@@ -72,7 +73,8 @@ def print_handoff_notice() -> None:
     eprint("The decision is recorded. The process that owns the run will continue it.")
 
 
-def _report(run: Run, output: Output, store: StoreOptions) -> NoReturn:
+def report_run(run: Run, output: Output, store: StoreOptions) -> NoReturn:
+    """Print a run's result and what can be done next, and exit with the code for its status."""
     for line in (
         *formatting.subtask_lines(run),
         *formatting.evidence_lines(run),

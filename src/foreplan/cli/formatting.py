@@ -218,6 +218,8 @@ def next_action_lines(run: Run, store: StoreOptions) -> Iterator[str]:
         yield from internals(run).retry_warnings
         yield "To retry the failed steps and keep the completed ones:"
         yield command("resume", "--retry")
+    elif run.status is RunStatus.QUEUED:
+        yield from ("A worker will take it. To run it without one:", command("wait"))
     elif not run.is_over and run.reason and not is_waiting_for_answer:
         yield from ("To continue:", command("resume"))
 
@@ -236,6 +238,12 @@ def detached_run_lines(run_id: str, store: StoreOptions) -> Iterator[str]:
     """Yield the message for a Temporal run that continues after Ctrl-C."""
     yield f"Run {run_id} continues on its workers. To inspect or cancel it:"
     yield from (_suggestion(run_id, store, command) for command in ("show", "cancel"))
+
+
+def background_run_lines(run_id: str, store: StoreOptions) -> Iterator[str]:
+    """Yield the message for a run that is left in the background."""
+    yield f"Run {run_id} is left in the background. To wait for it, or to cancel it:"
+    yield from (_suggestion(run_id, store, command) for command in ("wait", "cancel"))
 
 
 def weak_model_hint(questions: Iterable[Question]) -> str | None:

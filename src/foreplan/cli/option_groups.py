@@ -62,10 +62,20 @@ class ToolOptions:
     skills: Annotated[
         list[Path] | None, Option(metavar="DIR", help="Folder of skills. Repeatable.")
     ] = None
+    agent_name: Annotated[
+        str | None,
+        Option(
+            envvar="FOREPLAN_AGENT_NAME",
+            metavar="NAME",
+            help="The name by which a worker finds this agent's runs. Default: the agent file's "
+            "id, else one that changes with the set of tools.",
+        ),
+    ] = None
 
     def agent_kwargs(self) -> dict[str, Any]:
-        """Return the `Agent` arguments for the agent file, the sub-agents and the skills."""
-        return {"file": self.agent, "subagents": self.subagent or (), "skills": self.skills or ()}
+        """Return the `Agent` arguments for the name, the agent file, sub-agents and skills."""
+        paths = {"file": self.agent, "subagents": self.subagent or (), "skills": self.skills or ()}
+        return paths | ({} if self.agent_name is None else {"name": self.agent_name})
 
     def load(self) -> list[Tool]:
         """Load the tools. MCP servers are started, and run until the command ends."""

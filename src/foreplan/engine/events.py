@@ -93,6 +93,10 @@ class RunStarted(Event):
     """What the caller tells the model. A subgoal or a skill has its parent's."""
     output_schema: dict[str, Any] = field(default_factory=dict)
     """The JSON Schema of the run's output, or an empty one if any will do."""
+    is_queued: bool = False
+    """Whether it was started in the background, and so does nothing until it is resumed."""
+    key: str | None = None
+    """The caller's key for the request, which starts at most one run."""
 
 
 @dataclass(frozen=True, slots=True)

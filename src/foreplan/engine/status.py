@@ -6,6 +6,8 @@ from enum import StrEnum
 class RunStatus(StrEnum):
     """The status of a run. A `WAITING` run needs a person's decision or a higher limit."""
 
+    QUEUED = "queued"
+    """It was started in the background, or its worker has stopped, and it needs a worker."""
     RUNNING = "running"
     WAITING = "waiting"
     COMPLETED = "completed"

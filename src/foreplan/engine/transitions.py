@@ -210,6 +210,7 @@ def _start_run(state: RunState, started: events.RunStarted) -> None:
     state.goal, state.inputs = started.goal, started.inputs
     state.origin, state.today = started.origin, started.today
     state.instructions, state.output_schema = started.instructions, started.output_schema
+    state.status = RunStatus.QUEUED if started.is_queued else RunStatus.RUNNING
     state.has_given_plan = not (started.needs_plan or started.turns)
     state.settings = Settings(
         limits=started.limits,

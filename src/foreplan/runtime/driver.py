@@ -52,7 +52,7 @@ from foreplan.plan.spec import THINK
 from foreplan.plan.steps import ReturnStep
 from foreplan.runtime import overdue
 from foreplan.runtime.evaluation import Evaluator
-from foreplan.runtime.executor import Executor, Host, Prices
+from foreplan.runtime.executor import THIS_PROCESS, Executor, Host, Prices
 from foreplan.runtime.notebooks import entries_by_call
 from foreplan.runtime.planning import PlanningCommand
 from foreplan.runtime.predictions import count_calls, predict_calls
@@ -77,8 +77,6 @@ _GRACE_SECONDS = 5.0
 _MAX_VALIDATIONS = 64
 """How many run at once. On Temporal each is an activity, and a batch may have thousands."""
 
-_THIS_PROCESS = Host()
-
 
 async def drive(
     executor: Executor,
@@ -87,7 +85,7 @@ async def drive(
     initial_events: Sequence[Event],
     parent: Parent | None = None,
     *,
-    host: Host = _THIS_PROCESS,
+    host: Host = THIS_PROCESS,
     watch: Watcher = ignore_progress,
 ) -> Run:
     """Drive a run until it ends or has to wait.
@@ -113,7 +111,7 @@ async def new_driver(
     stored: StoredRun,
     first: events.RunStarted | events.RunResumed,
     parent: Parent | None = None,
-    host: Host = _THIS_PROCESS,
+    host: Host = THIS_PROCESS,
     watch: Watcher = ignore_progress,
 ) -> "Driver":
     """Return a driver for a run that is to continue with `first`. The caller must close it."""
@@ -137,7 +135,7 @@ async def catch_up(
     journal: Journal,
     run: Run,
     *,
-    host: Host = _THIS_PROCESS,
+    host: Host = THIS_PROCESS,
     watch: Watcher = ignore_progress,
 ) -> Run:
     """Resume a stopped run while it has unread decisions, and close its children if it is over.
@@ -247,7 +245,8 @@ class Driver:
         file = stored.journal.store.file
         with overdue.shared_in(file and Path(f"{file.resolve()}-overdue"), stored.id):
             work = self._process_events(initial_events, snapshot)
-            return await self._host.tracer.run(stored.id, start, work)
+            with self._host.driving(self._state):
+                return await self._host.tracer.run(stored.id, start, work)
 
     def has_new_decision(self) -> bool:
         """Return whether the journal has a decision that the driver has yet to apply."""

@@ -8,11 +8,12 @@ import asyncio
 import logging
 import random
 from collections.abc import Awaitable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
-from foreplan.engine import Limits, RunStatus
 from foreplan.engine.events import Event, RunEnded, RunStarted, StepCompleted
+from foreplan.engine import Limits, RunState, RunStatus
 from foreplan.models.protocol import TextCallback
 from foreplan.plan import ToolSpec
 from foreplan.plan.spec import SUBGOAL, Schema
@@ -124,6 +125,10 @@ class Host:
         """Whether new calls may start. If not, they stay ready for the run's next driver."""
         return True
 
+    def driving(self, state: RunState) -> AbstractContextManager[None]:
+        """Return a context that lasts while a driver works on this state."""
+        return nullcontext()
+
     def jitter(self) -> float:
         """Return a random number from 0 to 1."""
         return random.random()
@@ -146,3 +151,6 @@ class Host:
     def interruption(self) -> RunEnded:
         """Return the event to record when the driver's own task is cancelled."""
         return RunEnded(RunStatus.CANCELLED, "the run was interrupted", interrupted=True)
+
+
+THIS_PROCESS = Host()

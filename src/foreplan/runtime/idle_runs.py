@@ -26,7 +26,7 @@ from foreplan.engine.events import RunResumed
 from foreplan.engine.questions import Question
 from foreplan.engine.tasks import PendingQuestion
 from foreplan.runtime.driver import Driver, new_driver
-from foreplan.runtime.executor import Executor
+from foreplan.runtime.executor import Executor, Host
 from foreplan.runtime.questions import open_question
 from foreplan.runtime.run import Run, Watcher, deferred_run
 from foreplan.runtime.run_builder import build_run
@@ -53,13 +53,14 @@ class LoadedRun:
     _questions: dict[PendingQuestion, Question] = field(default_factory=dict)
 
     async def resume(
-        self, executor: Executor, lease: Lease, resumed: RunResumed, watch: Watcher
+        self, executor: Executor, lease: Lease, resumed: RunResumed, host: Host, watch: Watcher
     ) -> Run:
         """Drive the run until it stops, as `driver.drive` does."""
-        settings, self.position = (asyncio.get_running_loop(), resumed.limits, resumed.prices), None
+        settings = asyncio.get_running_loop(), host, resumed.limits, resumed.prices
+        self.position = None
         if not self._driver or settings != self._made_for or resumed.retry:
             self.close()
-            self._driver = await new_driver(executor, self.stored, resumed, watch=watch)
+            self._driver = await new_driver(executor, self.stored, resumed, host=host, watch=watch)
             self._made_for = settings
         run = await self._driver.run(lease, [resumed], self._snapshot)
         if self.stored.state.is_idle:

@@ -111,7 +111,7 @@ def _indented(text: str | None, spaces: int) -> list[str]:
 def _describe(event: Event) -> str | None:
     match event:
         case events.RunStarted():
-            return "run started"
+            return "run queued" if event.is_queued else "run started"
         case events.ModelCalled(step, model):
             return f"{model} answered {step or 'the planner'}"
         case events.ModelFailed(step, model, _, str(error)):

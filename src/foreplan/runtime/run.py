@@ -175,7 +175,7 @@ class Run:
 
     Attributes:
         id: The id by which the run is loaded, resumed or decided on.
-        status: `running`, `waiting`, `completed`, `failed` or `cancelled`.
+        status: `queued`, `running`, `waiting`, `completed`, `failed` or `cancelled`.
         output: What the plan returned, or an agent's final message. With an `output_type`, it has
             that type. `None` unless completed.
         reason: Why the run did not complete, or `None`.

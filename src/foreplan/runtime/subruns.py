@@ -29,6 +29,7 @@ from foreplan.runtime.usage import Emit, LocalUsageTracker
 from foreplan.store.codec import Record
 from foreplan.store.journal import Journal, child_id, run_depth
 from foreplan.store.lease import Lease
+from foreplan.store.schedule import IN_PROGRESS
 from foreplan.store.stored_run import StoredRun
 
 
@@ -187,7 +188,7 @@ def close_children(journal: Journal, run_id: str) -> None:
     for child in journal.descendants(run_id):
         last = journal.records(child.id)[-1].event if child.status is RunStatus.CANCELLED else None
         was_interrupted = isinstance(last, events.RunEnded) and last.interrupted
-        if was_interrupted or child.status in (RunStatus.RUNNING, RunStatus.WAITING):
+        if was_interrupted or child.status in (*IN_PROGRESS, RunStatus.WAITING):
             ended = events.RunEnded(RunStatus.CANCELLED, "its parent has ended")
             with suppress(LeaseError), journal.lease(child.id) as lease:
                 journal.append(lease, [Record(journal.now(), ended)])

@@ -50,12 +50,14 @@ class RunSummary:
         goal: Its title. See `run_title`.
         status: Its last stored status, which is still `running` after a crash.
         started_at: Its start, in seconds since the epoch.
+        thread: The name of its conversation, if it has one.
     """
 
     id: str
     goal: str | None
     status: RunStatus
     started_at: float
+    thread: str | None = None
 
 
 class Entry(NamedTuple):
@@ -152,6 +154,20 @@ class Journal:
 
         return Write(insert)
 
+    def create(self, run_id: str, records: Sequence[Record], key: str | None) -> str:
+        """Store the first events of a run that has no owner yet, unless a run has the same key.
+
+        Returns:
+            `run_id`, or the id of the run that has the key.
+        """
+        encoded = [(at, encode(event)) for at, event in records]
+        with self.store.transaction() as database:
+            if found := database.execute("SELECT id FROM runs WHERE key = ?", [key]).fetchone():
+                return str(found[0])
+            self._insert_blobs(database, [blob for _, row in encoded for blob in row.blobs.items()])
+            self._insert_events(database, run_id, [(at, row.kind, row.data) for at, row in encoded])
+        return run_id
+
     def records(self, run_id: str) -> list[Record]:
         """Return the events of one run, in order."""
         rows = self.store.rows(
@@ -241,8 +257,21 @@ class Journal:
         where = "substr(id, 1, ?1) = ?2 AND NOT instr(substr(id, ?1 + 1), '.')"
         return self._summaries(f"{where} ORDER BY number DESC LIMIT ?3", len(prefix), prefix, limit)
 
-    def refresh_runs(self) -> None:
-        """Update the table of runs. Only a replica of a remote journal has anything to do."""
+    def list_runs(
+        self, status: RunStatus | None, thread: str | None, limit: int | None
+    ) -> list[RunSummary]:
+        """List the root runs with this status and thread, newest first. `None` stands for any."""
+        self.refresh_runs(status)
+        given = {
+            name: value for name, value in {"status": status, "thread": thread}.items() if value
+        }
+        where = " AND ".join(["NOT instr(id, '.')", *(f"{name} = ?" for name in given)])
+        return self._summaries(
+            f"{where} ORDER BY number DESC LIMIT ?", *given.values(), limit or -1
+        )
+
+    def refresh_runs(self, status: RunStatus | None = None) -> None:
+        """Update the table of runs, or those with a status. Only a replica has anything to do."""
 
     def summary(self, run_id: str) -> RunSummary | None:
         """Return the summary of the run with exactly this id, if there is one."""
@@ -327,9 +356,9 @@ class Journal:
         return bool(added.rowcount)
 
     def _summaries(self, where: str, *values: Any) -> list[RunSummary]:
-        query = f"SELECT id, goal, status, started_at FROM runs WHERE {where}"
+        query = f"SELECT id, goal, status, started_at, thread FROM runs WHERE {where}"
         rows = self.store.rows(query, *values)
-        return [RunSummary(id_, goal, RunStatus(status), at) for id_, goal, status, at in rows]
+        return [RunSummary(id_, goal, RunStatus(state), *rest) for id_, goal, state, *rest in rows]
 
 
 def _update_runs_table(
@@ -339,11 +368,12 @@ def _update_runs_table(
     fields = json.loads(data)
     if kind == RunStarted.kind:
         title = run_title(fields["goal"], fields.get("agent"))
+        status = RunStatus.QUEUED if fields.get("is_queued") else RunStatus.RUNNING
         database.execute(
             "INSERT INTO runs (id, goal, status, started_at, thread, key) "
             "VALUES (?1, ?2, ?3, ?4, ?5, ?6) "
             "ON CONFLICT (id) DO UPDATE SET status = ?3, thread = ?5",
-            [run_id, title, RunStatus.RUNNING, at, fields.get("thread"), fields.get("key")],
+            [run_id, title, status, at, fields.get("thread"), fields.get("key")],
         )
     else:
         status = fields.get("status", RunStatus.RUNNING)

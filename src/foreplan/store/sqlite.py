@@ -54,17 +54,18 @@ MIGRATIONS = [
     # Version 3 changes no rows. Its events may hold tagged values and block steps, which earlier
     # releases would misread. Each event lists its tagged fields, so old events need no rewriting.
     ["CREATE INDEX decisions_by_run ON decisions (run)"],
-    # See `store.schedule` for `agent`, `due_at` and `new_decisions`.
+    # See `store.schedule` for `agent`, `due_at` and `new_decision`.
     [
         "ALTER TABLE runs ADD COLUMN thread TEXT",
         "ALTER TABLE runs ADD COLUMN key TEXT",
         "ALTER TABLE runs ADD COLUMN agent TEXT",
         "ALTER TABLE runs ADD COLUMN due_at REAL",
-        "ALTER TABLE runs ADD COLUMN new_decisions INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE runs ADD COLUMN new_decision INTEGER",
+        "CREATE INDEX runs_by_status ON runs (status)",
         "CREATE INDEX runs_by_thread ON runs (thread) WHERE thread IS NOT NULL",
         "CREATE UNIQUE INDEX runs_by_key ON runs (key) WHERE key IS NOT NULL",
         "CREATE INDEX runs_by_due_time ON runs (due_at) WHERE due_at IS NOT NULL",
-        "CREATE INDEX runs_with_decisions ON runs (new_decisions) WHERE new_decisions > 0",
+        "CREATE INDEX runs_by_decision ON runs (new_decision) WHERE new_decision > 0",
     ],
 ]
 

@@ -5,6 +5,7 @@ The SDK runs on one background event loop, which both sync and async callers can
 
 import asyncio
 import functools
+import hashlib
 import random
 import secrets
 import threading
@@ -15,6 +16,7 @@ from datetime import timedelta
 from itertools import count
 from typing import Any, TypeVar
 
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import (
     Client,
     WorkflowExecutionStatus,
@@ -24,9 +26,10 @@ from temporalio.client import (
     WorkflowUpdateFailedError,
     WorkflowUpdateRPCTimeoutOrCancelledError,
 )
-from temporalio.common import QueryRejectCondition
+from temporalio.common import QueryRejectCondition, WorkflowIDReusePolicy
 from temporalio.converter import DataConverter
 from temporalio.envconfig import ClientConfig
+from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from foreplan.engine.events import Decision
@@ -104,17 +107,34 @@ class TemporalClient:
             await self._check_shared_folder()
         return await self._run_activity(name, message, result_type)
 
-    async def start(self, workflow_input: WorkflowInput, summary: RunSummary) -> None:
-        """Start the workflow of a new run."""
+    async def start(self, workflow_input: WorkflowInput, summary: RunSummary) -> bool:
+        """Start the workflow of a new run, or return False if a run has that id."""
         async with self._connection() as client:
-            await client.start_workflow(
-                messages.RUN_WORKFLOW,
-                workflow_input,
-                id=workflow_id(workflow_input.run_id),
-                task_queue=self.queue,
-                task_timeout=_TASK_TIMEOUT,
-                memo=messages.memo_of(summary),
-            )
+            try:
+                await client.start_workflow(
+                    messages.RUN_WORKFLOW,
+                    workflow_input,
+                    id=workflow_id(workflow_input.run_id),
+                    id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+                    task_queue=self.queue,
+                    task_timeout=_TASK_TIMEOUT,
+                    memo=messages.memo_of(summary),
+                )
+            except WorkflowAlreadyStartedError:
+                return False
+        return True
+
+    async def run_id_for(self, key: str) -> str:
+        """Return the id of the run that a key starts on this queue.
+
+        It depends on the namespace's random id. Idempotency keys derive from it, and must differ
+        between two deployments that call one service.
+        """
+        async with self._connection() as client:
+            request = DescribeNamespaceRequest(namespace=client.namespace)
+            namespace = await client.workflow_service.describe_namespace(request, retry=True)
+        scoped = repr((namespace.namespace_info.id, self.queue, key))
+        return hashlib.sha256(scoped.encode()).hexdigest()[:12]
 
     async def read_log(self, run_id: str, start: int) -> LogPage | None:
         """Return a run's log from line `start` on, or `None` if there is no such run."""
@@ -149,16 +169,18 @@ class TemporalClient:
                 )
         return None
 
-    async def summaries(self) -> list[tuple[RunSummary, bool]]:
-        """Return the latest runs, oldest first, each with whether its workflow is open."""
+    async def summaries(self, *, only_open: bool) -> list[tuple[RunSummary, bool]]:
+        """Return the latest runs, or all open ones, oldest first, each with whether it is open."""
         queue = self.queue.replace("\\", "\\\\").replace("'", "\\'")
         query = (
             f"WorkflowType = '{messages.RUN_WORKFLOW}' AND TaskQueue = '{queue}' "
-            "AND ExecutionStatus != 'ContinuedAsNew'"
+            "AND ExecutionStatus " + ("= 'Running'" if only_open else "!= 'ContinuedAsNew'")
         )
         found: dict[str, tuple[RunSummary, bool]] = {}
         async with self._connection() as client:
-            async for execution in client.list_workflows(query, limit=_MAX_LISTED):
+            async for execution in client.list_workflows(
+                query, limit=None if only_open else _MAX_LISTED
+            ):
                 summary = await execution.memo_value(messages.SUMMARY_MEMO, type_hint=RunSummary)
                 is_open = execution.status is WorkflowExecutionStatus.RUNNING
                 found.setdefault(summary.id, (summary, is_open))
@@ -202,7 +224,7 @@ class TemporalClient:
         except TimeoutError:
             raise UnansweredError(
                 f"no worker of {self} has answered in {self._patience:g} seconds. "
-                "Start one with `foreplan worker`, on the same address and queue."
+                f"Start one with `foreplan worker --temporal {self.address}`, on the same queue."
             ) from None
         except (RPCError, WorkflowQueryFailedError) as error:
             raise StoreError(

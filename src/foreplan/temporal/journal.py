@@ -13,6 +13,7 @@ from foreplan.errors import InputError, LeaseError, StoreError
 from foreplan.store.codec import encode
 from foreplan.store.journal import Entry, Journal, Row, RunSummary, root_id
 from foreplan.store.lease import Lease
+from foreplan.store.schedule import IN_PROGRESS
 from foreplan.store.sqlite import IN_MEMORY
 from foreplan.temporal.client import TemporalClient, block_on_background, in_background
 from foreplan.temporal.messages import Log, LogPage
@@ -130,8 +131,9 @@ class JournalReplica(WorkflowJournal):
             self.refresh_runs()
         return super().runs(limit, prefix)
 
-    def refresh_runs(self) -> None:
-        listed = block_on_background(self._client.summaries())
+    def refresh_runs(self, status: RunStatus | None = None) -> None:
+        only_open = status in (*IN_PROGRESS, RunStatus.WAITING)
+        listed = block_on_background(self._client.summaries(only_open=only_open))
         with self.store.transaction() as database:
             for summary, is_open in listed:
                 _insert_summary(database, summary)
@@ -162,6 +164,6 @@ class JournalReplica(WorkflowJournal):
 
 def _insert_summary(database: sqlite3.Connection, summary: RunSummary) -> None:
     database.execute(
-        "INSERT OR IGNORE INTO runs (id, goal, status, started_at) VALUES (?, ?, ?, ?)",
-        [summary.id, summary.goal, summary.status, summary.started_at],
+        "INSERT OR IGNORE INTO runs (id, goal, status, started_at, thread) VALUES (?, ?, ?, ?, ?)",
+        [summary.id, summary.goal, summary.status, summary.started_at, summary.thread],
     )

@@ -6,7 +6,7 @@ import os
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import AbstractAsyncContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -14,10 +14,11 @@ from typing import Any
 
 from platformdirs import user_data_path
 
-from foreplan.agents.requests import ResumeRequest, RunRequest
+from foreplan.agents import Agent, background
+from foreplan.agents.requests import ResumeRequest, RunOptions, RunRequest
 from foreplan.agents.runner import Runner
-from foreplan.engine import RunStatus
-from foreplan.engine.events import Event, PlanAccepted, RunResumed, Warned
+from foreplan.engine import Limits, RunStatus
+from foreplan.engine.events import Event, PlanAccepted, RunResumed, RunStarted, Warned
 from foreplan.engine.limits import require_number
 from foreplan.errors import InputError, LeaseError, StoreError
 from foreplan.plan import Plan
@@ -30,6 +31,7 @@ from foreplan.runtime.secret_flow import SecretPlaces
 from foreplan.runtime.secrets import Vault
 from foreplan.store import Journal, StoredRun
 from foreplan.store.journal import RunSummary, new_run_id, run_title
+from foreplan.store.schedule import IN_PROGRESS
 from foreplan.temporal import messages
 from foreplan.temporal.client import (
     TemporalClient,
@@ -113,25 +115,51 @@ class TemporalRunner:
 
     async def start(self, request: RunRequest) -> Run:
         run_id = new_run_id()
-        self._require_local_worker(request.inputs)
-        if request.inputs:  # only a worker knows the tools, and Temporal stores what it is sent
-            blank = replace(request, goal=None, inputs=dict.fromkeys(request.inputs), context={})
-            places = self.store.request(ActivityName.SECRET_INPUTS, blank, SecretPlaces)
-            request = request.with_secrets(await in_background(places))
-            self._require_local_worker(request.inputs)
-        concealed = Vault(run_id).conceal_request(request.goal, request.inputs, request.context)
-        request = replace(request, **concealed)
-        initial_events = await in_background(
-            self.store.request(ActivityName.INITIAL_EVENTS, request, list[Event])
-        )
-        title = run_title(initial_events[0].goal, initial_events[0].agent)
-        summary = RunSummary(run_id, title, RunStatus.RUNNING, time.time())
+        initial_events = await self._initial_events(run_id, request)
         _notify_on_run(run_id)
-        await in_background(
-            self.store.start(messages.WorkflowInput([], run_id, initial_events), summary)
+        await self._start_workflow(
+            messages.WorkflowInput([], run_id, initial_events), initial_events[0]
         )
         with self.journal() as replica:
             return await self._follow(replica, run_id, 0)
+
+    async def enqueue(self, request: RunRequest, key: str | None) -> str:
+        run_id = await in_background(self.store.run_id_for(key)) if key else new_run_id()
+        initial_events = await self._initial_events(run_id, request)
+        # With its first events in the log, the run can be read before a worker has begun it.
+        journal, start = WorkflowJournal(), initial_events[0]
+        journal.create(run_id, background.queued_records(initial_events, key, time.time()), key)
+        given = messages.WorkflowInput(journal.log, run_id, [RunResumed(start.limits)])
+        if not await self._start_workflow(given, start):
+            with self.journal() as replica:
+                await replica.refresh(run_id)
+                stored = StoredRun.load(replica, run_id)
+            Vault(run_id).release(stored.state.status)
+            background.require_same_request(stored, initial_events)
+        return run_id
+
+    async def wait(self, prefix: str, options: RunOptions) -> Run:
+        with self.journal() as replica:
+            run_id = await asyncio.to_thread(replica.find_root, prefix)
+            _notify_on_run(run_id)
+            while True:
+                await self._follow(replica, run_id, Journal.position(replica, run_id))
+                stored = await asyncio.to_thread(StoredRun.load_current, replica, run_id)
+                if stored.state.status is RunStatus.WAITING and stored.pending_decisions:
+                    request = ResumeRequest(replace(options, limits=Limits()), None, retry=False)
+                    with suppress(LeaseError):
+                        return await self.resume(run_id, request, {})
+                elif stored.state.status not in IN_PROGRESS:
+                    return build_run(stored)
+
+    def worker(
+        self, agent: Agent, max_runs: int | None, grace: float
+    ) -> AbstractAsyncContextManager[None]:
+        from foreplan.temporal.workers import worker
+
+        if max_runs is not None:
+            raise InputError("a Temporal worker has no limit on its runs at once. Leave that out.")
+        return worker(agent, grace=grace)
 
     async def resume(self, prefix: str, request: ResumeRequest, inputs: Mapping[str, Any]) -> Run:
         with self.journal() as replica:
@@ -167,6 +195,27 @@ class TemporalRunner:
             self.store.request(ActivityName.ACCEPT_EDIT, message, PlanAccepted)
         )
         return accepted
+
+    async def _initial_events(self, run_id: str, request: RunRequest) -> list[Any]:
+        """Have a worker validate a request, without sending it any secret."""
+        self._require_local_worker(request.inputs)
+        if request.inputs:  # only a worker knows the tools, and Temporal stores what it is sent
+            blank = replace(request, goal=None, inputs=dict.fromkeys(request.inputs), context={})
+            places = self.store.request(ActivityName.SECRET_INPUTS, blank, SecretPlaces)
+            request = request.with_secrets(await in_background(places))
+            self._require_local_worker(request.inputs)
+        concealed = Vault(run_id).conceal_request(request.goal, request.inputs, request.context)
+        request = replace(request, **concealed)
+        initial_events: list[Event] = await in_background(
+            self.store.request(ActivityName.INITIAL_EVENTS, request, list[Event])
+        )
+        return initial_events
+
+    async def _start_workflow(self, given: messages.WorkflowInput, start: RunStarted) -> bool:
+        """Start a run's workflow, and return False if it already has one."""
+        title = run_title(start.goal, start.agent)
+        summary = RunSummary(given.run_id, title, RunStatus.RUNNING, time.time(), start.thread)
+        return await in_background(self.store.start(given, summary))
 
     def _require_local_worker(self, inputs: Mapping[str, Any]) -> None:
         """Refuse to send a secret to another process, since Temporal stores every message."""
@@ -204,7 +253,7 @@ class TemporalRunner:
 
 def _stopped_run(replica: JournalReplica, run_id: str) -> Run:
     stored = StoredRun.load_if_exists(replica, run_id)
-    if not stored or stored.state.status is RunStatus.RUNNING:
+    if not stored or stored.state.status in IN_PROGRESS:
         raise StoreError(
             f"the workflow of run {run_id} was terminated, so the run cannot continue. "
             f"`foreplan show {run_id}` shows what it had done."

@@ -9,6 +9,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from foreplan._util.files import write_text
+from foreplan.agents.background import list_runs
 from foreplan.cli import formatting, options
 from foreplan.cli.option_groups import StoreOptions
 from foreplan.cli.output import ExitCode, command_output
@@ -27,6 +28,10 @@ _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 def runs(
     store: StoreOptions,
     limit: Annotated[int, Option(min=1, metavar="N", help="Maximum number of runs to list.")] = 20,
+    status: Annotated[RunStatus | None, Option(help="List only the runs with this status.")] = None,
+    thread: Annotated[
+        str | None, Option(metavar="NAME", help="List only the runs of this conversation.")
+    ] = None,
     as_json: options.AsJson = False,
 ) -> None:
     """List stored runs, newest first."""
@@ -34,11 +39,12 @@ def runs(
         summaries, crashed = [], set()
         if store.exists:
             with store.journal() as journal:
-                summaries = journal.runs(limit)
+                summaries = list_runs(journal, status, thread, limit)
                 running = (run.id for run in summaries if run.status is RunStatus.RUNNING)
                 crashed = {run_id for run_id in running if not journal.owner(run_id)}
         lines = formatting.run_list_lines(summaries, crashed)
-        text = "\n".join(lines) or f"There are no runs in {store}."
+        which = "such runs" if status or thread else "runs"
+        text = "\n".join(lines) or f"There are no {which} in {store}."
         output.finish(ExitCode.SUCCESS, text, {"runs": list(map(asdict, summaries))})
 
 
@@ -106,7 +112,7 @@ def prune(
 ) -> None:
     """Delete old runs that have ended.
 
-    Running, waiting and interrupted runs are kept.
+    Queued, running, waiting and interrupted runs are kept.
     """
     with command_output(as_json) as output:
         cutoff = time.time() - _parse_age(older_than)

@@ -8,7 +8,7 @@ import { linkTo } from "route";
 import { useRuns } from "api";
 
 const PAGE_SIZE = 50;
-const STATUSES = ["waiting", "running", "completed", "failed", "crashed", "cancelled"];
+const STATUSES = ["waiting", "queued", "running", "completed", "failed", "crashed", "cancelled"];
 
 // Return a value once it has stopped changing, since a search may read the whole store.
 function useSettled(value) {
