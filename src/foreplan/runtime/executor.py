@@ -12,8 +12,8 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
-from foreplan.engine.events import Event, RunEnded, RunStarted, StepCompleted
 from foreplan.engine import Limits, RunState, RunStatus
+from foreplan.engine.events import Event, RunEnded, RunStarted, StepCompleted
 from foreplan.models.protocol import TextCallback
 from foreplan.plan import ToolSpec
 from foreplan.plan.spec import SUBGOAL, Schema
