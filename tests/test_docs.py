@@ -53,6 +53,16 @@ async def test_the_python_examples_run(monkeypatch):
     assert (await run_python(blocks("README.md", "python")[1], {}))["run"].output == 21.5
 
 
+async def test_the_examples_of_typed_output_and_streamed_text_run(monkeypatch):
+    model = ScriptedModel(["return Report(city='Oslo', celsius=weather('Oslo').celsius)"])
+    monkeypatch.setattr("foreplan.agents.config.resolve_model", lambda *_: model)
+    names = await run_python(blocks("docs/tools.md", "python")[0], {"Agent": Agent})
+    [typed] = (block for block in blocks("docs/running.md", "python") if "output_type" in block)
+    assert (await run_python(typed, names))["run"].output.celsius == 21.5
+    [text] = (block for block in blocks("docs/integrating.md", "python") if "answer_text" in block)
+    assert (await run_python(text, names))["answer"] == '{"city": "Oslo", "celsius": 21.5}'
+
+
 async def test_the_example_on_untrusted_data_runs(monkeypatch, capsys):
     monkeypatch.setattr("foreplan.agents.config.resolve_model", lambda *_: ScriptedModel([]))
     [example] = blocks("docs/untrusted.md", "python")

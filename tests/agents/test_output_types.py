@@ -215,6 +215,34 @@ async def test_a_tool_loops_output_need_not_be_an_object(desk, kind, reply, outp
     assert (run.status, run.output) == ("completed", output)
 
 
+@pytest.mark.parametrize("written", ["{type: array, items: {type: integer}}", "numbers.json"])
+async def test_an_agent_file_declares_a_schema_for_itself_and_its_callers(tmp_path, written):
+    (tmp_path / "numbers.json").write_text('{"type": "array", "items": {"type": "integer"}}')
+    (tmp_path / "counter.md").write_text(f"---\noutput_schema: {written}\n---\nYou count.")
+    model = ScriptedModel([final(response=["one"]), final(response=[1]), final(response=[2])])
+    assert (await Agent.from_file("counter.md", model=model).run("Count")).output == [1]
+    caller = Agent([], model, subagents="counter.md", output_type=str)
+    assert "`counter(...).response` is list[int]" in str(
+        caller.check("return counter().response").faults
+    )
+    run = await caller.execute("return str(counter(goal='Count').response[0])")
+    assert run.output == "2"
+
+
+@pytest.mark.parametrize(
+    ("written", "error"),
+    [
+        ("gone.json", "there is no file"),
+        ("{id: int}", 'states no "type"'),
+        ("{type: text}", "valid"),
+    ],
+)
+def test_a_bad_schema_in_an_agent_file_is_reported_with_its_line(tmp_path, written, error):
+    (tmp_path / "counter.md").write_text(f"---\noutput_schema: {written}\n---\nYou count.")
+    with pytest.raises(InputError, match=f"counter.md.*2: .*{error}"):
+        Agent.from_file("counter.md", model=ScriptedModel([]))
+
+
 class Size(Enum):
     SMALL = "small"
 

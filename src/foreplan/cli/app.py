@@ -39,6 +39,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "validate": solve.validate,
     "runs": runs.runs,
     "show": runs.show,
+    "events": runs.events,
     "ui": ui.ui,
     "resume": approve.resume,
     "approve": approve.approve,

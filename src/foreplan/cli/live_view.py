@@ -14,14 +14,17 @@ from rich.table import Table
 from rich.text import Text
 
 from foreplan._util.text import escape_controls
+from foreplan.agents.streamed_text import StreamedText
 from foreplan.cli.formatting import revision_lines, step_duration, step_line, step_outcome
 from foreplan.cli.output import eprint
 from foreplan.engine import RunStatus, StepStatus
 from foreplan.runtime import Progress, Run, StepRun
+from foreplan.runtime.run import internals
 
 Result = TypeVar("Result")
 
 _FRAME_SECONDS = 0.1
+_ANSWER_LINES = 8
 _ICONS = {
     StepStatus.PENDING: ("·", "dim"),
     StepStatus.READY: ("○", "cyan"),
@@ -36,7 +39,7 @@ _NOT_STARTED = (StepStatus.PENDING, StepStatus.READY)
 
 
 class LiveView:
-    """A display of the plan as it is written, and of each step's status.
+    """A display of the plan and the answer as they are written, and of each step's status.
 
     Pass `watch` to the agent, and await the agent's work through `display_during`.
 
@@ -53,6 +56,7 @@ class LiveView:
         self._logged_statuses: dict[str, StepStatus] = {}
         self._logged_revisions = 0
         self._is_paused = False
+        self._texts, self._events_seen = StreamedText(), 0
         self.last_drawn: Run | None = None
 
     @property
@@ -144,9 +148,19 @@ class LiveView:
             max_rows = height if is_final else height - len(lines)
             parts.append(_step_table(list(run.steps.values()), max_rows))
         if not is_final and (run is None or run.status is RunStatus.RUNNING):
+            if run and (answer := self._answer_so_far(run)):  # the whole goes to standard output
+                wrapped = Text(escape_controls(answer)).wrap(self._console, self._console.width)
+                parts += [Text(), *wrapped[-_ANSWER_LINES:]]
             self._spinner.text = Text("running" if run and run.plan else "planning", "dim")
             parts.append(self._spinner)
         return Group(*parts)
+
+    def _answer_so_far(self, run: Run) -> str:
+        records = internals(run).records
+        for record in records[self._events_seen :]:
+            self._texts.observe(record.event)
+        self._events_seen = len(records)
+        return self._texts.answer
 
 
 def _step_table(steps: list[StepRun], max_rows: int) -> RenderableType:

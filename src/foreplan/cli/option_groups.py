@@ -6,6 +6,7 @@ Typer the group's fields in its place, so a field's name is its flag unless it s
 
 import functools
 import inspect
+import os
 import shlex
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -15,6 +16,8 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from foreplan._util.files import read_json, read_text
+from foreplan.agents.output_types import output_schema_problem
 from foreplan.agents.runner import Service, runner_for
 from foreplan.cli import options
 from foreplan.cli.output import enter_for_command
@@ -234,8 +237,50 @@ class LimitOptions(BudgetOptions):
 
 
 @dataclass(frozen=True)
-class PolicyOptions:
-    """The approval and recovery policy of a run."""
+class OutputOptions:
+    """The type of a run's output."""
+
+    output_schema: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="A JSON Schema that the output must fit."),
+    ] = None
+
+    def agent_kwargs(self) -> dict[str, Any]:
+        """Return the `Agent` argument for the output's type."""
+        if not self.output_schema:
+            return {}
+        schema, _ = read_json(self.output_schema)
+        if problem := output_schema_problem(schema):
+            raise InputError(f"{self.output_schema} is not a valid JSON Schema: {problem}")
+        return {"output_type": schema}
+
+
+@dataclass(frozen=True)
+class TaskOptions(OutputOptions):
+    """What is asked of the model in every run, besides its goal."""
+
+    instructions: Annotated[
+        str | None,
+        Option(
+            envvar="FOREPLAN_INSTRUCTIONS",
+            metavar="TEXT",
+            help="Standing rules for the model, or @FILE to read them from a file.",
+        ),
+    ] = None
+
+    def agent_kwargs(self) -> dict[str, Any]:
+        """Return the `Agent` arguments for the instructions and the output's type."""
+        text = self.instructions or ""
+        if text.startswith("@"):
+            text = read_text(Path(text[1:]).expanduser())
+        elif os.path.isfile(text):  # noqa: PTH113  # `Path.is_file` raises for a long text
+            raise InputError(f"--instructions takes the text itself. For that file, write @{text}.")
+        return super().agent_kwargs() | {"instructions": text}
+
+
+@dataclass(frozen=True)
+class PolicyOptions(TaskOptions):
+    """The approval and recovery policy of a run, with its instructions and output type."""
 
     approve: options.Approve = Approval.AUTO
     review: options.Review = False
@@ -255,10 +300,11 @@ class PolicyOptions:
     ] = True
 
     def agent_kwargs(self) -> dict[str, Any]:
-        """Return the `Agent` arguments for approval, review and recovery."""
+        """Return those arguments of `Agent`."""
         recovery = Recovery(retries=self.retries, remedies=self.remedy or list(Remedy))
         recovery = recovery if self.recover else Recovery.off()
-        return {"approve": self.approve, "review": self.review, "recovery": recovery}
+        policy = {"approve": self.approve, "review": self.review, "recovery": recovery}
+        return super().agent_kwargs() | policy
 
 
 @dataclass(frozen=True)

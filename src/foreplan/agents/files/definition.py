@@ -16,7 +16,7 @@ from foreplan.engine import Turns
 from foreplan.errors import InputError
 from foreplan.models import ModelSettings
 from foreplan.plan import ToolSpec
-from foreplan.plan.schemas.types import describe
+from foreplan.plan.schemas.types import describe, inline_refs
 from foreplan.plan.schemas.validation import coerce, mismatches, parse_user_input
 from foreplan.plan.spec import Callee, Schema, with_effects_of
 from foreplan.plan.values.display import as_text
@@ -33,12 +33,6 @@ GOAL = "goal"
 """The name of the goal in a template, and in a parent agent's call."""
 
 _SHORT_CHARACTERS = 200
-
-_RESULT_SCHEMA: Schema = {
-    "type": "object",
-    "properties": {"message": {"type": "string"}, "response": {}, "status": {"type": "string"}},
-    "additionalProperties": True,  # the fields of the response
-}
 
 Warn = Callable[[str], object]
 
@@ -118,6 +112,16 @@ class AgentDefinition:
             "properties": {name: declared.get(name, {}) for name in self.input_names},
             "required": [name for name, wanted in self.parameters.items() if wanted.is_required],
             "additionalProperties": False,
+        }
+
+    @property
+    def result_schema(self) -> Schema:
+        """The JSON Schema of the agent's result when it is called as a sub-agent."""
+        text, response = {"type": "string"}, inline_refs(self.output_schema)
+        return {
+            "type": "object",
+            "properties": {"message": text, "response": response, "status": text},
+            "additionalProperties": True,  # the fields of the response
         }
 
     def split_arguments(self, args: Mapping[str, Any]) -> tuple[str | None, dict[str, Any]]:
@@ -308,5 +312,5 @@ class LoadedAgent:
         reached = [tool.spec for agent in self.all_agents() for tool in agent.tools.values()]
         own = self.definition
         return with_effects_of(
-            ToolSpec(name, own.description, own.signature, _RESULT_SCHEMA, kind=kind), reached
+            ToolSpec(name, own.description, own.signature, own.result_schema, kind=kind), reached
         )

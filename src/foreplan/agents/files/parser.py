@@ -9,11 +9,12 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from foreplan._util.files import find_file
+from foreplan._util.files import find_file, read_json
 from foreplan._util.frontmatter import Entry, Keys, read_json_entry, read_markdown
 from foreplan._util.text import normalize_nfc
 from foreplan.agents.files.definition import AgentDefinition, Parameter
 from foreplan.agents.files.templates import Template
+from foreplan.agents.output_types import output_schema_problem
 from foreplan.engine import Turns
 from foreplan.models import ModelSettings
 from foreplan.plan.schemas.validation import mismatches
@@ -24,7 +25,7 @@ STEP_SECONDS = 300
 
 _KEYS = (
     *("id", "name", "role", "description", "parameters", "tools", "subagents", "skills"),
-    *("planning", "ref_resolution", "user_prompt_template"),
+    *("planning", "ref_resolution", "user_prompt_template", "output_schema"),
 )
 _PLANNING_KEYS = (
     *("enabled", "parallel_execution", "max_steps", "max_plan_revisions"),
@@ -81,6 +82,7 @@ def read_agent_file(path: Path) -> AgentDefinition:
             for name, entry in tools.items()
             if entry.is_mapping and entry.keys()["untrusted"].flag(False)
         ),
+        output_schema=_output_schema(keys["output_schema"]),
         subagents=_enabled_by_name(keys["subagents"]),
         skills=_enabled_by_name(keys["skills"]),
         turns=_with_planning(_with_planning(turns, keys["planning"]), settings["planning"]),
@@ -152,6 +154,20 @@ def _enabled_by_name(entry: Entry, *more_keys: str) -> dict[str, Entry]:
         return settings.text().lower() not in ("false", "no", "off")
 
     return {name: settings for name, settings in _by_name(entry).items() if is_enabled(settings)}
+
+
+def _output_schema(entry: Entry) -> Schema:
+    """Read a JSON Schema that is written out, or is in a file beside the agent's."""
+    if not entry:
+        return {}
+    schema: Schema = entry.value()
+    if not (entry.is_mapping or entry.is_list):
+        if not (path := entry.path.parent / entry.text()).is_file():
+            entry.refuse(f"there is no file {path}. Name a JSON Schema file, or write one out.")
+        schema, _ = read_json(path)
+    if problem := output_schema_problem(schema):
+        entry.refuse(f"{entry.name} is not a valid JSON Schema: {problem}")
+    return schema
 
 
 def _parameter(entry: Entry) -> Parameter:

@@ -18,6 +18,7 @@ from foreplan.cli.option_groups import (
     ModelOptions,
     PlannerOptions,
     PublishedMethodOptions,
+    TaskOptions,
     ToolOptions,
 )
 from foreplan.cli.output import ExitCode, Output, command_output, eprint
@@ -92,6 +93,7 @@ def eval_command(
     tools: ToolOptions,
     model: ModelOptions,
     planner: PlannerOptions,
+    task: TaskOptions,
     limits: LimitOptions,
     inputs: options.Inputs = None,
     judge: Annotated[
@@ -123,6 +125,8 @@ def eval_command(
                 raise InputError(
                     "--record and --replay are for cases. For questions, use --results."
                 )
+            if task != TaskOptions():
+                raise InputError("--instructions and --output-schema are for cases.")
             judge_model = resolve_judge(model.model or "")
             kwargs = model.agent_kwargs() | {"store": store, "limits": limits.to_limits()}
             trials = comparison.trials(paths, tools.docs, judge_model, **kwargs)
@@ -147,6 +151,7 @@ def eval_command(
 
         def prepare(case: Case) -> _PreparedCase:
             kwargs: dict[str, Any] = {"limits": limits.to_limits(), **planner.agent_kwargs()}
+            kwargs |= task.agent_kwargs()
             if replay:
                 kwargs["model"] = recording = replay_model_for(replay, case)
             if record:

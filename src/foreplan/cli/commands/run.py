@@ -21,9 +21,11 @@ from foreplan.cli.option_groups import (
     DryRunOptions,
     LimitOptions,
     ModelOptions,
+    OutputOptions,
     PlannerOptions,
     PolicyOptions,
     StoreOptions,
+    TaskOptions,
     ToolOptions,
 )
 from foreplan.cli.output import ExitCode, Output, command_output, eprint
@@ -77,6 +79,7 @@ def run(
 def plan(
     tools: ToolOptions,
     model: ModelOptions,
+    task: TaskOptions,
     budget: BudgetOptions,
     planner: PlannerOptions,
     goal: options.Goal = None,
@@ -103,7 +106,7 @@ def plan(
         if file:  # before any model call is paid for
             _validate_output_path(file, tools.agent)
         view, values = LiveView(), read_inputs(inputs, secrets, placeholders=True)
-        kwargs = planner.agent_kwargs()
+        kwargs = planner.agent_kwargs() | task.agent_kwargs()
         kwargs.update(limits=budget.to_limits(), watch=view.watch)
         agent = create_agent(tools, model, store=store, **kwargs)
         new_plan = asyncio.run(view.display_during(agent.plan(goal, inputs=values)))
@@ -124,6 +127,7 @@ def plan(
 def check(
     file: options.PlanFile,
     tools: ToolOptions,
+    output_type: OutputOptions,
     inputs: options.Inputs = None,
     secrets: options.Secrets = None,
     max_steps: options.MaxSteps = None,
@@ -138,9 +142,8 @@ def check(
     """
     with command_output(as_json) as output:
         source, tools = resolve_plan(file, tools, library, StoreOptions(store))
-        agent = Agent(
-            tools.load(), DEFAULT_MODEL, limits=Limits(steps=max_steps), **tools.agent_kwargs()
-        )
+        kwargs = tools.agent_kwargs() | output_type.agent_kwargs()
+        agent = Agent(tools.load(), DEFAULT_MODEL, limits=Limits(steps=max_steps), **kwargs)
         checked = agent.check(source, inputs=read_inputs(inputs, secrets, placeholders=True))
         graph = checked.passed().graph(agent.specs)
         for note in checked.notes:

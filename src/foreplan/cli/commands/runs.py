@@ -1,5 +1,7 @@
-"""`foreplan runs`, `show`, `backup` and `prune`: inspect and maintain the run store."""
+"""`foreplan runs`, `show`, `events`, `backup` and `prune`: inspect and maintain the run store."""
 
+import asyncio
+import json
 import re
 import time
 from dataclasses import asdict
@@ -9,13 +11,16 @@ from typing import Annotated
 from typer import Argument, Option
 
 from foreplan._util.files import write_text
+from foreplan.agents import Agent
 from foreplan.agents.background import list_runs
 from foreplan.cli import formatting, options
 from foreplan.cli.option_groups import StoreOptions
 from foreplan.cli.output import ExitCode, command_output
 from foreplan.engine import RunStatus
 from foreplan.errors import InputError
+from foreplan.models.resolve import DEFAULT_MODEL
 from foreplan.plan import draw
+from foreplan.plan.values.display import to_jsonable
 from foreplan.runtime import report
 from foreplan.runtime.run_builder import build_run
 from foreplan.store import StoredRun
@@ -82,6 +87,22 @@ def show(
         text = draw(run.graph, drawing) if drawing else "\n".join(lines)
         document = formatting.run_to_json(run) | {"children": list(map(asdict, children))}
         output.finish(ExitCode.SUCCESS, text, document)
+
+
+def events(run_id: options.RunId, store: StoreOptions) -> None:
+    """Follow a run's events until it stops, whichever process is running it.
+
+    Prints one JSON object a line, from the run's start. The plan and the answer come in pieces, as
+    the model writes them.
+    """
+    with command_output(as_json=False) as output:
+        agent = Agent(model=DEFAULT_MODEL, store=store.service or store.path)
+
+        async def follow() -> None:
+            async for event in agent.events(run_id):
+                print(json.dumps(to_jsonable(vars(event))), file=output.stream, flush=True)
+
+        asyncio.run(follow())
 
 
 def backup(
