@@ -18,6 +18,7 @@ STORED_KINDS = """
     ResolvedWithBlanks RetryDue RevisionFailed RevisionStarted RisksReported RunEnded RunResumed
     RunStarted Settled SkillLoaded StepBypassed StepCleared StepCompleted StepFailed StepPutBack
     StepResolved StepStarted TrialEnded TrialStarted TurnStarted UntrustedReported Warned
+    ThreadLoaded
     ModelAsked ModelFailed ReplyRejected ReplyStreamed
 """
 """Stored runs depend on these names. Add to them, but never change or remove one."""

@@ -33,7 +33,8 @@ PATH = (ChildRef("clerk", False),)
         (OPTIONS, "limits recovery approval review instructions output_schema"),
         (
             RunRequest(OPTIONS, {}),
-            "terms inputs origin goal planning_override plan repair by_weak_model thread context",
+            "terms inputs origin goal planning_override plan repair by_weak_model "
+            "thread context untrusted",
         ),
         (RESUME, "terms asked retry"),
         (messages.ResumeEventInput([], "run", RESUME), "log run_id wanted"),
@@ -66,7 +67,7 @@ def test_a_message_keeps_its_stored_fields(message, fields):
 
 def test_activities_and_handlers_keep_their_stored_names():
     activities = "greet opening resumed edited child_start fitting_specs tariff vet perform consult"
-    activities += " secret_inputs check_output"
+    activities += " secret_inputs check_output load_thread"
     assert set(messages.ActivityName) == {f"foreplan.{name}" for name in activities.split()}
     assert list(messages.PLANNING_COMMANDS) == ["plan", "revision", "diagnosis", "turn"]
     assert (messages.RUN_WORKFLOW, messages.REQUEST_WORKFLOW) == ("ForeplanRun", "ForeplanErrand")

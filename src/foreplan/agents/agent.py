@@ -30,6 +30,7 @@ from foreplan.agents.requests import (
     stored_inputs,
 )
 from foreplan.agents.runner import LocalRunner, Service, runner_for
+from foreplan.agents.threads import start_and_wait, with_thread_variables
 from foreplan.engine import Approval, Limits, Recovery, RunStatus, Settlement
 from foreplan.engine.limits import require_number
 from foreplan.errors import InputError, LeaseError
@@ -42,6 +43,7 @@ from foreplan.runtime import Run, Watcher
 from foreplan.runtime.run import ignore_progress
 from foreplan.runtime.run_context import stored_context
 from foreplan.runtime.secrets import Vault
+from foreplan.runtime.threads import Thread
 from foreplan.runtime.usage import pricing_of
 from foreplan.store import RunSummary
 from foreplan.store.sqlite import IN_MEMORY, store_path
@@ -275,7 +277,7 @@ class Agent:
         request = self._request(
             inputs, context, goal=goal, thread=thread, planning_override=planning_override
         )
-        return self._typed(await self.runner.start(request))
+        return self._typed(await start_and_wait(self.runner, request))
 
     def run_sync(
         self,
@@ -297,12 +299,16 @@ class Agent:
             )
         )
 
-    async def plan(self, goal: str | None = None, *, inputs: Inputs = None) -> Plan:
+    async def plan(
+        self, goal: str | None = None, *, inputs: Inputs = None, thread: str | None = None
+    ) -> Plan:
         """Make a plan for a goal, without running any tool or storing a run.
 
         Args:
             goal: What to do, in natural language. Optional for an agent file.
             inputs: Values that the plan can use by name.
+            thread: The name of a conversation whose results the plan may use. Give it to
+                `execute` too.
 
         Returns:
             A plan that has passed the check, and can be passed to `execute`.
@@ -315,8 +321,9 @@ class Agent:
         """
         from foreplan.agents import previews
 
-        request = self._request(inputs, goal=goal, planning_override=True)
-        return await previews.plan_for(self.validator, request, self._watch)
+        request = self._request(inputs, goal=goal, thread=thread, planning_override=True)
+        earlier = await self.runner.read_thread(thread) if thread else Thread()
+        return await previews.plan_for(self.validator, request, earlier, self._watch)
 
     def check(self, plan: Plan | SavedPlan | str, *, inputs: Inputs = None) -> Checked:
         """Check a plan against the agent's tools and limits, without running it.
@@ -339,6 +346,7 @@ class Agent:
         plan: Plan | SavedPlan | str,
         *,
         inputs: Inputs = None,
+        thread: str | None = None,
         context: Inputs = None,
         reads: bool = False,
     ) -> "DryRun":
@@ -347,6 +355,7 @@ class Agent:
         Args:
             plan: A `Plan`, a saved plan, or a plan's text.
             inputs: Values that the plan can use by name.
+            thread: The name of a conversation whose results the plan uses.
             context: Values for the tools, as for `run`.
             reads: Whether to make the reads, so that more of the writes' arguments are known.
 
@@ -359,7 +368,9 @@ class Agent:
         """
         from foreplan.agents import previews
 
-        checked, request = self.check(plan, inputs=inputs).passed(), self._request(inputs, context)
+        request = self._request(inputs, context, plan=plan, thread=thread)
+        request = await with_thread_variables(self.runner, request)
+        checked = self.validator.check(plan, request.inputs, request.options).passed()
         return await previews.dry_run(self.validator, request, checked, self._watch, reads=reads)
 
     async def execute(
@@ -393,7 +404,7 @@ class Agent:
         request = self._request(
             inputs, context, plan=plan, thread=thread, repair=repair, by_weak_model=is_weak
         )
-        return self._typed(await self.runner.start(request))
+        return self._typed(await start_and_wait(self.runner, request))
 
     async def start(
         self,
@@ -430,7 +441,7 @@ class Agent:
             inputs, context, goal=goal, plan=plan, thread=thread, by_weak_model=is_weak
         )
         key = key if key is None else background.require_name("a key", key)
-        return await self.runner.enqueue(request, key)
+        return await self.runner.enqueue(await with_thread_variables(self.runner, request), key)
 
     async def wait(self, run_id: str, *, timeout: float | None = None) -> Run:  # noqa: ASYNC109
         """Wait until a run has ended, or waits for a person, a signal or a timer.

@@ -1,5 +1,6 @@
 """The executor that calls an agent's tools, model and planner in this process."""
 
+import asyncio
 import logging
 from collections.abc import Awaitable, Mapping
 from dataclasses import dataclass, field, replace
@@ -11,12 +12,20 @@ from foreplan.agents.library import PlanLibrary
 from foreplan.agents.output_types import OutputType
 from foreplan.engine import Cause, Limits, Recovery, Remedy, Turns
 from foreplan.engine.budget import Price
-from foreplan.engine.events import Event, LimitReached, RunStarted, StepCompleted, StepFailed
+from foreplan.engine.events import (
+    Event,
+    LimitReached,
+    RunStarted,
+    StepCompleted,
+    StepFailed,
+    ThreadLoaded,
+)
 from foreplan.errors import InputError, PlanError
 from foreplan.models import Model
 from foreplan.models.protocol import TextCallback
 from foreplan.plan import Checker, ToolSpec
 from foreplan.plan.spec import CALLBACK, SUBGOAL, THINK, Schema, with_built_ins
+from foreplan.plan.steps import walk
 from foreplan.plan.values.preview import estimated_tokens, fits
 from foreplan.plan.values.secrets import has_secrets
 from foreplan.plan.values.serialization import dump_value, load_value
@@ -27,6 +36,7 @@ from foreplan.runtime.executor import ChildRef, Prices
 from foreplan.runtime.planning import PlanningCommand, RunPlanner
 from foreplan.runtime.secrets import Vault, missing_secret_reason
 from foreplan.runtime.streaming import PIECE_SECONDS, ReplyWriter
+from foreplan.runtime.threads import Thread, describe_thread, read_thread
 from foreplan.runtime.tool_calls import (
     MODEL_STEPS,
     Attempt,
@@ -46,6 +56,8 @@ from foreplan.runtime.usage import (
 )
 from foreplan.store import StoredRun
 from foreplan.store.journal import run_depth
+from foreplan.store.polling import DECISION_POLL_SECONDS
+from foreplan.store.threads import blocker, runs_before
 from foreplan.tools import Tool
 from foreplan.tools.redaction import Credential
 
@@ -148,9 +160,21 @@ class LocalExecutor:
         vault = Vault(context.run_id, self.credentials)
         model = TrackedModel(self.model, context.pricing, context, usage, emit, vault.redact)
         self._stream(model, vault)
-        return self.run_planner(stored.start, model, on_text).answer(
+        return self.run_planner(stored.start, model, on_text, stored.state.thread).answer(
             command, stored, emit, run_trial
         )
+
+    async def load_thread(self, stored: StoredRun) -> list[Event]:
+        journal = stored.journal
+        while blocker(journal, stored.id):  # noqa: ASYNC110 (it may be in another process)
+            await asyncio.sleep(DECISION_POLL_SECONDS)
+        return self.describe_thread(stored, read_thread(journal, runs_before(journal, stored.id)))
+
+    def describe_thread(self, stored: StoredRun, thread: Thread) -> list[Event]:
+        """Return the events that tell a run of the earlier runs of its thread."""
+        plan = stored.state.plan or stored.state.proposal
+        taken = {*self.specs, *(step.id for step in walk(plan.steps if plan else ()))}
+        return describe_thread(thread, stored.start, taken, self.model.context_tokens)
 
     async def pricing(self, prices: Prices, limits: Limits) -> Pricing:
         stored = prices.get(self.model.name)
@@ -217,11 +241,17 @@ class LocalExecutor:
         return Checker(specs.values(), inputs, steps, facts=world.facts if world else None)
 
     def run_planner(
-        self, start: RunStarted, model: TrackedModel, on_text: TextCallback
+        self,
+        start: RunStarted,
+        model: TrackedModel,
+        on_text: TextCallback,
+        thread: ThreadLoaded | None = None,
     ) -> RunPlanner:
-        """Return the `RunPlanner` for the run that begins with `start`."""
+        """Return the `RunPlanner` for the run that begins with `start`, and knows `thread`."""
+        earlier = thread.inputs if thread else {}
+        inputs = earlier | start.inputs
         definition, skills = self.agent.definition, self.agent.skills
-        checker = self.checker(start.inputs, model.context.limits.steps, start.turns)
+        checker = self.checker(inputs, model.context.limits.steps, start.turns)
         goal, planner, turn_settings = start.goal or _GOAL_OF_A_GIVEN_PLAN, self.planner, None
         vault = Vault(model.context.run_id, self.credentials)
         fit_output = partial(self.output_type.fit, start.output_schema, vault)
@@ -240,7 +270,7 @@ class LocalExecutor:
             checker = checker.returning(start.output_schema)
         brief = Brief(
             goal,
-            start.inputs,
+            inputs,
             checker,
             model,
             start.to_repair,
@@ -249,6 +279,8 @@ class LocalExecutor:
             limits=start.limits,  # later ones would change the prompt, and miss journaled replies
             today=start.today,
             instructions=start.instructions,
+            conversation=thread.conversation if thread else "",
+            earlier=earlier.keys(),
             may_rewrite=Remedy.APPROACH in start.recovery.remedies and start.limits.revisions != 0,
         )
         if subgoal := start.origin.get(subgoals.ORIGIN_KEY):

@@ -10,7 +10,7 @@ from foreplan.agents.executor import LocalExecutor
 from foreplan.agents.requests import RequestValidator, RunRequest
 from foreplan.agents.runner import LocalRunner
 from foreplan.engine import Approval, Limits, RunStatus, replay
-from foreplan.engine.events import Event, RunStarted, Warned
+from foreplan.engine.events import Event, RunStarted, ThreadLoaded, Warned
 from foreplan.engine.snapshots import build_turn_context
 from foreplan.errors import Diagnostic, LimitError, PlanError
 from foreplan.plan import Plan
@@ -21,12 +21,15 @@ from foreplan.runtime.dry_run import DryRun, build_dry_run
 from foreplan.runtime.evaluation import Evaluator
 from foreplan.runtime.planning import RunPlanner
 from foreplan.runtime.secrets import Vault
+from foreplan.runtime.threads import Thread, describe_thread
 from foreplan.runtime.usage import TrackedModel, standalone_model
 from foreplan.store.journal import new_run_id
 from foreplan.store.sqlite import IN_MEMORY
 
 
-async def plan_for(validator: RequestValidator, request: RunRequest, watch: Watcher) -> Plan:
+async def plan_for(
+    validator: RequestValidator, request: RunRequest, thread: Thread, watch: Watcher
+) -> Plan:
     """Have the planner write a plan for the request's goal, without starting a run.
 
     Raises:
@@ -40,7 +43,11 @@ async def plan_for(validator: RequestValidator, request: RunRequest, watch: Watc
     start = replace(start, goal=start.goal and vault.redact(start.goal))
     vault.release(RunStatus.CANCELLED)  # no run will need these secrets
     model = await _model(executor, start.limits)
-    planner = executor.run_planner(start, model, lambda text: watch(Progress(text)))
+    loaded, *warnings = describe_thread(thread, start, executor.specs, model.context_tokens)
+    assert isinstance(loaded, ThreadLoaded)
+    for warning in warnings:
+        model.emit(warning)
+    planner = executor.run_planner(start, model, lambda text: watch(Progress(text)), loaded)
     try:
         async with asyncio.timeout(start.limits.seconds) as deadline:
             plan = await (_first_turn(planner, start) if start.turns else planner.write_plan({}))

@@ -80,6 +80,7 @@ class RunRequest:
         by_weak_model: Whether a model that is not trusted with writes wrote `plan`.
         thread: The name of the conversation that the run belongs to.
         context: What the run's tools are told, as stored values.
+        untrusted: The untrusted tools on whose results some of the inputs depend.
     """
 
     options: RunOptions = field(metadata={"stored": "terms"})
@@ -92,6 +93,7 @@ class RunRequest:
     by_weak_model: bool = False
     thread: str | None = None
     context: dict[str, Any] = field(default_factory=dict)
+    untrusted: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         if self.plan is not None:
@@ -329,6 +331,7 @@ def _run_started(request: RunRequest, inputs: dict[str, Any]) -> RunStarted:
         context=request.context,
         instructions=options.instructions,
         output_schema=options.output_schema,
+        untrusted=request.untrusted,
         rules=RULES,
     )
 

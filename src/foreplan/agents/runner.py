@@ -28,9 +28,11 @@ from foreplan.runtime.idle_runs import IdleRuns, LoadedRun
 from foreplan.runtime.run import ignore_progress
 from foreplan.runtime.run_builder import build_run
 from foreplan.runtime.secrets import Vault
+from foreplan.runtime.threads import Thread, read_thread
 from foreplan.store import Journal, StoredRun
 from foreplan.store.journal import new_run_id
 from foreplan.store.sqlite import IN_MEMORY, existing_store
+from foreplan.store.threads import runs_of
 
 if TYPE_CHECKING:
     from foreplan.agents.agent import Agent
@@ -68,6 +70,9 @@ class Runner(Protocol):
 
     def accept_edit(self, stored: StoredRun, plan: Plan | str) -> PlanAccepted:
         """Check a person's version of a plan that is under review."""
+
+    async def read_thread(self, thread: str) -> Thread:
+        """Read a thread's runs as they are now."""
 
 
 @runtime_checkable
@@ -171,6 +176,12 @@ class LocalRunner:
 
     def accept_edit(self, stored: StoredRun, plan: Plan | str) -> PlanAccepted:
         return self.validator.accept_edit(stored, plan)
+
+    async def read_thread(self, thread: str) -> Thread:
+        if str(self.store) != IN_MEMORY and not self.store.exists():
+            return Thread()
+        with self.journal() as journal:
+            return read_thread(journal, runs_of(journal, thread)).in_memory()
 
     async def _finish(self, journal: Journal, run: Run, host: Host = THIS_PROCESS) -> Run:
         """Act on any late decisions, and resolve the secrets that the output quotes."""

@@ -9,6 +9,11 @@ from foreplan.engine.status import RunStatus
 
 
 @dataclass(frozen=True, slots=True)
+class LoadThread:
+    """Wait for the run's turn in its thread. Answer `ThreadLoaded`."""
+
+
+@dataclass(frozen=True, slots=True)
 class RequestPlan:
     """Get the first plan.
 
@@ -142,7 +147,8 @@ class End:
 
 
 Command = (
-    RequestPlan
+    LoadThread
+    | RequestPlan
     | Revise
     | StopRecovering
     | Diagnose

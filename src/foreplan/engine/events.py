@@ -82,7 +82,7 @@ class RunStarted(Event):
     risks: list[str] = field(default_factory=list)
     """In a child run, the parent's failed writes and rejections, which its writes wait for."""
     untrusted: list[str] = field(default_factory=list)
-    """In a child run, the untrusted tools on whose results the parent's call depends."""
+    """The untrusted tools on whose results its inputs depend, or in a child run, its call."""
     earlier_writes: list[str] = field(default_factory=list)
     """In a subgoal's run, the signatures of the writes that earlier subgoals have made."""
     thread: str | None = None
@@ -117,6 +117,23 @@ class RunResumed(Event):
     """See `policy.RULES`. The run keeps its own version if that is higher."""
     untrusted: list[str] = field(default_factory=list)
     """In a child run, the untrusted tools whose results the parent's model has read by now."""
+
+
+@dataclass(frozen=True, slots=True)
+class ThreadLoaded(Event):
+    """It is the run's turn in its thread, and this is what it knows of the earlier runs."""
+
+    kind = "ThreadLoaded"
+    number: int
+    """The run's place in the thread, counted from 1."""
+    conversation: str = ""
+    """The earlier runs as text for a prompt."""
+    inputs: dict[str, Any] = field(default_factory=dict)
+    """The variables that the text names, with their whole values."""
+    untrusted: list[str] = field(default_factory=list)
+    """The untrusted tools on which the text may depend."""
+    writes: list[str] = field(default_factory=list)
+    """The signatures of the earlier writes that a model may not repeat without approval."""
 
 
 @dataclass(frozen=True, slots=True)

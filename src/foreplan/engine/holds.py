@@ -14,8 +14,8 @@ plain write, as a person sees that write first.
 A child run reports its risks to its parent, and inherits the holds of the step that calls it.
 
 A write is also held if a weak model wrote it, if a reference in its arguments has no value, if
-`reuse` cannot tell whether it repeats an equal one, if an earlier subgoal has made an equal one, or
-if it depends on `untrusted` data.
+`reuse` cannot tell whether it repeats an equal one, if an earlier subgoal or an earlier run of the
+thread has made an equal one, or if it depends on `untrusted` data.
 """
 
 from collections.abc import Iterator, Sequence
@@ -53,9 +53,20 @@ def reasons_to_hold(state: RunState, task: Task) -> list[str]:
     reasons, earlier_writes = _reasons_in_plan(state, task), state.holds.earlier_writes
     if earlier_writes and signature(state, task, task.args) in earlier_writes:
         reasons.append("An earlier subgoal has already made an equal call.")
+    if _repeats_earlier_run(state, task):
+        reasons.append(
+            "An earlier run of this thread has made, or has yet to finish, an equal call."
+        )
     # A child run asks about each of its own writes.
     is_delegate = state.tools[str(task.tool)].is_delegate
     return reasons + ([] if is_delegate else untrusted.reasons(state, task))
+
+
+def _repeats_earlier_run(state: RunState, task: Task) -> bool:
+    """Return whether a model may have copied a write from the earlier runs of its thread."""
+    if not state.thread or (state.has_given_plan and not task.outermost.provenance.changed):
+        return False
+    return signature(state, task, task.args) in state.thread.writes
 
 
 def _reasons_in_plan(state: RunState, task: Task) -> list[str]:

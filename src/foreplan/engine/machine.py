@@ -84,6 +84,9 @@ def advance(state: RunState, event: Event) -> list[Command]:
         # A failed turn leaves the work as it is, so that a resume can ask the model again.
         is_failed_turn = bool(state.settings.turns and state.plan) and status is RunStatus.FAILED
         return [End(status, reason, interrupted=is_failed_turn)]
+    if state.awaits_thread:
+        is_requested, state.queue.is_thread_requested = state.queue.is_thread_requested, True
+        return [] if is_requested else [commands.LoadThread()]
 
     issued, active = _drain_queue(state), state.active
     # Resolve every step that can be before choosing among them, so that the best gets the slot.

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from foreplan.engine.events import Concluded, SkillLoaded, TurnReplied
+from foreplan.engine.events import Concluded, SkillLoaded, ThreadLoaded, TurnReplied
 from foreplan.engine.failures import Failure, PlanVersion
 from foreplan.engine.limits import Limits
 from foreplan.engine.policy import Approval, Recovery, Turns
@@ -51,6 +51,7 @@ class WorkQueue:
     Any module adds to it, and `machine` drains it. A resume rebuilds it from the tasks.
     """
 
+    is_thread_requested: bool = False
     plan_wanted: bool = False
     diagnosis_wanted: bool = False
     unblocked: deque[Task] = field(default_factory=deque)
@@ -281,6 +282,9 @@ class RunState:
     has_given_plan: bool = False
     """Whether the caller supplied the first plan, rather than a model."""
     settings: Settings = field(default_factory=Settings)
+    awaits_thread: bool = False
+    """Whether it has yet to get its turn in its thread. Until then, no work starts."""
+    thread: ThreadLoaded | None = None
 
     # Status
     status: RunStatus = RunStatus.RUNNING

@@ -107,6 +107,9 @@ def _apply_run_event(state: RunState, event: Event) -> None:
             _stop_run(state, event)
         case events.RunResumed():
             _resume_run(state, event)
+        case events.ThreadLoaded():
+            state.awaits_thread, state.thread = False, event
+            state.inputs = event.inputs | state.inputs
         case events.PlanDrafted(plan, tools) if not state.trial.count:  # it would undo a trial
             revisions.register_tools(state, tools)
             revisions.adopt(state, plan)
@@ -211,6 +214,7 @@ def _start_run(state: RunState, started: events.RunStarted) -> None:
     state.origin, state.today = started.origin, started.today
     state.instructions, state.output_schema = started.instructions, started.output_schema
     state.status = RunStatus.QUEUED if started.is_queued else RunStatus.RUNNING
+    state.awaits_thread = started.thread is not None
     state.has_given_plan = not (started.needs_plan or started.turns)
     state.settings = Settings(
         limits=started.limits,

@@ -10,6 +10,9 @@ that such data has reached. From there it can get to a write in two ways:
 - *Through a model* that writes, chooses or steers the plan. What it makes of what it reads cannot
   be analyzed. So once it may have read an untrusted outcome, every later write of the run waits.
 
+The earlier runs of a thread are in each of the run's prompts, so what was untrusted in them counts
+as read by its model.
+
 A child run is steered by its parent. If the parent's call depends on untrusted data, every write of
 the child waits.
 
@@ -25,7 +28,7 @@ from foreplan.engine.sources import dependences, site_of, step_of
 from foreplan.engine.state import RunState
 from foreplan.engine.status import StepStatus
 from foreplan.engine.tasks import Task
-from foreplan.plan.spec import THINK
+from foreplan.plan.spec import SUBGOAL, THINK
 
 if TYPE_CHECKING:
     from foreplan.plan.dependence import Value
@@ -57,8 +60,11 @@ def observe(state: RunState, event: events.Event) -> None:
             _apply_new_marks(state, {spec.name for spec in event.tools if spec.untrusted})
         case events.UntrustedReported(step, tools) if step in state.tasks:
             _mark(state, state.tasks[step], tools)
+        case events.ThreadLoaded() if not state.has_given_plan or SUBGOAL in state.tools:
+            record.read_by_model.update(event.untrusted)
         case events.PlanRevised() | events.TurnReplied():
             record.read_by_model |= entered(state)
+            record.read_by_model.update(state.thread.untrusted if state.thread else ())
         case events.TrialStarted(plan):
             record.first_tried = record.first_tried or plan
             record.may_follow_trial |= plan != record.first_tried

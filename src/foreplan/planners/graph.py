@@ -110,7 +110,8 @@ class GraphPlanner:
             # A warning may be a false alarm, so warnings are sent back only once.
             if not (is_last or has_warned):
                 diagnostics = tuple(find_warnings(script, brief))
-                if not brief.inputs and computes_without_tools(script, brief.checker):
+                has_data = any(name not in brief.earlier or name in script for name in brief.inputs)
+                if not has_data and computes_without_tools(script, brief.checker):
                     diagnostics, should_restart = (Diagnostic(prompt("graph_no_tool")),), True
                 if has_warned := bool(diagnostics):
                     brief.on_rejected(format_diagnostics(diagnostics, script))

@@ -29,7 +29,7 @@ To add a planner to Foreplan itself:
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -82,6 +82,8 @@ class Brief:
             to show, and any other plans that the person may choose instead.
         on_rejected: Called with what is wrong with `model`'s latest reply, to store it for people.
         instructions: The user's standing rules, which every prompt must have whole.
+        conversation: The earlier runs of the run's thread, as text for the prompt.
+        earlier: The names of the `inputs` that come from those runs. `conversation` shows them.
     """
 
     goal: str
@@ -105,6 +107,8 @@ class Brief:
     request_review: Callable[[str, Sequence[Plan]], None] = lambda reason, alternatives: None
     on_rejected: TextCallback = ignore_text
     instructions: str = ""
+    conversation: str = ""
+    earlier: Collection[str] = ()
 
 
 class Planner(Protocol):

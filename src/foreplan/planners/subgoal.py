@@ -87,18 +87,21 @@ def for_subgoal(brief: Brief, origin: Mapping[str, Any]) -> tuple[SubgoalPlanner
 
 async def _answer_directly(brief: Brief) -> str:
     """Have the model do the task itself, as there are no tools."""
-    texts = {name: as_text(value) for name, value in brief.inputs.items()}
+    inputs = {name: value for name, value in brief.inputs.items() if name not in brief.earlier}
+    texts = {name: as_text(value) for name, value in inputs.items()}
     context, warn = brief.model.context_tokens, warning_callback(brief.model)
     share = fair_share(list(texts.values()), preview_budget(context))
     if fits(
-        "".join([*texts.values(), brief.instructions, brief.background, brief.goal]),
+        "".join(
+            [*texts.values(), brief.instructions, brief.conversation, brief.background, brief.goal]
+        ),
         prompt_budget(context) * 7 // 8,
     ):
         share = sys.maxsize
     known = [
         f"{brief.input_descriptions.get(name, name)}\n"
         + preview_or_warn(value, share, f"The subgoal's model saw `{name}`", warn)
-        for name, value in brief.inputs.items()
+        for name, value in inputs.items()
     ]
     parts = ["Known so far:" if known else "", *known, brief.background, f"Task: {brief.goal}"]
     messages = (

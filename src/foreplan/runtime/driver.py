@@ -260,8 +260,7 @@ class Driver:
     async def _process_events(
         self, initial_events: Sequence[Event], snapshot: Callable[[], Run]
     ) -> Run:
-        if self._limits.seconds is not None:
-            self._deadline = self._clock() + self._limits.seconds - running_seconds(self._records)
+        self._set_deadline()
         self._inbox, self._after_commit = deque(initial_events), []
         self._ending, self._progress.plan_text = None, ""
         self._read_decisions()
@@ -285,6 +284,10 @@ class Driver:
             await self._shut_down()
             self._notify_watcher()
         return snapshot()
+
+    def _set_deadline(self) -> None:
+        if self._limits.seconds is not None:
+            self._deadline = self._clock() + self._limits.seconds - running_seconds(self._records)
 
     def _process_inbox(self) -> None:
         """Feed the engine every waiting event, and queue the work that it asks for."""
@@ -347,6 +350,9 @@ class Driver:
                 self._after_commit.append(partial(self._cancel_task, commands.Call(step, attempt)))
             case commands.StartTimer():
                 self._queue(command, partial(self._wait_to_retry, command))
+            case commands.LoadThread():
+                self._deadline = math.inf  # the wait does not count against the time limit
+                self._queue(command, self._load_thread)
             case commands.RequestPlan() | commands.Diagnose():
                 self._queue(command, partial(self._plan, command))
             case commands.Revise(steps):
@@ -464,6 +470,13 @@ class Driver:
                 self._post(event)
 
         return post_outcome()
+
+    async def _load_thread(self) -> None:
+        for event in await self._executor.load_thread(self._run):
+            self._post(event)
+        self._set_deadline()
+        self._tasks[None].cancel()  # it was started with no deadline
+        self._start_task(None, self._poll_decisions)
 
     async def _wait_to_retry(self, timer: commands.StartTimer) -> None:
         jitter = min(timer.seconds, 5) * self._host.jitter() / 2 if timer.has_jitter else 0

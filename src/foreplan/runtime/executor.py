@@ -99,6 +99,9 @@ class Executor(Protocol):
         arguments are those of `call`.
         """
 
+    async def load_thread(self, stored: StoredRun) -> list[Event]:
+        """Wait for a run's turn in its thread, and return `ThreadLoaded` and any warning."""
+
     async def pricing(self, prices: Prices, limits: Limits) -> Pricing:
         """Return the model's pricing. Raise `InputError` if a limit needs an unknown price."""
 

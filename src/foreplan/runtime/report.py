@@ -112,6 +112,8 @@ def _describe(event: Event) -> str | None:
     match event:
         case events.RunStarted():
             return "run queued" if event.is_queued else "run started"
+        case events.ThreadLoaded(number):
+            return f"began as run {number} of its thread"
         case events.ModelCalled(step, model):
             return f"{model} answered {step or 'the planner'}"
         case events.ModelFailed(step, model, _, str(error)):

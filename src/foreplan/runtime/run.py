@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from foreplan.reasoning.trees.tree import SearchTree
 
 _ATTEMPTED = StepStatus.COMPLETED, StepStatus.FAILED, StepStatus.UNKNOWN
+_AFTER_A_PAUSE = events.RunResumed, events.ThreadLoaded
 
 
 @dataclass(frozen=True)
@@ -188,7 +189,8 @@ class Run:
         warnings: Problems that did not stop the run, such as data that was shortened for a model.
         steps: The steps by id: those of replaced or discarded plans, then the others in order.
             Replaced steps whose id was used again are listed as `id@1`, `id@2` and so on.
-        inputs: The inputs by name. Secrets in them are masked.
+        inputs: The inputs by name, and the variables of its thread that the plan uses. Secrets in
+            them are masked.
         plan: The latest plan. `None` until a plan has passed the checker and any review.
         revisions: The revisions of the plan, oldest first.
         limits: The limits in force.
@@ -357,6 +359,6 @@ def running_seconds(records: Sequence[Record]) -> float:
     spans = [
         later.at - earlier.at
         for earlier, later in pairwise(records)
-        if type(later.event) is not events.RunResumed and type(earlier.event) is not events.RunEnded
+        if type(later.event) not in _AFTER_A_PAUSE and type(earlier.event) is not events.RunEnded
     ]
     return sum(spans)

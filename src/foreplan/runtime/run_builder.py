@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 from operator import attrgetter
+from typing import Any
 
 from foreplan.engine import RunState, RunStatus, StepStatus, events, untrusted
 from foreplan.engine.failures import Failure
@@ -43,7 +44,7 @@ def build_run(stored: StoredRun) -> Run:
         decisions=list(state.decided.values()),
         warnings=[e.message for e in history if type(e) is events.Warned] + _reuse_warnings(tasks),
         steps=_steps(state, records),
-        inputs=state.inputs,
+        inputs=_inputs(stored),
         log=printed_log(state),
         plan=state.plan,
         revisions=[
@@ -75,6 +76,16 @@ def printed_log(state: RunState) -> str:
     end = state.returned.position if state.returned else len(tasks)
     blocks = sorted((task for task in tasks if task.block), key=attrgetter("position"))
     return "".join(task.block.printed for task in blocks if task.block and task.position <= end)
+
+
+def _inputs(stored: StoredRun) -> dict[str, Any]:
+    state = stored.state
+    if not (state.thread and state.thread.inputs):
+        return state.inputs
+    from foreplan.plan.inputs import required_inputs
+
+    used = {name for version in state.versions for name in required_inputs(version.plan)}
+    return stored.start.inputs | {k: v for k, v in state.inputs.items() if k in used}
 
 
 def _plan_state(state: RunState) -> PlanState:

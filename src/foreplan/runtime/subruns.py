@@ -13,7 +13,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from foreplan.engine import Cause, Limits, RunStatus, StepStatus, events, untrusted
+from foreplan.engine import Cause, Limits, RunState, RunStatus, StepStatus, events, untrusted
 from foreplan.engine.events import ChargeRequested, Event
 from foreplan.engine.holds import risks_for_call
 from foreplan.engine.limits import allowed_concurrency, allowed_depth
@@ -123,7 +123,8 @@ class ChildRunner:
             if not (stored := StoredRun.load_if_exists(journal, run_id)):
                 start = await self._start_event(executor, attempt, task, limits)
                 new = StoredRun(journal, run_id)
-                return await self.drive(executor, new, lease, [start], parent)
+                first = [start, *_inherited_thread(state, name)]
+                return await self.drive(executor, new, lease, first, parent)
             passed = {decision.question for decision in journal.decisions(run_id)}
             relayed = task.relay.decisions
             journal.add_decision(run_id, *(relayed[n] for n in relayed if n not in passed))
@@ -165,6 +166,15 @@ class ChildRunner:
             context=attempt.context,
             untrusted=sorted(untrusted.behind_child(state, task).union(start.untrusted)),
         )
+
+
+def _inherited_thread(state: RunState, callee: str) -> list[Event]:
+    """A subgoal knows the thread. A sub-agent does not, but may not repeat its writes either."""
+    if (thread := state.thread) and callee == SUBGOAL:
+        return [thread]
+    if thread and thread.writes and not state.has_given_plan:
+        return [events.ThreadLoaded(thread.number, writes=thread.writes)]
+    return []
 
 
 def child_run_id(parent: StoredRun, task: Task) -> str:

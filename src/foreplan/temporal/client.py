@@ -136,6 +136,31 @@ class TemporalClient:
         scoped = repr((namespace.namespace_info.id, self.queue, key))
         return hashlib.sha256(scoped.encode()).hexdigest()[:12]
 
+    async def join_thread(self, thread: str, run_id: str) -> None:
+        """Add a run to a thread's list, unless it is there."""
+        async with self._connection() as client:
+            await retry_transient(
+                lambda: client.start_workflow(
+                    messages.THREAD_WORKFLOW,
+                    [],
+                    id=messages.thread_workflow_id(self.queue, thread),
+                    task_queue=self.queue,
+                    task_timeout=_TASK_TIMEOUT,
+                    start_signal=messages.JOIN_SIGNAL,
+                    start_signal_args=[run_id],
+                )
+            )
+
+    async def thread_runs(self, thread: str) -> list[str]:
+        """Return the ids of a thread's runs, oldest first."""
+        timeouts = (_FIRST_QUERY_TIMEOUT * tries for tries in count(1))
+        async with self._connection() as client:
+            handle = client.get_workflow_handle(messages.thread_workflow_id(self.queue, thread))
+            run_ids: list[str] | None = await _if_found(
+                lambda: handle.query(messages.THREAD_QUERY, rpc_timeout=next(timeouts))
+            )
+        return run_ids or []
+
     async def read_log(self, run_id: str, start: int) -> LogPage | None:
         """Return a run's log from line `start` on, or `None` if there is no such run."""
         timeouts = (_FIRST_QUERY_TIMEOUT * tries for tries in count(1))

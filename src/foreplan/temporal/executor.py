@@ -53,6 +53,7 @@ _MAX_WORKERS = 5
 _HEARTBEAT_TIMEOUT = timedelta(seconds=30)  # loading a model can hold the GIL for 10 seconds
 _NO_TIMEOUT = timedelta(days=365)  # the worker applies the call's own time-out
 _MAX_PENDING = 1000  # Temporal allows 2,000
+_FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.2, 2.0
 
 _SESSION_CLOSED = UsageReply(refusal="the run no longer waits for this work")
 _COMMAND_NAMES = {type(command): name for name, command in messages.PLANNING_COMMANDS.items()}
@@ -124,6 +125,17 @@ class ActivityExecutor:
             return self.activities.run_once(ActivityName.PLAN, message, list[Event], name)
 
         return self._in_session(start, context, usage, emit, _MAX_WORKERS, run_trial)
+
+    async def load_thread(self, stored: StoredRun) -> list[Event]:
+        """Poll from the workflow, so that no worker is held while an earlier run is running."""
+        delay = _FIRST_POLL_SECONDS
+        while True:
+            message = messages.LoadThreadInput(self.journal.log, stored.id)
+            events: list[Event]
+            if events := await self.activities.run(ActivityName.LOAD_THREAD, message, list[Event]):
+                return events
+            await asyncio.sleep(delay)
+            delay = min(delay * 1.5, _LONGEST_POLL_SECONDS)
 
     async def pricing(self, prices: Prices, limits: Limits) -> Pricing:
         message = messages.PricingInput(self.path, prices, limits)

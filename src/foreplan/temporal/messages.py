@@ -5,6 +5,8 @@ to replay. So the names here, and the fields of each message, never change. A fi
 name differs gives its stored name as `metadata={"stored": ...}`.
 """
 
+import hashlib
+import json
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any, Self
@@ -27,7 +29,10 @@ from foreplan.store.journal import RunSummary
 
 RUN_WORKFLOW = "ForeplanRun"
 REQUEST_WORKFLOW = "ForeplanErrand"
+THREAD_WORKFLOW = "ForeplanThread"
 
+THREAD_QUERY = "runs"
+JOIN_SIGNAL = "join"
 READ_LOG_QUERY = "read"
 TRIAL_QUERY = "trial"
 DECISION_SIGNAL = "leave"
@@ -67,6 +72,7 @@ class ActivityName(StrEnum):
     CHILD_START = "foreplan.child_start"
     COMPATIBLE_SPECS = "foreplan.fitting_specs"
     PRICING = "foreplan.tariff"
+    LOAD_THREAD = "foreplan.load_thread"
     VALIDATE = "foreplan.vet"
     CHECK_OUTPUT = "foreplan.check_output"
     CALL = "foreplan.perform"
@@ -76,6 +82,11 @@ class ActivityName(StrEnum):
 def workflow_id(run_id: str) -> str:
     """Return the id of a run's workflow."""
     return f"foreplan-{run_id}"
+
+
+def thread_workflow_id(queue: str, thread: str) -> str:
+    """Return the id of a thread's workflow. Each queue has its own threads."""
+    return f"foreplan-thread-{hashlib.sha256(json.dumps([queue, thread]).encode()).hexdigest()}"
 
 
 def memo_of(summary: RunSummary) -> dict[str, RunSummary]:
@@ -203,6 +214,14 @@ class CompatibleSpecsInput:
     log: Log
     run_id: str
     path: AgentPath
+
+
+@dataclass(frozen=True)
+class LoadThreadInput:
+    """The arguments of `Executor.load_thread`."""
+
+    log: Log
+    run_id: str
 
 
 @dataclass(frozen=True)

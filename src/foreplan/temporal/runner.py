@@ -29,6 +29,7 @@ from foreplan.runtime.driver import ON_RUN
 from foreplan.runtime.run_builder import build_run
 from foreplan.runtime.secret_flow import SecretPlaces
 from foreplan.runtime.secrets import Vault
+from foreplan.runtime.threads import Thread
 from foreplan.store import Journal, StoredRun
 from foreplan.store.journal import RunSummary, new_run_id, run_title
 from foreplan.store.schedule import IN_PROGRESS
@@ -42,6 +43,7 @@ from foreplan.temporal.client import (
 from foreplan.temporal.codec import ClaimCheckCodec
 from foreplan.temporal.journal import JournalReplica, WorkflowJournal
 from foreplan.temporal.messages import ActivityName
+from foreplan.temporal.threads import fetch_thread
 from foreplan.temporal.workflows import RETRY_DAYS
 
 DEFAULT_ADDRESS = "localhost:7233"
@@ -196,6 +198,9 @@ class TemporalRunner:
         )
         return accepted
 
+    async def read_thread(self, thread: str) -> Thread:
+        return await fetch_thread(self.store, thread)
+
     async def _initial_events(self, run_id: str, request: RunRequest) -> list[Any]:
         """Have a worker validate a request, without sending it any secret."""
         self._require_local_worker(request.inputs)
@@ -215,7 +220,10 @@ class TemporalRunner:
         """Start a run's workflow, and return False if it already has one."""
         title = run_title(start.goal, start.agent)
         summary = RunSummary(given.run_id, title, RunStatus.RUNNING, time.time(), start.thread)
-        return await in_background(self.store.start(given, summary))
+        is_new = await in_background(self.store.start(given, summary))
+        if is_new and start.thread:
+            await in_background(self.store.join_thread(start.thread, given.run_id))
+        return is_new
 
     def _require_local_worker(self, inputs: Mapping[str, Any]) -> None:
         """Refuse to send a secret to another process, since Temporal stores every message."""

@@ -54,11 +54,11 @@ from foreplan.runtime.tool_drift import breaking_changes
 from foreplan.runtime.usage import Pricing, Reservation, WorkContext
 from foreplan.store import StoredRun
 from foreplan.temporal import messages
-from foreplan.temporal.client import TemporalClient, in_background, retry_transient
-from foreplan.temporal.codec import ClaimCheckCodec
+from foreplan.temporal.client import TemporalClient, UnansweredError, in_background, retry_transient
 from foreplan.temporal.journal import WorkflowJournal
 from foreplan.temporal.messages import ActivityName
 from foreplan.temporal.runner import LOCAL_WORKERS, TemporalRunner
+from foreplan.temporal.threads import ThreadWorkflow, fetch_earlier_runs
 from foreplan.temporal.workflows import RequestWorkflow, RunWorkflow
 
 _MAX_CALLS = 256
@@ -92,7 +92,7 @@ async def worker(agent: Agent, *, grace: float = 30) -> AsyncIterator[None]:
         raise InputError("a worker's agent needs a queue. Give it store=Temporal(address).")
     client, user_loop = runner.store, asyncio.get_running_loop()
     origin = to_jsonable(agent.origin)
-    activities = Activities(agent.validator, agent.run_options(), origin, client.codec, user_loop)
+    activities = Activities(agent.validator, agent.run_options(), origin, client, user_loop)
     workflows = _EvictingRunner()
     sdk_worker = await in_background(_create_worker(client, activities, workflows, grace))
     running = asyncio.create_task(in_background(sdk_worker.run()))
@@ -134,7 +134,7 @@ async def _create_worker(
     return Worker(
         connection,
         task_queue=client.queue,
-        workflows=[RunWorkflow, RequestWorkflow],
+        workflows=[RunWorkflow, RequestWorkflow, ThreadWorkflow],
         activities=[getattr(activities, name.lower()) for name in ActivityName.__members__],
         unsandboxed_workflow_runner=workflows,
         debug_mode=True,  # or a long run, which takes over 2 s to load, counts as a deadlock
@@ -175,7 +175,7 @@ class Activities:
     options: RunOptions
     """The worker's own, which fill in what a client leaves unset."""
     origin: dict[str, Any]
-    codec: ClaimCheckCodec
+    client: TemporalClient
     user_loop: asyncio.AbstractEventLoop
 
     # For clients
@@ -183,7 +183,7 @@ class Activities:
     @activity.defn(name=ActivityName.CHECK_SHARED_FOLDER)
     async def check_shared_folder(self, probe: str) -> bool:
         """Return whether this worker sees the probe that a client has put in the shared folder."""
-        return self.codec.remove_probe(probe)
+        return self.client.codec.remove_probe(probe)
 
     @activity.defn(name=ActivityName.SECRET_INPUTS)
     async def secret_inputs(self, request: RunRequest) -> SecretPlaces:
@@ -229,7 +229,7 @@ class Activities:
             executor = self._executor(message.path)
             if drift := _tool_drift(attempt.spec, executor):
                 return attempt.failed(f"a worker's tools differ: {drift}", Cause.ERROR)
-            with overdue.shared_in(self.codec.folder / "overdue", context.run_id):
+            with overdue.shared_in(self.client.codec.folder / "overdue", context.run_id):
                 return await executor.call(attempt, context, session, session.emit)
 
         return await self._in_session(work, message.session, context)
@@ -258,6 +258,19 @@ class Activities:
             )
 
         return await self._in_session(work, message.session, context)
+
+    @activity.defn(name=ActivityName.LOAD_THREAD)
+    async def load_thread(self, message: messages.LoadThreadInput) -> list[Event]:
+        """Return what `Executor.load_thread` does, or no event if it is not yet the run's turn."""
+
+        async def work() -> list[Event]:
+            stored = _load(message.log, message.run_id)
+            with suppress(UnansweredError):  # the workflow asks again
+                thread = await fetch_earlier_runs(self.client, str(stored.start.thread), stored.id)
+                return self.validator.executor.describe_thread(stored, thread) if thread else []
+            return []
+
+        return await _in_thread(work)
 
     @activity.defn(name=ActivityName.PRICING)
     async def pricing(self, message: messages.PricingInput) -> Pricing:

@@ -128,9 +128,8 @@ def _copied_values(module: ast.Module, brief: Brief) -> Iterator[Diagnostic]:
         return
     specs = brief.checker.tools.values()
     shown = [(spec.description, spec.parameters, spec.returns) for spec in specs]
-    task = json_text(
-        [brief.goal, brief.instructions, brief.background, with_references(brief.inputs), shown]
-    )
+    told = brief.goal, brief.instructions, brief.background, brief.conversation
+    task = json_text([*told, with_references(brief.inputs), shown])
     for value, line in found.items():
         if str(value).casefold() not in task.casefold():
             problem = f"{json_text(value)} is from an earlier goal, and this goal does not have it."

@@ -56,6 +56,7 @@ def describe_task(brief: Brief, tools: Sequence[ToolSpec]) -> str:
         notes,
         _describe_limits(brief),
         declining,
+        brief.conversation,
         brief.background,
     ]
     return prompt(
@@ -67,25 +68,32 @@ def describe_task(brief: Brief, tools: Sequence[ToolSpec]) -> str:
 
 
 def instructed_message(brief: Brief, text: str) -> Message:
-    """Return a user message that starts with the instructions, for a prompt without the task."""
-    return Message("user", "\n\n".join(filter(None, [instructions_note(brief.instructions), text])))
+    """Return a user message that starts with the instructions and the thread, but not the task."""
+    parts = instructions_note(brief.instructions), brief.conversation, text
+    return Message("user", "\n\n".join(filter(None, parts)))
 
 
 def select_tools(
     brief: Brief, limit: int | None = None, first: Iterable[ToolSpec] = (), beside: str = ""
 ) -> list[ToolSpec]:
     """Return the tools whose signatures to show for the goal. See `ToolListing.select`."""
-    query = f"{brief.goal} {brief.to_repair or ''}"
+    query = f"{search_query(brief)} {brief.to_repair or ''}"
     examples = (f"{example.goal}\n{example.plan.to_script()}" for example in brief.examples)
     task = (
         query,
-        *filter(None, [_describe_requirements(brief)]),
+        *filter(None, [_describe_requirements(brief), brief.conversation]),
         _describe_inputs(brief, ignore_text),
         brief.background,
         *examples,
         beside,
     )
     return ToolListing.for_scripts(brief).select(query, limit, first, "\n".join(task))
+
+
+def search_query(brief: Brief) -> str:
+    """Return the goal, and the tools that its thread has used. "And Rome?" names none itself."""
+    used = (name for name in brief.checker.tools if f" {name}(" in brief.conversation)
+    return " ".join([brief.goal, *used])
 
 
 def signature_lookup(brief: Brief, shown: Iterable[ToolSpec]) -> SignatureLookup:
@@ -185,7 +193,8 @@ def _describe_requirements(brief: Brief) -> str:
 
 
 def _describe_inputs(brief: Brief, warn: Warn) -> str:
-    texts = {name: json_text(with_references(value)) for name, value in brief.inputs.items()}
+    own = {name: value for name, value in brief.inputs.items() if name not in brief.earlier}
+    texts = {name: json_text(with_references(value)) for name, value in own.items()}
     share = fair_share(list(texts.values()), preview_budget(brief.model.context_tokens))
     share = min(share, _INPUT_BYTES if brief.today else _EXAMPLE_INPUT_BYTES)
     inputs = [

@@ -23,7 +23,7 @@ from foreplan.plan.values.preview import (
     warning_callback,
 )
 from foreplan.plan.values.secrets import with_references
-from foreplan.planners.common.prompting import reply_text
+from foreplan.planners.common.prompting import reply_text, search_query
 from foreplan.planners.common.stubs import field_notes
 from foreplan.planners.common.tool_listing import SignatureLookup, ToolListing
 from foreplan.planners.protocol import Brief
@@ -80,7 +80,7 @@ async def take_turn(brief: Brief, settings: TurnSettings, context: TurnContext) 
     """
     context_tokens, warn = brief.model.context_tokens, warning_callback(brief.model)
     listing = ToolListing.for_turns(brief)
-    specs, shown = listing.tools, listing.select(brief.goal)
+    specs, shown = listing.tools, listing.select(search_query(brief))
     lookup = SignatureLookup(listing, shown)
     lookup.add(tools_called(*context.progress.plan.steps))
     response = settings.response_type.written if settings.response_type else {}
@@ -94,15 +94,15 @@ async def take_turn(brief: Brief, settings: TurnSettings, context: TurnContext) 
     )
     system = "\n\n".join(filter(None, parts))
     latest = _progress_report(context, context_tokens, warn) if context.exchanges else brief.goal
-    opening = messages = (
-        Message("system", system),
-        *_conversation(context, latest, context_tokens, warn),
-    )
+    first, *later = _conversation(context, latest, context_tokens, warn)
+    if brief.conversation:
+        first = Message("user", f"{brief.conversation}\n\nNow: {first.content}")
+    opening = messages = (Message("system", system), first, *later)
     schema = decision_schema(context, specs, response)
     unseen = [
         name
         for name, value in brief.inputs.items()
-        if as_text(with_references(value)) not in brief.goal
+        if name not in brief.earlier and as_text(with_references(value)) not in brief.goal
     ]
     grammar = DecisionGrammar(brief.checker, specs, context, unseen, response)
     validator = DecisionValidator(
