@@ -29,4 +29,4 @@ async def until(condition):
     """Wait for something that no event announces, such as a worker's next poll."""
     async with asyncio.timeout(60):
         while not condition():  # noqa: ASYNC110
-            await asyncio.sleep(0.01)
+            await asyncio.sleep(0.02)

@@ -30,7 +30,7 @@ from foreplan.runtime import decisions, tracing
 from foreplan.runtime.driver import catch_up, drive
 from foreplan.runtime.executor import Host
 from foreplan.runtime.secrets import Vault
-from foreplan.store import StoredRun
+from foreplan.store import RunSummary, StoredRun
 from foreplan.temporal import messages
 from foreplan.temporal.executor import ActivityExecutor, ActivityRunner, Sessions
 from foreplan.temporal.journal import WorkflowJournal
@@ -85,7 +85,8 @@ class RunWorkflow:
         if self._initial_events or not self._is_finished():
             log = self._journal.log
             workflow.continue_as_new(
-                WorkflowInput(log, self._id, self._initial_events, self._error)
+                WorkflowInput(log, self._id, self._initial_events, self._error),
+                memo=self._memo(),  # the default would lack the update above
             )
         Vault(self._id).release(RunStatus.COMPLETED)
         return self.read_log(0)
@@ -200,9 +201,12 @@ class RunWorkflow:
         return not stored.can_resume(retry=True)
 
     def _update_memo(self, status: RunStatus | None = None) -> None:
-        if summary := self._journal.summary(self._id):
-            listed = replace(summary, status=status or summary.status)
-            workflow.upsert_memo(messages.memo_of(listed))
+        if memo := self._memo(status):
+            workflow.upsert_memo(memo)
+
+    def _memo(self, status: RunStatus | None = None) -> dict[str, RunSummary] | None:
+        summary = self._journal.summary(self._id)
+        return summary and messages.memo_of(replace(summary, status=status or summary.status))
 
     async def _wait_until(
         self, condition: Callable[[], bool], seconds: float | None = None
