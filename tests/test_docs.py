@@ -63,6 +63,14 @@ async def test_the_examples_of_typed_output_and_streamed_text_run(monkeypatch):
     assert (await run_python(text, names))["answer"] == '{"city": "Oslo", "celsius": 21.5}'
 
 
+async def test_the_example_on_undo_runs(monkeypatch, capsys):
+    monkeypatch.setattr("foreplan.agents.config.resolve_model", lambda *_: ScriptedModel([]))
+    [example] = blocks("docs/undo.md", "python")
+    await run_python(example, {})
+    printed = ["Released room 7.", "Released room 12.", *re.findall(r"print\(.*# (.*)", example)]
+    assert capsys.readouterr().out.splitlines() == printed
+
+
 async def test_the_example_on_untrusted_data_runs(monkeypatch, capsys):
     monkeypatch.setattr("foreplan.agents.config.resolve_model", lambda *_: ScriptedModel([]))
     [example] = blocks("docs/untrusted.md", "python")

@@ -5,6 +5,7 @@ from collections import Counter
 
 import pytest
 from support.fault_injection import FaultyRun
+from support.random_undo import UNDO_CASES
 
 _RARE_SEEDS = (
     *(199, 614),  # equal reads before and after a write, in a plan that a revision replays
@@ -57,3 +58,4 @@ def test_the_guarantees_hold_for_random_plans(seeds):
     if errors:
         raise ExceptionGroup("some seeds failed", errors)
     assert all(seen[kind] for kind in (*_COMMON, *_RISKY, *_CARRIED_OVER, *_BATCHED))
+    assert all(seen[kind] for kind in UNDO_CASES)

@@ -26,6 +26,7 @@ from foreplan.runtime.tool_calls import idempotency_key
 from foreplan.runtime.tool_errors import serialize_exception
 from support.python_scripts import PythonWriter
 from support.random_scripts import SPECS, ScriptWriter, World, run_top_to_bottom
+from support.random_undo import Ledger
 from support.simulation import Simulation
 
 MAX_ACTIONS = 2000
@@ -63,6 +64,7 @@ class FaultyRun(Simulation):
         """Whether revisions often drop a call whose key or approval its successor must inherit."""
         self.script = _short_script(rng)
         self.world = World()
+        self.ledger = Ledger(seed)
         self.seen = Counter()
         self.faults = self.events = 0
         self.by_key = {}
@@ -114,6 +116,7 @@ class FaultyRun(Simulation):
     def run(self):
         """Take random actions until the run is over, and return how often each case occurred."""
         for _ in range(MAX_ACTIONS):
+            self.ledger.draw(self)
             if self.state.is_over:
                 self._check_ending()
                 return self.seen
@@ -202,6 +205,7 @@ class FaultyRun(Simulation):
             self.finished.add(_call(task))
             self.read_after[_call(task)] = task.writes_seen
             self._note_commit(task)
+            self.ledger.note_outcome(task, result)
             self.complete(task.id, result)
 
     def _act_before_failing(self, task):
@@ -265,6 +269,7 @@ class FaultyRun(Simulation):
         except (RuntimeError, TypeError):
             return None
         self.by_key[_key(task)] = result
+        self.ledger.note_effect(task)
         return result
 
     def _lose_answer(self, task):
@@ -406,6 +411,7 @@ class FaultyRun(Simulation):
         result = self.in_doubt.pop(question.step, None)
         outcome = Settlement.AGAIN if result is None else Settlement.HAPPENED
         outcome = outcome if is_truthful else Settlement.SKIP
+        self.ledger.note_outcome(self.state.tasks[question.step], result, outcome)
         if outcome is not Settlement.AGAIN:
             self.finished.add(_call(self.state.tasks[question.step]))
             self._note_commit(self.state.tasks[question.step])

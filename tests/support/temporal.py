@@ -85,7 +85,7 @@ class Queue:
             return call
 
         monkeypatch.setattr(Agent, "__init__", created)
-        for name in "run", "execute", "resume", "start", "wait":
+        for name in "run", "execute", "resume", "start", "wait", "undo":
             monkeypatch.setattr(Agent, name, served(getattr(Agent, name)))
 
 

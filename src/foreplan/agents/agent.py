@@ -699,6 +699,27 @@ class Agent:
         Vault(run.id).release(run.status)
         return self._typed(run)
 
+    async def undo(self, run_id: str) -> Run:
+        """Call the compensations of a run's writes, in reverse order of commit.
+
+        The undo is a run of its own, with no model. A second call only resumes it. The undone run
+        is cancelled if it was waiting, and can no longer be resumed or retried.
+
+        Args:
+            run_id: The run's id, a unique prefix of it, or "last".
+
+        Returns:
+            The undo, once it has ended or is waiting, as for an `unknown` write to be settled. Its
+            output lists the writes that are "undone" and those that are "not_undone".
+
+        Raises:
+            InputError: There is no such run, or it belongs to another agent.
+            LeaseError: The run or its undo is in progress.
+            MissingSecretError: The undo has begun, and `resume` needs its secrets.
+            PlanError: A compensation is missing, or does not take its write's result.
+        """
+        return await self.runner.undo(run_id, self.run_options())
+
     def load(self, run_id: str) -> Run:
         """Load a run from the store, without resuming it.
 

@@ -46,6 +46,7 @@ from foreplan.runtime.tool_calls import (
 )
 from foreplan.runtime.tool_drift import require_compatible_tools
 from foreplan.runtime.trials import RunTrial
+from foreplan.runtime.undo import undo_specs
 from foreplan.runtime.usage import (
     Emit,
     Pricing,
@@ -59,6 +60,7 @@ from foreplan.store.journal import run_depth
 from foreplan.store.polling import DECISION_POLL_SECONDS
 from foreplan.store.threads import blocker, runs_before
 from foreplan.tools import Tool
+from foreplan.tools.functions import compensations_of
 from foreplan.tools.redaction import Credential
 
 _GOAL_OF_A_GIVEN_PLAN = "Do what the plan that follows means to do."
@@ -101,10 +103,21 @@ class LocalExecutor:
     @cached_property
     def tools(self) -> Mapping[str, Tool]:
         if not find_world(self.agent.tools.values()):
-            return self.agent.tools
+            return {**self.compensations, **self.agent.tools}
         from foreplan.classical.world import with_precondition_checks
 
-        return with_precondition_checks(self.agent.tools)
+        return {**self.compensations, **with_precondition_checks(self.agent.tools)}
+
+    @cached_property
+    def compensations(self) -> dict[str, Tool]:
+        """Those of its own and its sub-agents' tools. They are not in `specs`, which plans see."""
+        return compensations_of(t for one in self.agent.all_agents() for t in one.tools.values())
+
+    @cached_property
+    def undo_specs(self) -> dict[str, ToolSpec]:
+        """The specs of what an undo may call."""
+        specs = (spec for agent in self.agent.all_agents() for spec in agent.specs.values())
+        return undo_specs(specs, self.compensations)
 
     @cached_property
     def specs(self) -> dict[str, ToolSpec]:
@@ -181,11 +194,16 @@ class LocalExecutor:
         return pricing_of(self.model, self.price or (Price(*stored) if stored else None), limits)
 
     async def compatible_specs(self, stored: StoredRun) -> tuple[ToolSpec, ...]:
+        self.require_own(stored)
+        specs = self.undo_specs if stored.state.undo else self.specs
+        require_compatible_tools(stored.state, specs)
+        return tuple(specs[name] for name in stored.state.tools if name in specs)
+
+    def require_own(self, stored: StoredRun) -> None:
+        """Raise `InputError` if a run belongs to another agent file."""
         definition = self.agent.definition
         if (owner := stored.start.agent) and (owner != definition.id or not definition.path):
             raise InputError(f"run {stored.id} belongs to the agent `{owner}`. Give its file.")
-        require_compatible_tools(stored.state, self.specs)
-        return tuple(self.specs[name] for name in stored.state.tools if name in self.specs)
 
     def for_child(self, child: ChildRef) -> Self:
         if child.name == SUBGOAL:

@@ -32,6 +32,7 @@ from foreplan.runtime.executor import ChildRef, Prices
 from foreplan.runtime.planning import specs_for
 from foreplan.runtime.secret_flow import SecretPlaces, secret_parameters, secret_paths
 from foreplan.runtime.subruns import child_run_id
+from foreplan.runtime.undo import UndoPlanner
 from foreplan.store import StoredRun
 
 _PARSES_KEPT = 8
@@ -256,6 +257,20 @@ class RequestValidator:
         return RunResumed(
             limits, known, request.retry, options.approval, options.review, prices, RULES
         )
+
+    async def undo_events(self, stored: StoredRun, options: RunOptions) -> list[Event]:
+        """Validate a request to undo a run, and return the first events of the undo.
+
+        Raises:
+            InputError: The run belongs to another agent, or a limit cannot be enforced.
+            PlanError: A compensation is missing, or does not take its write's result.
+        """
+        executor, journal = self.executor, stored.journal
+        executor.require_own(stored)
+        await self._require_enforceable(options.limits, {})
+        policy = options.limits, options.recovery, options.approval
+        planner = UndoPlanner(executor.compensations, executor.undo_specs, *policy)
+        return planner.initial_events(journal.entries(stored.id), journal.decisions(stored.id))
 
     def accept_edit(self, stored: StoredRun, plan: Plan | str) -> PlanAccepted:
         """Check a person's edit of a plan under review, and return the event that accepts it."""

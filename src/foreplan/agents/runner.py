@@ -21,7 +21,7 @@ from foreplan.engine import RunStatus
 from foreplan.engine.events import Event, PlanAccepted, RunStarted
 from foreplan.errors import InputError, MissingSecretError
 from foreplan.plan import Plan
-from foreplan.runtime import Run, Watcher
+from foreplan.runtime import Run, Watcher, decisions
 from foreplan.runtime.driver import catch_up, drive
 from foreplan.runtime.executor import THIS_PROCESS, Host
 from foreplan.runtime.idle_runs import IdleRuns, LoadedRun
@@ -30,7 +30,8 @@ from foreplan.runtime.run_builder import build_run
 from foreplan.runtime.secrets import Vault
 from foreplan.runtime.threads import Thread, read_thread
 from foreplan.store import Journal, StoredRun
-from foreplan.store.journal import new_run_id
+from foreplan.store.journal import new_run_id, undo_id
+from foreplan.store.lease import Lease
 from foreplan.store.sqlite import IN_MEMORY, existing_store
 from foreplan.store.threads import runs_of
 
@@ -67,6 +68,9 @@ class Runner(Protocol):
         self, agent: "Agent", max_runs: int | None, grace: float
     ) -> AbstractAsyncContextManager[None]:
         """Return a worker for the runs of this runner's agent."""
+
+    async def undo(self, prefix: str, options: RunOptions) -> Run:
+        """End a run and start its undo, or resume that. Return the undo when it stops."""
 
     def accept_edit(self, stored: StoredRun, plan: Plan | str) -> PlanAccepted:
         """Check a person's version of a plan that is under review."""
@@ -173,6 +177,32 @@ class LocalRunner:
                     self._vault(run_id).restore(loaded.stored.state, inputs)
                 run = await loaded.resume(self.validator.executor, lease, resumed, host, self.watch)
             return run if loaded.is_current() else await self._finish(journal, run, host)
+
+    async def undo(self, prefix: str, options: RunOptions) -> Run:
+        with self.journal() as journal:
+            run_id = journal.find_root(prefix)
+            with journal.lease(undo_id(run_id)) as lease:
+                run = (
+                    None
+                    if journal.has_run(lease.run_id)
+                    else await self._start_undo(journal, run_id, lease, options)
+                )
+            if run:
+                return await self._finish(journal, run)
+        return await self.resume(undo_id(run_id), ResumeRequest(options, None, retry=False), {})
+
+    async def _start_undo(
+        self, journal: Journal, run_id: str, lease: Lease, options: RunOptions
+    ) -> Run:
+        # This lease keeps the run from being resumed or retried until its undo is stored.
+        with journal.lease(run_id) as held:
+            stored = StoredRun.load(journal, run_id)
+            initial_events = await self.validator.undo_events(stored, options)
+            decisions.end_for_good(stored, held)
+            undo = StoredRun(journal, lease.run_id)
+            return await drive(
+                self.validator.executor, undo, lease, initial_events, watch=self.watch
+            )
 
     def accept_edit(self, stored: StoredRun, plan: Plan | str) -> PlanAccepted:
         return self.validator.accept_edit(stored, plan)

@@ -99,6 +99,8 @@ def _main() -> None:
 async def _apply(
     restored: RestoredAgent, action: Action, store: StoreOptions, send: Callable[[_Reply], None]
 ) -> None:
+    if not restored.has_tools and action.verb == "undo":
+        raise InputError("a Python program started this run, and only that program can undo it.")
     if not restored.has_tools:
         await record_action(restored.agent, restored.run_id, action)
         send(_Reply("A Python program started this run, and only that program can resume it."))

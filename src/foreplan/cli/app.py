@@ -48,6 +48,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "answer": approve.answer,
     "settle": approve.settle,
     "cancel": approve.cancel,
+    "undo": approve.undo,
     "backup": runs.backup,
     "prune": runs.prune,
     "eval": eval_command,

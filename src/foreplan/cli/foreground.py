@@ -108,7 +108,8 @@ async def _run_with_prompts(agent: Agent, work: RunCoroutine, view: LiveView) ->
                 if batch and len(batch.rows) > 1 and new[0] in batch.rows:
                     prompt, new = BatchPrompt(agent.desk, batch, shown), batch.rows
                 else:
-                    prompt, new = QuestionPrompt(agent.desk, run.id, new[0], shown), new[:1]
+                    new, can_undo = new[:1], internals(run).can_undo
+                    prompt = QuestionPrompt(agent.desk, run.id, new[0], shown, can_undo)
                 # While the run is stopping, the view can be ahead of the store.
                 if not task.done() and not await run_in_thread(prompt.is_open, "ask"):
                     continue
@@ -119,7 +120,11 @@ async def _run_with_prompts(agent: Agent, work: RunCoroutine, view: LiveView) ->
                 # An offer that was withdrawn meanwhile may return under the same number.
                 known = {q.number for q in after.questions} | {d.number for d in after.decisions}
                 asked |= {question.number for question in new} & known
-                if is_decided and task.done() and not task.result().is_over:
+                if isinstance(prompt, QuestionPrompt) and prompt.wants_undo:
+                    await task  # interrupting its other branches would leave writes `unknown`
+                    task, asked = asyncio.create_task(agent.undo(run.id)), {None}
+                    view.last_drawn = None
+                elif is_decided and task.done() and not task.result().is_over:
                     resuming = resume_after_decision(agent, run.id, print_handoff_notice)
                     task = asyncio.create_task(resuming)
             elif task.done():

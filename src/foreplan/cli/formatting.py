@@ -95,6 +95,8 @@ def status_lines(run: Run) -> Iterator[str]:
     yield f"Run {run.id} {run.status}: {totals(run)}"
     if run.reason:
         yield f"{'error' if failed_in_planning(run) else 'reason'}: {run.reason}"
+    if run.undone_by:
+        yield f"It has an undo, which is run {run.undone_by}."
 
 
 def failed_in_planning(run: Run) -> bool:
@@ -209,12 +211,14 @@ def next_action_lines(run: Run, store: StoreOptions) -> Iterator[str]:
     for question in questions[:_MAX_QUESTIONS]:
         yield from ("", question.text, *source_lines(question))
         yield from (command(*words) for words in _decision_commands(question))
+        if question.kind is QuestionKind.ESCALATION and internals(run).can_undo:
+            yield command("undo")
     if hidden := questions[_MAX_QUESTIONS:]:
         yield f"\n{len(hidden):,} more questions are waiting. Use --json to list them all."
     if hint := weak_model_hint(run.questions):
         yield from ("", hint)
     is_waiting_for_answer = run.status is RunStatus.WAITING and run.questions
-    if run.status is RunStatus.FAILED and run.is_over:
+    if run.status is RunStatus.FAILED and run.is_over and not run.undone_by:
         yield from internals(run).retry_warnings
         yield "To retry the failed steps and keep the completed ones:"
         yield command("resume", "--retry")
@@ -222,6 +226,8 @@ def next_action_lines(run: Run, store: StoreOptions) -> Iterator[str]:
         yield from ("A worker will take it. To run it without one:", command("wait"))
     elif not run.is_over and run.reason and not is_waiting_for_answer:
         yield from ("To continue:", command("resume"))
+    if run.is_over and run.status is not RunStatus.COMPLETED and internals(run).can_undo:
+        yield from ("To undo its writes:", command("undo"))
 
 
 def batch_commands(run_id: str, batch: Batch, store: StoreOptions) -> Iterator[str]:

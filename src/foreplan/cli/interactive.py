@@ -40,12 +40,16 @@ class QuestionPrompt:
     Attributes:
         approvals: Where the decision is recorded.
         preamble: Text to print before the question.
+        can_undo: Whether an escalation offers to undo the run.
+        wants_undo: Whether the user has chosen that. It is for the caller to do.
     """
 
     approvals: Approvals
     run_id: str
     question: Question
     preamble: str | None = None
+    can_undo: bool = False
+    wants_undo: bool = field(default=False, init=False)
     _edited_plan: str | None = field(default=None, init=False)
 
     def ask(self) -> bool:
@@ -78,6 +82,8 @@ class QuestionPrompt:
         run_id, step, number = self.run_id, str(self.question.step), self.question.number
         schema = self.question.schema
         match self.question.kind:
+            case QuestionKind.ESCALATION if self.can_undo and _chooses_undo():
+                self.wants_undo = True
             case QuestionKind.INPUT | QuestionKind.ESCALATION:
                 text = _read_line(f"Answer ({describe(schema)}; leave empty to answer later): ")
                 if not text.strip():
@@ -187,6 +193,10 @@ def weak_model_preamble(question: Question, run: Run) -> str | None:
     specs = replay(record.event for record in internals(run).records).tools
     marked = mark_writes(run.plan, specs)
     return f"This is the plan. Lines marked ! have side effects.\n\n{marked}\n\n{hint}"
+
+
+def _chooses_undo() -> bool:
+    return _read_choice("guide the model", "undo the run") == "undo the run"
 
 
 def _discard_typeahead() -> None:

@@ -6,6 +6,7 @@ It has no I/O, clock, randomness or asyncio. Start with `machine`, which explain
 - Data: `state`, `tasks`, `status`, `questions`, `failures`, `limits`, `policy`.
 - Running a plan: `transitions`, `lifecycle`, `subtasks`, `budget`, `turns`, `trials`.
 - Repairing a plan: `recovery`, `revisions`, `reuse`, `keys`.
+- Compensating for a run's writes: `undo`.
 - Asking a person: `approvals`, `holds`, `decisions`.
 """
 

@@ -5,6 +5,7 @@ from foreplan.engine.questions import AGENT, PLAN, Decided, Verdict
 from foreplan.engine.state import RunState
 from foreplan.engine.status import QuestionKind, RunStatus, Settlement
 from foreplan.engine.tasks import OUTPUT, PendingQuestion, Task
+from foreplan.engine.undo import doubt_of
 from foreplan.plan.values.display import as_text
 
 _VERDICTS: dict[type[events.Reply], Verdict] = {
@@ -106,6 +107,9 @@ def _decide_on_task(
         case QuestionKind.UNKNOWN, events.Settled(_, Settlement.SKIP):
             lifecycle.waive(state, task)
             holds.clear_risks(state, task)
+        case QuestionKind.UNKNOWN, events.Settled() if state.undo and doubt_of(state, task):
+            state.undo.not_made.add(task.id)  # "again": it did not happen, and is no longer wanted
+            lifecycle.waive(state, task)
         case QuestionKind.UNKNOWN, events.Settled(_, Settlement.AGAIN):
             lifecycle.release(state, task)
             task.failures, task.error = 0, None

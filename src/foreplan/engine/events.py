@@ -31,6 +31,7 @@ from foreplan.engine.limits import Limits
 from foreplan.engine.policy import Approval, Recovery, Turns
 from foreplan.engine.questions import Question
 from foreplan.engine.status import Cause, RunStatus, Settlement
+from foreplan.engine.undo import Write
 from foreplan.plan import Plan, ToolSpec
 
 
@@ -85,6 +86,8 @@ class RunStarted(Event):
     """The untrusted tools on whose results its inputs depend, or in a child run, its call."""
     earlier_writes: list[str] = field(default_factory=list)
     """In a subgoal's run, the signatures of the writes that earlier subgoals have made."""
+    undo: tuple[Write, ...] | None = None
+    """In an undo, the writes of the run that it undoes, the latest first."""
     thread: str | None = None
     """The name of the conversation that the run belongs to."""
     context: dict[str, Any] = field(default_factory=dict)

@@ -21,6 +21,7 @@ from foreplan.engine.questions import Audience, Question, audience_of
 from foreplan.engine.state import RunState
 from foreplan.engine.status import OPEN, Cause, QuestionKind, StepStatus
 from foreplan.engine.tasks import PendingQuestion, Task
+from foreplan.engine.undo import doubt_of
 from foreplan.plan.spec import ASK_USER, CALLBACK, CLOCK, SLEEP
 from foreplan.plan.steps import BlockStep, ReturnStep
 from foreplan.plan.values.display import as_text
@@ -77,6 +78,10 @@ def admit(state: RunState, task: Task) -> None:
         _relay_question(state, task, _callback_question(task.args or {}))
     elif task.tool == ASK_USER.name:
         _wait_for_person(state, task, QuestionKind.INPUT)
+    elif state.undo and (doubt := doubt_of(state, task)):
+        task.set_status(StepStatus.WAITING)
+        finish(state, task, StepStatus.UNKNOWN, doubt.problem)
+        ask(state, QuestionKind.UNKNOWN, task)
     else:
         _admit_tool_call(state, task)
 

@@ -241,6 +241,8 @@ def _describe_wait(state: RunState, pending: PendingQuestion) -> str:
             return f"the sub-agent of `{task.id}` needs a decision"
         case PendingQuestion(QuestionKind.INPUT, None):
             return "the agent needs an answer"
+        case PendingQuestion(QuestionKind.UNKNOWN, Task() as task) if state.undo:
+            return f"`{task.id}` must be settled before the undo goes on: {task.error}"
         case PendingQuestion(QuestionKind.UNKNOWN, Task() as task):
             return f"`{task.id}` may or may not have acted: {task.error}"
         case PendingQuestion(QuestionKind.APPROVAL, Task() as task):

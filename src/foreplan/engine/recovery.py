@@ -49,7 +49,7 @@ def fail(state: RunState, task: Task, failure: events.StepFailed) -> None:
     if task.failures <= retries and retry_after <= policy.longest_delay:
         lifecycle.finish(state, task, StepStatus.WAITING, failure.error, failure.cause)
         lifecycle.delay(state, task, max(retry_delay(policy, task.failures), retry_after))
-    elif task.in_doubt:
+    elif task.in_doubt or (state.undo and task.status is StepStatus.RUNNING):
         lifecycle.mark_unknown(state, task, failure.error)
     else:
         lifecycle.finish(state, task, StepStatus.FAILED, failure.error, failure.cause)

@@ -18,6 +18,7 @@ from foreplan.engine.policy import Approval, Recovery, Turns
 from foreplan.engine.questions import Decided
 from foreplan.engine.status import RunStatus
 from foreplan.engine.tasks import CallKey, Iteration, PendingQuestion, Task
+from foreplan.engine.undo import UndoState
 from foreplan.plan import Effect, Plan, ToolSpec
 
 if TYPE_CHECKING:
@@ -342,6 +343,8 @@ class RunState:
     untrusted: UntrustedState = field(default_factory=UntrustedState)
     trial: TrialState = field(default_factory=TrialState)
     conversation: Conversation = field(default_factory=Conversation)
+    undo: UndoState | None = None
+    """Set if the run is the undo of another."""
     keys: dict[str, list[CallKey]] = field(default_factory=dict)
     """The keys of earlier generations' writes, by call signature. Owned by `keys`."""
 

@@ -24,6 +24,7 @@ from foreplan.engine.policy import Approval
 from foreplan.engine.state import RunState, Settings, WorkQueue
 from foreplan.engine.status import OPEN, QuestionKind, RunStatus, StepStatus
 from foreplan.engine.tasks import Task
+from foreplan.engine.undo import UndoState
 from foreplan.plan import Effect, ToolSpec
 from foreplan.plan.ordering import is_expectation
 from foreplan.plan.schemas.types import fields
@@ -224,6 +225,7 @@ def _start_run(state: RunState, started: events.RunStarted) -> None:
         turns=started.turns,
         rules=started.rules,
     )
+    state.undo = None if started.undo is None else UndoState(started.undo)
     state.holds.inherited_risks = started.risks
     state.holds.earlier_writes = frozenset(started.earlier_writes)
     state.queue.plan_wanted = started.needs_plan

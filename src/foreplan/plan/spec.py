@@ -68,6 +68,7 @@ class ToolSpec:
         has_predicate: With `approve`, whether the tool's `needs_approval` method may exempt a call.
         untrusted: Whether its results and errors come from outside, so that a write that depends
             on one waits for approval.
+        has_undo: Whether it has a compensation. For a sub-agent, whether one of its tools has.
     """
 
     name: str
@@ -88,6 +89,7 @@ class ToolSpec:
     uses_model: bool = False
     has_predicate: bool = False
     untrusted: bool = False
+    has_undo: bool = False
 
     @property
     def has_conditions(self) -> bool:
@@ -202,7 +204,13 @@ def with_effects_of(spec: ToolSpec, tools: Collection[ToolSpec]) -> ToolSpec:
     effect = max((tool.effect for tool in tools), key=list(Effect).index, default=Effect.READ)
     resources = list(dict.fromkeys(name for tool in tools for name in tool.resources))
     first = next(iter(resources), None)
+    spec = replace(spec, has_undo=any(tool.has_undo for tool in tools))
     return replace(spec, effect=effect, resource=first, more_resources=tuple(resources[1:]))
+
+
+def compensation_name(tool: str) -> str:
+    """Return the name under which an undo calls a tool's compensation."""
+    return f"{tool}.undo"
 
 
 def with_built_ins(tools: Iterable[ToolSpec]) -> dict[str, ToolSpec]:

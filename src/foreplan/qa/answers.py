@@ -16,6 +16,7 @@ from foreplan.plan.checking.calls import constant_value
 from foreplan.plan.steps import CallStep, names_used
 from foreplan.runtime import Run
 from foreplan.runtime.run import internals
+from foreplan.store.journal import undo_id
 
 CANNOT_TELL = "I cannot tell."
 RETURN_ANSWER = f'return final.answer or "{CANNOT_TELL}"\n'
@@ -157,7 +158,7 @@ class Answer:
 
 def is_answerer_run(run: Run) -> bool:
     """Return whether an `Answerer` started the run."""
-    return "ask" in internals(run).origin
+    return "ask" in internals(run).origin and run.id != undo_id(run.id)
 
 
 def answer_of(run: Run) -> Answer:

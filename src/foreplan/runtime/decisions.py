@@ -30,6 +30,7 @@ from foreplan.runtime.secret_flow import marked_answer
 from foreplan.runtime.secrets import Vault
 from foreplan.runtime.subruns import close_children
 from foreplan.store.codec import Record
+from foreplan.store.lease import Lease
 from foreplan.store.stored_run import StoredRun
 from foreplan.tools import Tool
 from foreplan.tools.functions import tool_credentials
@@ -147,6 +148,8 @@ class OpenQuestion:
         if settlement == Settlement.HAPPENED and (
             result is not None or not task or _is_result_used(task)
         ):
+            if result is None and task and self._stored.state.undo and not self.question.schema:
+                raise InputError(f"the compensation of `{task.id}` needs its result. Give that.")
             what = "the result" if result is not None else "later steps use the result, which"
             result = _coerced(what, to_value(result), self.question.schema)
         return events.Settled(self._number, Settlement(settlement), result)
@@ -241,10 +244,16 @@ def cancel(stored: StoredRun) -> None:
     journal = stored.journal
     journal.add_decision(stored.id, events.CancelRequested())
     with suppress(LeaseError), journal.lease(stored.id) as lease:
-        if not StoredRun.load(journal, stored.id).state.is_over:
-            ended = events.RunEnded(RunStatus.CANCELLED, "the run was cancelled")
-            journal.append(lease, [Record(journal.now(), ended)])
-            close_children(journal, stored.id)
+        if not (current := StoredRun.load(journal, stored.id)).state.is_over:
+            end_for_good(current, lease)
+
+
+def end_for_good(stored: StoredRun, lease: Lease) -> None:
+    """Cancel a leased run unless it is over, and cancel its unfinished child runs."""
+    if not stored.state.is_over:
+        ended = events.RunEnded(RunStatus.CANCELLED, "the run was cancelled")
+        stored.journal.append(lease, [Record(stored.journal.now(), ended)])
+    close_children(stored.journal, stored.id)
 
 
 def _find_question(stored: StoredRun, step: str | int, number: int | None) -> int:

@@ -1,8 +1,8 @@
 """Overdue calls: writes and idempotent calls that still run after their time-out or cancellation.
 
 Python cannot stop a thread, so such a call may yet take effect. Until it ends, it keeps its
-resources: another attempt at it, and any call in the same run tree that shares a resource with it,
-waits before its tool is entered.
+resources: another attempt at it, and any call in the same run tree or its undo that shares a
+resource with it, waits before its tool is entered.
 
 This process keeps its own overdue calls in memory. For other processes, which may resume the run or
 serve its next call, each has a marker file in a shared folder. A marker counts only while its file
@@ -24,7 +24,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from foreplan.plan import Effect, ToolSpec
-from foreplan.store.journal import root_id
+from foreplan.store.journal import subject_id
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock
@@ -70,7 +70,7 @@ def hold(
     work.add_done_callback(lambda _: _calls.pop(call.name, None))
     if not (folder := _FOLDER.get()):
         return
-    marker = folder / f"{root_id(call.run_id)}.{call.name}.json"
+    marker = folder / f"{subject_id(call.run_id)}.{call.name}.json"
     try:
         folder.mkdir(parents=True, exist_ok=True)
         (lock := _lock_of(marker)).acquire()
@@ -83,7 +83,7 @@ def hold(
 @contextmanager
 def shared_in(folder: Path | None, run_id: str) -> Iterator[None]:
     """Load the markers of a run's overdue calls from `folder`, and write new ones there."""
-    for marker in folder.glob(f"{root_id(run_id)}.*.json") if folder else ():
+    for marker in folder.glob(f"{subject_id(run_id)}.*.json") if folder else ():
         with suppress(OSError, ValueError):  # it is being written or removed right now
             call = OverdueCall(**json.loads(marker.read_text(encoding="utf-8")))
             if not _has_ended(marker):
@@ -117,7 +117,7 @@ async def wait_until_free(run_id: str, key: str, spec: ToolSpec) -> str | None:
 def _blocker(run_id: str, key: str, resources: Sequence[str]) -> OverdueCall | None:
     for call, has_ended in _calls.copy().values():
         conflicts = call.key == key or not set(call.resources).isdisjoint(resources)
-        if conflicts and root_id(call.run_id) == root_id(run_id):
+        if conflicts and subject_id(call.run_id) == subject_id(run_id):
             if not has_ended():
                 return call
             _calls.pop(call.name, None)

@@ -15,6 +15,7 @@ from foreplan.engine.questions import PLAN, Question, format_call
 from foreplan.engine.recovery import failure_of
 from foreplan.engine.sources import argument_sources, relayed_sources
 from foreplan.engine.tasks import Task
+from foreplan.engine.undo import Doubt, can_undo, doubt_of
 from foreplan.plan import Plan
 from foreplan.plan.amendment import diff
 from foreplan.plan.formats.drawing import mark_writes
@@ -72,6 +73,8 @@ def open_question(state: RunState, number: int) -> Question:
     if relayed := pending.question:  # from a child run, a callback or the model
         sources = relayed_sources(state, pending.task, relayed) if pending.task else {}
         return replace(relayed, step=address_of(state, pending), number=number, sources=sources)
+    if pending.task and (doubt := doubt_of(state, pending.task)):
+        return Question(pending.kind, doubt.step, _doubt_text(doubt), number, schema=doubt.returns)
     if pending.task:
         return _step_question(state, number, pending.kind, pending.task)
     if pending.kind is QuestionKind.REVIEW and state.proposal:
@@ -94,6 +97,8 @@ def _step_question(state: RunState, number: int, kind: QuestionKind, task: Task)
     reasons = list(task.approval.reasons) if kind is QuestionKind.APPROVAL else []
     if kind is QuestionKind.APPROVAL:
         text, schema = "\n".join([f"May {call} run?", *map(escape_line, reasons)]), spec.parameters
+    elif kind is QuestionKind.UNKNOWN and state.undo:
+        text, schema = f"Did {call} take effect? It did not complete: {task.error}", spec.returns
     elif kind is QuestionKind.UNKNOWN:
         text, schema = f"Did {call} take effect? No answer came: {task.error}", spec.returns
     else:
@@ -101,6 +106,13 @@ def _step_question(state: RunState, number: int, kind: QuestionKind, task: Task)
     sources = argument_sources(state, task) if kind is QuestionKind.APPROVAL else {}
     return Question(
         kind, task.id, text, number, args, schema, tool=task.tool, reasons=reasons, sources=sources
+    )
+
+
+def _doubt_text(doubt: Doubt) -> str:
+    return (
+        f"Did {doubt.call} take effect? In the run to be undone, {doubt.problem}\n"
+        "If it happened, give its result. `again` says that it did not, and does not run it."
     )
 
 
@@ -131,4 +143,6 @@ def _escalation_text(state: RunState) -> str:
     lines += retry_warnings(state)
     if repair.diagnosis:
         lines.append(f"The model's diagnosis: {repair.diagnosis}")
+    if can_undo(state):
+        lines.append("The run can also be undone, which ends it and compensates for its writes.")
     return "\n".join([*lines, "How should the run continue?"])

@@ -149,6 +149,7 @@ class Internals:
         retry_warnings: A warning for each such write that a retry would repeat.
         is_batch_growing: Whether calls are being validated, and so are about to be asked about.
         untrusted: The untrusted tools whose results have entered the run.
+        can_undo: Whether it has no undo yet, and a write that has a compensation.
         output_schema: The JSON Schema of the run's output.
         concealed_output: The output before its conversion to a type, if it quotes a secret.
     """
@@ -160,6 +161,7 @@ class Internals:
     retry_warnings: list[str]
     is_batch_growing: bool
     untrusted: list[str]
+    can_undo: bool
     output_schema: dict[str, Any] = field(default_factory=dict)
     concealed_output: Any = None
 
@@ -201,6 +203,7 @@ class Run:
         response: The structured object that came with the final message, if any.
         plan_state: The progress of an agent file that plans, and otherwise `None`.
         log: What the plan has printed, in the order of the plan's lines.
+        undone_by: The id of the run that undoes this one's writes, if `Agent.undo` has started it.
     """
 
     id: str
@@ -223,6 +226,7 @@ class Run:
     response: Any = field(repr=False)
     plan_state: PlanState | None = field(repr=False)
     log: str = field(repr=False)
+    undone_by: str | None = field(repr=False)
     thread: str | None = field(repr=False)
     context: dict[str, Any] = field(repr=False)
     _internals: Internals = field(repr=False, compare=False)
@@ -298,6 +302,7 @@ class Run:
             "trees": [tree._asdict() for tree in self.trees],
             "warnings": self.warnings,
             "log": self.log,
+            "undone_by": self.undone_by,
             "usage": asdict(self.usage),
             "message": self.message,
             "response": self.response,

@@ -10,6 +10,7 @@ from foreplan.engine import RunState, RunStatus, StepStatus, events, untrusted
 from foreplan.engine.failures import Failure
 from foreplan.engine.holds import describe_risks
 from foreplan.engine.tasks import OUTPUT, Task
+from foreplan.engine.undo import can_undo, undo_output
 from foreplan.plan import TaskGraph
 from foreplan.plan.steps import CallStep
 from foreplan.plan.values.conversion import to_value
@@ -28,6 +29,8 @@ def build_run(stored: StoredRun) -> Run:
     returned = state.returned.result if completed and state.returned else None
     if conclusion:
         returned = conclusion.result if state.output_schema else conclusion.message
+    elif completed and state.undo:
+        returned = undo_output(state)
     turns = state.settings.turns
     is_tool_loop = turns is not None and not turns.plans
     has_acted = any(map(_has_acted, [*state.superseded, *tasks]))
@@ -46,6 +49,7 @@ def build_run(stored: StoredRun) -> Run:
         steps=_steps(state, records),
         inputs=_inputs(stored),
         log=printed_log(state),
+        undone_by=stored.undone_by,
         plan=state.plan,
         revisions=[
             Revision(_revision_reason(new.failures), old.plan, new.plan)
@@ -66,6 +70,8 @@ def build_run(stored: StoredRun) -> Run:
             is_batch_growing=bool(state.active.validating),
             untrusted=sorted(untrusted.entered(state)),
             output_schema=state.output_schema,
+    elif completed and state.undo:
+        returned = undo_output(state)
         ),
     )
 
@@ -139,7 +145,6 @@ def listed_tasks(state: RunState) -> list[Task]:
 
 
 def _steps(state: RunState, records: Sequence[Record]) -> dict[str, StepRun]:
-    """Return the steps by id. Replaced steps that share an id become `id@1`, `id@2` and so on."""
     started: dict[tuple[str, int], float] = {}
     ended: dict[tuple[str, int], float] = {}
     for record in records:
@@ -170,13 +175,18 @@ def _steps(state: RunState, records: Sequence[Record]) -> dict[str, StepRun]:
             reused_from=task.reuse.source,
         )
 
+    return {name: step_run(name, task) for task, name in step_names(state).items()}
+
+
+def step_names(state: RunState) -> dict[Task, str]:
+    """Name the `listed_tasks`. Replaced steps that share an id become `id@1`, `id@2` and so on."""
     tasks = listed_tasks(state)
     uses, versions = Counter([task.id for task in tasks]), Counter[str]()
-    steps = {}
+    names = {}
     for task in tasks:
         name = task.id
         if uses[name] > 1 and state.tasks.get(name) is not task:
             versions[name] += 1
             name = f"{name}@{versions[name]}"
-        steps[name] = step_run(name, task)
-    return steps
+        names[task] = name
+    return names

@@ -45,7 +45,7 @@ from foreplan.plan.values.secrets import (
 )
 from foreplan.plan.values.serialization import canonical
 from foreplan.plan.values.types import JsonDict, JsonList, map_leaves, walk_value
-from foreplan.store.journal import root_id
+from foreplan.store.journal import root_id, subject_id
 from foreplan.tools import ArgumentError, Tool
 from foreplan.tools.protocol import CURRENT_VAULT, prepare_arguments
 from foreplan.tools.redaction import CURRENT_REDACTOR, Credential, Redactor
@@ -82,13 +82,15 @@ class _Found(NamedTuple):
 class Vault:
     """The secrets of one run tree in this process. All vaults of a run tree share its secrets.
 
+    So does the run's undo, whose inputs are the run's results.
+
     Args:
         run_id: The id of any run in the tree.
         bound: The secrets that the agent's tools were configured with.
     """
 
     def __init__(self, run_id: str, bound: tuple[Credential, ...] = ()) -> None:
-        self._run = root_id(run_id)
+        self._root, self._run = root_id(run_id), subject_id(run_id)
         # A redactor reports a secret by its name, so name each one by its reference.
         self._bound = bound and tuple(
             secret._replace(name=self._bound_reference(secret)) for secret in bound
@@ -225,7 +227,7 @@ class Vault:
                     "Pass the input or result that has the secret, unchanged."
                 )
             if MASK in text and (lost := self.missing(text)):
-                raise MissingSecretError(self._run, list(map(_name_in, lost)))
+                raise MissingSecretError(self._root, list(map(_name_in, lost)))
             return self._substitute(text) if MASK in text else text
 
         def revealed(leaf: Any, path: tuple[Any, ...]) -> Any:
@@ -306,7 +308,7 @@ class Vault:
         wanted = {ref: _name_in(ref) for ref in self._references([state.inputs, awaited])}
         if changed := _changed_input(state.inputs, dict(inputs), wanted.values()):
             raise InputError(
-                f"`{changed}` is not a secret of run {self._run}, and its other inputs cannot "
+                f"`{changed}` is not a secret of run {self._root}, and its other inputs cannot "
                 f"change.{suggest(changed, wanted.values())}"
             )
         named = _find_by_name(dict(inputs), also_strings=True)
@@ -318,7 +320,7 @@ class Vault:
         for reference in wanted.keys() & texts.keys():
             _texts_by_run.setdefault(self._run, {})[reference] = texts[reference]
         if names := [_name_in(reference) for reference in self.missing(list(wanted))]:
-            raise MissingSecretError(self._run, names)
+            raise MissingSecretError(self._root, names)
 
     # References
 

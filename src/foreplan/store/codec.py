@@ -34,6 +34,7 @@ from foreplan.engine import (
 )
 from foreplan.engine.events import Event
 from foreplan.engine.questions import Audience, Question
+from foreplan.engine.undo import Doubt, Write
 from foreplan.plan import Effect, Plan, ToolSpec
 from foreplan.plan.renaming import is_unchecked_form_of
 from foreplan.plan.script import read_script
@@ -249,6 +250,10 @@ def _read_question(stored: dict[str, Any]) -> Question:
     return Question(**stored)
 
 
+def _read_write(stored: dict[str, Any]) -> Write:
+    return Write(**stored | {"doubt": stored["doubt"] and Doubt(**stored["doubt"])})
+
+
 _WRITERS: dict[str, Callable[[Any], Any]] = {
     "plan": write_plan,
     "alternatives": lambda plans: list(map(write_plan, plans)),
@@ -257,6 +262,7 @@ _WRITERS: dict[str, Callable[[Any], Any]] = {
     "expected": lambda expected: [[event.kind, stored_fields(event)] for event in expected],
     "turns": lambda turns: turns and asdict(turns),
     "tools": lambda specs: [asdict(spec) for spec in specs],
+    "undo": lambda writes: None if writes is None else list(map(asdict, writes)),
     "limits": asdict,
     "recovery": asdict,
 }
@@ -268,6 +274,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "expected": lambda stored: tuple(event_from_fields(*event) for event in stored),
     "turns": lambda stored: stored and Turns(**stored),
     "tools": lambda stored: tuple(map(read_spec, stored)),
+    "undo": lambda stored: None if stored is None else tuple(map(_read_write, stored)),
     "limits": lambda stored: Limits(**stored),
     "recovery": lambda stored: Recovery(**stored),
     "approval": Approval,

@@ -5,7 +5,7 @@ an approval. Decisions have their own table, with at most one for each question.
 that table, and turns each decision into an event.
 
 A child run's id is its parent's id, a dot and a suffix. Nothing else links the two, so a run tree
-is a range of ids.
+is a range of ids. The id of an undo is a prefix and the id of the run that it undoes.
 """
 
 import functools
@@ -29,6 +29,8 @@ from foreplan.store.codec import Record, decode, encode
 from foreplan.store.connection import Write
 from foreplan.store.lease import Lease, owner
 from foreplan.store.sqlite import Store
+
+UNDO_PREFIX = "undo-"
 
 _DIGEST = re.compile(r'"([0-9a-f]{64})"')
 # Matches a run and its descendants, using the index on `id`: "/" is the character after ".".
@@ -82,6 +84,16 @@ def child_id(parent_id: str, key: str) -> str:
 def root_id(run_id: str) -> str:
     """Return the id of the root of a run's tree."""
     return run_id.partition(".")[0]
+
+
+def subject_id(run_id: str) -> str:
+    """Return the id of the root of a run's tree, or for an undo that of the run that it undoes."""
+    return root_id(run_id).removeprefix(UNDO_PREFIX)
+
+
+def undo_id(run_id: str) -> str:
+    """Return the id that the undo of a run has, or will have. For an undo, that is its own."""
+    return UNDO_PREFIX + subject_id(run_id)
 
 
 def run_depth(run_id: str) -> int:
@@ -277,6 +289,10 @@ class Journal:
         """Return the summary of the run with exactly this id, if there is one."""
         return next(iter(self._summaries("id = ?", run_id)), None)
 
+    def has_run(self, run_id: str) -> bool:
+        """Return whether there is a root run with exactly this id."""
+        return self.summary(run_id) is not None
+
     def descendants(self, run_id: str) -> list[RunSummary]:
         """List a run's child runs at any depth, oldest first."""
         return self._summaries("id > ? AND id < ? ORDER BY number", f"{run_id}.", f"{run_id}/")
@@ -308,7 +324,8 @@ class Journal:
     def prune(self, before: float, *, dry_run: bool = False) -> list[str]:
         """Delete the runs that ended before a time, with their descendants, and return their ids.
 
-        Runs that are waiting, interrupted or owned are kept. A dry run only returns the ids.
+        Runs that are waiting, interrupted or owned are kept. A run and its undo are deleted only
+        together, so that the undo cannot be made twice. A dry run only returns the ids.
         """
         with self.store.transaction() as database:
             ended = database.execute(
@@ -319,6 +336,8 @@ class Journal:
                 [*_FINAL_STATUSES, before],
             )
             old = [run_id for (run_id,) in ended.fetchall() if not self.owner(run_id)]
+            pairs = {run_id: (subject_id(run_id), undo_id(run_id)) for run_id in old}
+            old = [r for r in old if all(i in pairs or not self.has_run(i) for i in pairs[r])]
             if old and not dry_run:
                 children = [child.id for run_id in old for child in self.descendants(run_id)]
                 _delete_runs(database, [*old, *children])

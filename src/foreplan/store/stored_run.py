@@ -8,9 +8,9 @@ from foreplan.engine import RunState, RunStatus, events, replay
 from foreplan.engine.events import Event
 from foreplan.engine.status import IllegalTransitionError
 from foreplan.engine.transitions import apply
-from foreplan.errors import LeaseError, StoreError
+from foreplan.errors import InputError, LeaseError, StoreError
 from foreplan.store.codec import Record
-from foreplan.store.journal import Journal
+from foreplan.store.journal import Journal, subject_id, undo_id
 
 _OWNER_DIED = events.RunEnded(RunStatus.RUNNING, "its process has died", interrupted=True)
 
@@ -26,6 +26,7 @@ class StoredRun:
         state: The engine's state after those events.
         pending_decisions: The decisions that `load_current` has applied to `state`, although no
             owner has stored them as events yet.
+        undone_by: The id of its undo, if that had been started when the run was loaded.
     """
 
     journal: Journal
@@ -33,6 +34,7 @@ class StoredRun:
     records: list[Record] = field(default_factory=list)
     state: RunState = field(default_factory=RunState)
     pending_decisions: list[events.Decision] = field(default_factory=list)
+    undone_by: str | None = None
 
     @classmethod
     def load(cls, journal: Journal, run_id: str) -> Self:
@@ -45,12 +47,15 @@ class StoredRun:
         try:
             if not isinstance(records[0].event, events.RunStarted):
                 raise LookupError("the start is missing")
-            return cls(journal, run_id, records, replay([record.event for record in records]))
+            stored = cls(journal, run_id, records, replay([record.event for record in records]))
         except (LookupError, IllegalTransitionError) as error:
             raise StoreError(
                 f"run {run_id} in {journal.location} is damaged: its events are inconsistent "
                 f"({error!r}). Restore the store from a copy."
             ) from error
+        if stored.state.is_over and run_id == subject_id(run_id):
+            stored.undone_by = undo_id(run_id) if journal.has_run(undo_id(run_id)) else None
+        return stored
 
     @classmethod
     def load_if_exists(cls, journal: Journal, run_id: str) -> Self | None:
@@ -103,7 +108,16 @@ class StoredRun:
         return next(event for _, event in self.records if isinstance(event, events.RunStarted))
 
     def can_resume(self, *, retry: bool) -> bool:
-        """Return whether the run can continue. With `retry`, a failed run can too."""
+        """Return whether the run can continue. With `retry`, a failed run can too.
+
+        Raises:
+            InputError: A retry is asked of a run that has an undo.
+        """
+        if retry and self.undone_by:
+            raise InputError(
+                f"run {self.id} cannot be retried, as run {self.undone_by} undoes its writes. "
+                "Start a new run."
+            )
         return not self.state.is_over or (retry and self.state.status is RunStatus.FAILED)
 
     def _unapplied_decisions(self) -> list[events.Decision]:

@@ -32,7 +32,7 @@ from temporalio.envconfig import ClientConfig
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from foreplan.engine.events import Decision
+from foreplan.engine.events import CancelRequested, Decision
 from foreplan.errors import StoreError
 from foreplan.store.journal import RunSummary
 from foreplan.temporal import messages
@@ -150,6 +150,18 @@ class TemporalClient:
                     start_signal_args=[run_id],
                 )
             )
+
+    async def has_workflow(self, run_id: str) -> bool:
+        """Return whether a run has a workflow, open or closed. This needs no worker."""
+        async with self._connection() as client:
+            return bool(await _if_found(client.get_workflow_handle(workflow_id(run_id)).describe))
+
+    async def close_workflow(self, run_id: str) -> None:
+        """Cancel a run unless it is over, and wait until its workflow can take no more requests."""
+        if await self.decide(run_id, [CancelRequested()]):
+            async with self._connection() as client:
+                with suppress(WorkflowFailureError):  # it was terminated meanwhile
+                    await client.get_workflow_handle(workflow_id(run_id)).result()
 
     async def thread_runs(self, thread: str) -> list[str]:
         """Return the ids of a thread's runs, oldest first."""

@@ -11,7 +11,7 @@ from foreplan.engine import RunStatus
 from foreplan.engine.events import Decision
 from foreplan.errors import InputError, LeaseError, StoreError
 from foreplan.store.codec import encode
-from foreplan.store.journal import Entry, Journal, Row, RunSummary, root_id
+from foreplan.store.journal import UNDO_PREFIX, Entry, Journal, Row, RunSummary, root_id
 from foreplan.store.lease import Lease
 from foreplan.store.schedule import IN_PROGRESS
 from foreplan.store.sqlite import IN_MEMORY
@@ -21,7 +21,7 @@ from foreplan.temporal.messages import Log, LogPage
 FORMAT_VERSION = 2
 """Version 2 adds tagged values and block steps. Each line of version 1 means the same in it."""
 
-_FULL_RUN_ID = re.compile("[0-9a-f]{12}")
+_FULL_RUN_ID = re.compile(f"({UNDO_PREFIX})?[0-9a-f]{{12}}")
 
 
 class WorkflowJournal(Journal):
@@ -109,6 +109,9 @@ class JournalReplica(WorkflowJournal):
         if self._lines_read[root] or root not in self._is_running:  # else known from the list
             self._fetch(root)
         return "a Temporal worker" if self._is_running.get(root) else None
+
+    def has_run(self, run_id: str) -> bool:
+        return block_on_background(self._client.has_workflow(run_id))
 
     def position(self, run_id: str) -> int:
         self._fetch(run_id)

@@ -15,7 +15,7 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from foreplan import errors
 from foreplan._util.text import replace_surrogates
-from foreplan.agents.requests import ResumeRequest
+from foreplan.agents.requests import ResumeRequest, RunOptions
 from foreplan.engine import Limits, commands
 from foreplan.engine.events import ChargeRequested, Event, ModelCalled, ModelFailed, StepCompleted
 from foreplan.errors import Diagnostic, ForeplanError, PlanError
@@ -68,6 +68,7 @@ class ActivityName(StrEnum):
     SECRET_INPUTS = "foreplan.secret_inputs"
     INITIAL_EVENTS = "foreplan.opening"
     RESUME_EVENT = "foreplan.resumed"
+    UNDO_EVENTS = "foreplan.undo_events"
     ACCEPT_EDIT = "foreplan.edited"
     CHILD_START = "foreplan.child_start"
     COMPATIBLE_SPECS = "foreplan.fitting_specs"
@@ -188,6 +189,15 @@ class ResumeEventInput:
     log: Log
     run_id: str
     request: ResumeRequest = field(metadata={"stored": "wanted"})
+
+
+@dataclass(frozen=True)
+class UndoEventsInput:
+    """Asks a worker to plan the undo of a run."""
+
+    log: Log
+    run_id: str
+    options: RunOptions
 
 
 @dataclass(frozen=True)

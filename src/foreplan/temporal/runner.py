@@ -31,7 +31,7 @@ from foreplan.runtime.secret_flow import SecretPlaces
 from foreplan.runtime.secrets import Vault
 from foreplan.runtime.threads import Thread
 from foreplan.store import Journal, StoredRun
-from foreplan.store.journal import RunSummary, new_run_id, run_title
+from foreplan.store.journal import RunSummary, new_run_id, run_title, undo_id
 from foreplan.store.schedule import IN_PROGRESS
 from foreplan.temporal import messages
 from foreplan.temporal.client import (
@@ -189,6 +189,38 @@ class TemporalRunner:
                         f"more than {RETRY_DAYS} days ago. Start a new run."
                     )
             return await self._follow(replica, run_id, position)
+
+    async def undo(self, prefix: str, options: RunOptions) -> Run:
+        with self.journal() as replica:
+            run_id = await asyncio.to_thread(replica.find_root, prefix)
+            is_new = not await in_background(self.store.has_workflow(undo := undo_id(run_id)))
+            if is_new and await self._start_undo(replica, run_id, options):
+                return await self._follow(replica, undo, 0)
+            if await asyncio.to_thread(replica.owner, undo):
+                raise _already_running(undo)
+        return await self.resume(undo, ResumeRequest(options, None, retry=False), {})
+
+    async def _start_undo(self, replica: JournalReplica, run_id: str, options: RunOptions) -> bool:
+        """End a run and start its undo. Return False if someone else has started that first."""
+
+        async def plan() -> Any:
+            message = messages.UndoEventsInput(replica.log, run_id, options)
+            return await in_background(
+                self.store.request(ActivityName.UNDO_EVENTS, message, list[Event])
+            )
+
+        if await asyncio.to_thread(replica.owner, run_id):
+            raise _already_running(run_id)
+        initial_events = await plan()  # first, so that an error leaves the run as it is
+        await in_background(self.store.close_workflow(run_id))
+        if (page := await replica.refresh(run_id)) and page.log:  # it may have been resumed
+            initial_events = await plan()
+        title, undo = run_title(initial_events[0].goal, initial_events[0].agent), undo_id(run_id)
+        summary = RunSummary(undo, title, RunStatus.RUNNING, time.time())
+        _notify_on_run(undo)
+        return await in_background(
+            self.store.start(messages.WorkflowInput([], undo, initial_events), summary)
+        )
 
     def accept_edit(self, stored: StoredRun, plan: Plan | str) -> PlanAccepted:
         assert isinstance(stored.journal, JournalReplica)

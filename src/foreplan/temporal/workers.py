@@ -209,6 +209,14 @@ class Activities:
         )
         return replace(event, limits=_with_capped_concurrency(event.limits))
 
+    @activity.defn(name=ActivityName.UNDO_EVENTS)
+    async def undo_events(self, message: messages.UndoEventsInput) -> list[Event]:
+        """Validate a request to undo a run."""
+        options = message.options.with_defaults(self.options)
+        return await _in_thread(
+            lambda: self.validator.undo_events(_load(message.log, message.run_id), options)
+        )
+
     @activity.defn(name=ActivityName.ACCEPT_EDIT)
     async def accept_edit(self, message: messages.AcceptEditInput) -> PlanAccepted:
         """Check a person's version of a plan."""
@@ -409,9 +417,10 @@ def _tool_drift(spec: ToolSpec, executor: LocalExecutor) -> str | None:
     """Describe how this worker's tool differs from the spec that decided retries and approval."""
     if spec.name in MODEL_STEPS:
         return None
-    if change := next(breaking_changes(spec, executor.specs), None):
+    specs = executor.specs if spec.name in executor.specs else executor.undo_specs
+    if change := next(breaking_changes(spec, specs), None):
         return change
-    is_stricter = executor.specs[spec.name].approve and not spec.approve
+    is_stricter = specs[spec.name].approve and not spec.approve
     return f"`{spec.name}` now needs approval." if is_stricter else None
 
 

@@ -18,7 +18,7 @@ from foreplan.errors import InputError, ToolError
 from foreplan.plan import Effect, ToolSpec
 from foreplan.plan.facts import as_facts, parse_literal
 from foreplan.plan.schemas.types import fields
-from foreplan.plan.spec import RESERVED_NAMES, SHARED_RESOURCE
+from foreplan.plan.spec import RESERVED_NAMES, SHARED_RESOURCE, compensation_name
 from foreplan.tools.context import may_use_model
 from foreplan.tools.protocol import Tool
 from foreplan.tools.redaction import Credential, find_ambient_credentials, find_credentials
@@ -43,14 +43,16 @@ class FunctionTool(Generic[Params, Result]):
         function: Callable[Params, Result],
         declared: ToolSpec,
         predicate: Predicate | None = None,
+        undo: Callable[..., Any] | None = None,
+        first_type: Any = Any,
     ) -> None:
         from foreplan.tools.signatures import Signature  # it imports pydantic, which is slow
 
         functools.update_wrapper(self, function, updated=())
         self._function = function
         self._is_async = inspect.iscoroutinefunction(function)
-        self._declared, self._predicate = declared, predicate
-        self._signature = Signature(function, declared.name)
+        self._declared, self._predicate, self._undo = declared, predicate, undo
+        self._signature = Signature(function, declared.name, first_type)
         self.spec = replace(
             declared,
             description=declared.description or self._signature.description,
@@ -72,9 +74,33 @@ class FunctionTool(Generic[Params, Result]):
         """Bind the tool to an instance, so that `@tool` works on a method."""
         if instance is None:
             return self
-        return FunctionTool(
-            self._function.__get__(instance, owner), self._declared, self._predicate
+        function, undo = self._function.__get__(instance, owner), _as_member(self._undo, instance)
+        return FunctionTool(function, self._declared, self._predicate, undo)
+
+    @functools.cached_property
+    def compensation(self) -> "FunctionTool[..., Any] | None":
+        """The tool that undoes a call of this one. Its first parameter takes the call's result.
+
+        Raises:
+            ToolError: The `undo` function cannot be called with a result.
+        """
+        if self._undo is None:
+            return None
+        undo, name, signature = self._undo, compensation_name(self.spec.name), self._signature
+        declared, predicate, _ = _options_of(undo) or (ToolSpec(name), None, None)
+        function = undo._function if isinstance(undo, FunctionTool) else undo
+        # A client or a key that is bound to the write must serve its compensation too.
+        shared = {
+            k: signature.bound[k] for k in _later_parameters(function) if k in signature.bound
+        }
+        compensation = FunctionTool(
+            functools.partial(function, **shared) if shared else function,
+            replace(declared, name=name, has_undo=False, requires=(), adds=(), deletes=()),
+            predicate,
+            first_type=signature.result.annotation if self.spec.returns else Any,
         )
+        _validate_compensation(self.spec.name, compensation.spec)
+        return compensation
 
     def validate(self, args: Mapping[str, Any]) -> dict[str, Any]:
         """Return the arguments that the function would get, or raise `ArgumentError`."""
@@ -107,6 +133,34 @@ def _validate_conditions(spec: ToolSpec) -> None:
         raise ToolError(f"an effect of {spec.name} has a `not`. List that fact under `deletes`.")
 
 
+def _as_member(undo: Callable[..., Any] | None, instance: object) -> Callable[..., Any] | None:
+    """Bind a method's compensation to the same instance, if it is a method too."""
+    members = (pair for owner in type(instance).__mro__ for pair in vars(owner).items())
+    name = undo and next((name for name, member in members if member is undo), None)
+    return getattr(instance, name) if name else undo
+
+
+def _later_parameters(function: Callable[..., Any]) -> list[str]:
+    """Return the names of a function's parameters after the first, unless a partial binds them."""
+    try:
+        names = list(inspect.signature(function).parameters)[1:]
+    except ValueError:  # `Signature` reports it
+        return []
+    return [name for name in names if name not in getattr(function, "keywords", ())]
+
+
+def _validate_compensation(write: str, spec: ToolSpec) -> None:
+    names = list(parameters := fields(spec.parameters))
+    has_first = names and not parameters[names[0]].get("x-variadic")
+    if not has_first or set(spec.parameters.get("required", ())) - {names[0]}:
+        raise ToolError(
+            f"the `undo` of {write} takes ({', '.join(names)}), but is called with one argument, "
+            f"the result of {write}. Have {write} return all that its compensation needs."
+        )
+    if spec.effect is Effect.READ:
+        raise ToolError(f'the `undo` of {write} is a read. Use effect="write" or "idempotent".')
+
+
 def _materialize(result: Any) -> Any:
     """Consume a lazy result, whose work must also be done in the tool's thread."""
     return list(result) if _is_lazy(result) else result
@@ -128,6 +182,7 @@ def tool(
     retries: int | None = ...,
     approve: bool | Predicate = ...,
     untrusted: bool = ...,
+    undo: Callable[..., Any] | None = ...,
     name: str | None = ...,
     description: str = ...,
     requires: Sequence[str] = ...,
@@ -144,6 +199,7 @@ def tool(
     retries: int | None = None,
     approve: bool | Predicate = False,
     untrusted: bool = False,
+    undo: Callable[..., Any] | None = None,
     name: str | None = None,
     description: str = "",
     requires: Sequence[str] = (),
@@ -169,6 +225,8 @@ def tool(
             from a dict of the validated arguments. If the function raises, the call waits.
         untrusted: Whether its result is text from outside, such as mail or a web page. A write
             that depends on it then waits for a person's approval.
+        undo: The write's compensation: a function that `Agent.undo` calls with the result of each
+            committed call. Plans cannot call it. Make it with `tool` to give it options.
         name: The name that plans call. Defaults to the function's.
         description: What the planner is told. Defaults to the docstring.
         requires: Preconditions for classical planning, such as "(at ?truck depot)", where
@@ -200,6 +258,10 @@ def tool(
         raise ToolError(f"retries must be 0 or more, not {retries}")
     if inspect.iscoroutinefunction(approve):
         raise ToolError("the `approve` predicate cannot be async. Use a plain `def` or `lambda`.")
+    if undo is not None and not callable(undo):
+        raise ToolError(f"`undo` must be a function that takes the tool's result, not {undo!r}.")
+    if undo is not None and effect == Effect.READ:
+        raise ToolError("a read has nothing to undo. Leave `undo` out, or declare another effect.")
     predicate = approve if callable(approve) else None
 
     def decorate(function: Callable[..., Any]) -> FunctionTool[..., Any]:
@@ -215,11 +277,12 @@ def tool(
             approve=bool(approve),
             has_predicate=predicate is not None,
             untrusted=bool(untrusted),
+            has_undo=undo is not None,
             requires=as_facts(requires),
             adds=as_facts(adds),
             deletes=as_facts(deletes),
         )
-        return FunctionTool(function, declared, predicate)
+        return FunctionTool(function, declared, predicate, undo)
 
     return decorate if function is None else decorate(function)
 
@@ -244,16 +307,35 @@ def as_tools(given: Iterable[Tool | Callable[..., Any]]) -> dict[str, Tool]:
         name = each.spec.name
         if name in RESERVED_NAMES or tools.setdefault(name, each) is not each:
             raise ToolError(f"the name `{name}` is taken. Give the tool another with name=...")
+    for name in compensations_of(tools.values()).keys() & tools.keys():
+        raise ToolError(f"the name `{name}` is a compensation's. Give the tool another.")
     return tools
+
+
+def compensations_of(tools: Iterable[Tool]) -> dict[str, Tool]:
+    """Return the compensations of those tools that have one, by `compensation_name`."""
+    found = (each.compensation for each in tools if isinstance(each, FunctionTool))
+    return {each.spec.name: each for each in found if each}
 
 
 def _from_callable(function: Callable[..., Any]) -> Tool:
     """Make a tool. A decorator, a partial or a bound method of a `@tool` keeps its options."""
-    inner = function.func if isinstance(function, functools.partial) else function
-    declared = getattr(inner, "_declared", None)
-    if not isinstance(declared, ToolSpec):
+    if not (options := _options_of(function)):
         return tool(function)
-    return FunctionTool(function, declared, getattr(inner, "_predicate", None))
+    declared, predicate, undo = options
+    if inspect.ismethod(function):
+        undo = _as_member(undo, function.__self__)
+    return FunctionTool(function, declared, predicate, undo)
+
+
+def _options_of(
+    function: Callable[..., Any],
+) -> tuple[ToolSpec, Predicate | None, Callable[..., Any] | None] | None:
+    """Return the spec, the predicate and the `undo` of the `@tool` that a function is or wraps."""
+    inner = function.func if isinstance(function, functools.partial) else function
+    if not isinstance(declared := getattr(inner, "_declared", None), ToolSpec):
+        return None
+    return declared, getattr(inner, "_predicate", None), getattr(inner, "_undo", None)
 
 
 def tool_credentials(tools: Mapping[str, Tool]) -> tuple[Credential, ...]:
@@ -262,7 +344,7 @@ def tool_credentials(tools: Mapping[str, Tool]) -> tuple[Credential, ...]:
     # `redact` covers the uncertain variables, and `--secret` makes inputs of its own.
     variables = {k: v for k, v in os.environ.items() if not k.startswith("FOREPLAN_SECRET_")}
     ambient = {part.text: part for part in find_ambient_credentials(variables) if part.is_certain}
-    for name, each in tools.items():
+    for name, each in {**tools, **compensations_of(tools.values())}.items():
         own: Any = getattr(each, "credentials", None)
         is_listed = isinstance(own, list) and all(isinstance(part, Credential) for part in own)
         for number, part in enumerate(own if is_listed else find_credentials("self", each)):

@@ -52,7 +52,13 @@ Parameter = inspect.Parameter
 class Signature:
     """The parameters, result type and description of a function that is used as a tool.
 
+    Args:
+        function: The function.
+        name: The tool's name, for messages.
+        first_type: The type of the first parameter, if that has no annotation.
+
     Attributes:
+        bound: The arguments that a partial has bound, by name.
         parameters: The JSON Schema of the arguments, without secret defaults.
         settings: The values that do not come from a plan, with their names: bound arguments, a
             method's `self`, and every default, also of nested models.
@@ -64,13 +70,15 @@ class Signature:
         ToolError: An annotation cannot be resolved, or has no JSON Schema.
     """
 
-    def __init__(self, function: Callable[..., Any], name: str) -> None:
+    def __init__(self, function: Callable[..., Any], name: str, first_type: Any = Any) -> None:
         try:
             parameters = inspect.signature(function).parameters.items()
             # A bound argument may be a key, so no planner sees it and no plan can replace it.
-            function, self._bound = _unwrap_partials(function)
-            self._parameters = {key: part for key, part in parameters if key not in self._bound}
+            function, self.bound = _unwrap_partials(function)
+            self._parameters = {key: part for key, part in parameters if key not in self.bound}
             hints = _type_hints(function, self._parameters)
+            if first_type is not Any and self._parameters:
+                hints.setdefault(next(iter(self._parameters)), first_type)
             for hint in hints.values():
                 support_typed_dicts(hint)
             self._has_kwargs = self._drop_keyword_variadic()
@@ -80,7 +88,7 @@ class Signature:
             for key, part in self.parameters["properties"].items():
                 add_description(part, annotated_description(hints.get(key)))
             defaults = declared_defaults(self._arguments)
-            self.settings = [*self._bound.items(), ("self", _instance_of(function)), *defaults]
+            self.settings = [*self.bound.items(), ("self", _instance_of(function)), *defaults]
         except (NameError, PydanticUserError, TypeError, ValueError) as error:
             cause = str(error).partition("\n")[0].partition(". Set `arbitrary")[0]
             raise ToolError(
@@ -131,14 +139,14 @@ class Signature:
         """Validate arguments, and return all that the function would get, for an approver."""
         values = self._values(args).items()
         shown = {name: shown_argument(name, value, args) for name, value in values}
-        return shown | {name: shown_bound(name, value) for name, value in self._bound.items()}
+        return shown | {name: shown_bound(name, value) for name, value in self.bound.items()}
 
     def arguments(self, args: Mapping[str, Any]) -> dict[str, Any]:
         """Validate arguments, and return all that the function would get, by name."""
-        return self._values(args) | self._bound
+        return self._values(args) | self.bound
 
     def _values(self, args: Mapping[str, Any]) -> dict[str, Any]:
-        if self._bound and (fixed := self._bound.keys() & args.keys()):
+        if self.bound and (fixed := self.bound.keys() & args.keys()):
             raise ArgumentError(f"the argument `{min(fixed)}` is fixed, and cannot be passed")
         try:
             model = self._parse(dict(args))
@@ -152,7 +160,7 @@ class Signature:
         if self._has_kwargs:
             values |= model.model_extra or {}
         if isinstance(args, ApprovedArguments):
-            require_bound_as_approved(self._bound, args.approved)
+            require_bound_as_approved(self.bound, args.approved)
             for name, value in values.items():
                 if not self._is_shared_default(name, value, args):
                     values[name] = as_approved(name, value, args.approved)
@@ -385,6 +393,7 @@ class ResultType:
     """A function's return annotation: its schema, and how its result is serialized."""
 
     def __init__(self, annotation: Any) -> None:
+        self.annotation = annotation
         self.schema: Schema = {}
         self._serializer: Any = None
         if annotation is Any:

@@ -1,4 +1,4 @@
-"""What a user can do on the page: decide on a question, and resume, retry or cancel a run."""
+"""What a user can do on the page: decide on a question, and resume, retry, cancel or undo."""
 
 import asyncio
 import logging
@@ -9,11 +9,12 @@ from typing import Any, Literal
 
 from foreplan.agents import Agent
 from foreplan.engine import Limits, QuestionKind
-from foreplan.errors import AlreadyDecidedError, ForeplanError, InputError, LeaseError
+from foreplan.errors import AlreadyDecidedError, ForeplanError, InputError, LeaseError, PlanError
 from foreplan.plan.schemas.validation import parse_user_input
 from foreplan.runtime import Question, Run
 from foreplan.runtime.driver import ON_RUN
 from foreplan.runtime.questions import limit_to_raise
+from foreplan.store.journal import undo_id
 from foreplan.viewer.arguments import Argument
 
 logger = logging.getLogger("foreplan")
@@ -34,7 +35,9 @@ class Action:
         limit: For `resume`, the name of a limit to raise.
     """
 
-    verb: Literal["decide", "approve", "reject", "answer", "settle", "resume", "retry", "cancel"]
+    verb: Literal[
+        "decide", "approve", "reject", "answer", "settle", "resume", "retry", "cancel", "undo"
+    ]
     question: int | None = None
     text: str | None = None
     approve: dict[int, dict[str, str | None]] = field(default_factory=dict)
@@ -60,7 +63,7 @@ async def record_action(agent: Agent, run_id: str, action: Action) -> None:
     approvals, text, number = agent.desk, action.text, action.question
     if action.verb == "cancel":
         await approvals.cancel(run_id)
-    if action.verb in ("cancel", "resume", "retry"):
+    if action.verb in ("cancel", "resume", "retry", "undo"):
         return
     run = agent.load(run_id)
     if action.verb == "decide":
@@ -135,7 +138,10 @@ class BackgroundResumer:
         limits = self._new_limits(run_id, action)
         started_or_done, context = asyncio.Event(), copy_context()
         context.run(ON_RUN.set, lambda run_id: started_or_done.set())
-        resuming = self._drive(run_id, limits, secrets, retry=action.verb == "retry")
+        if action.verb == "undo":
+            resuming = self._undo(run_id, secrets)
+        else:
+            resuming = self._drive(run_id, limits, secrets, retry=action.verb == "retry")
         task = asyncio.create_task(resuming, context=context)
         self._tasks.add(task)
         task.add_done_callback(self._on_done)
@@ -174,6 +180,15 @@ class BackgroundResumer:
             # The run's owner picks up a stored decision, but a limit or a retry is not stored.
             if limits or retry:
                 raise InputError("other steps are still running. Try again after them.") from None
+
+    async def _undo(self, run_id: str, secrets: Mapping[str, Any] | None) -> None:
+        if secrets:
+            await self._agent.resume(undo_id(run_id), inputs=secrets)
+            return
+        try:
+            await self._agent.undo(run_id)
+        except (LeaseError, PlanError) as error:
+            raise InputError(str(error)) from None
 
     def _on_done(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)

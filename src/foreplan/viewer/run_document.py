@@ -28,7 +28,7 @@ from foreplan.runtime.run_builder import build_run, listed_tasks
 from foreplan.runtime.tool_calls import idempotency_key
 from foreplan.runtime.transcript import ModelCall, Phase, Transcript
 from foreplan.store import Journal, RunSummary, StoredRun
-from foreplan.store.journal import child_id, run_depth
+from foreplan.store.journal import child_id, run_depth, undo_id
 from foreplan.viewer.approvals import approval_tables, other_decisions
 from foreplan.viewer.critical_path import CriticalPath
 from foreplan.viewer.run_list import display_status
@@ -49,7 +49,8 @@ _LOOP_STATUSES = StepStatus.UNKNOWN, StepStatus.FAILED, StepStatus.RUNNING, Step
 def document_version(journal: Journal, run_id: str) -> str:
     """Return a string that changes whenever the run's document does, except as time passes."""
     decided = len(journal.decisions(run_id))
-    return f"{journal.position(run_id)}-{decided}-{bool(journal.owner(run_id)):d}"
+    flags = f"{bool(journal.owner(run_id)):d}{journal.has_run(undo_id(run_id)):d}"
+    return f"{journal.position(run_id)}-{decided}-{flags}"
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,8 @@ class RunDocument:
             "reason": run.reason,
             "is_over": run.is_over,
             "is_live": self._is_live,
+            "can_undo": internals(run).can_undo,
+            "undone_by": run.undone_by,
             "has_decisions": bool(self.stored.pending_decisions),
             "started_at": internals(run).records[0].at,
             "seconds": timeline.now,
@@ -247,6 +250,7 @@ class RunDocument:
             "number": question.number,
             "text": question.text,
             "type": describe(question.schema),
+            "is_of_undone_run": question.kind is QuestionKind.UNKNOWN and not question.tool,
             "plan": question.plan and question.plan.to_script(),
             "choices": list(range(2, len(question.alternatives) + 1)),
             "limit": limit and {"name": limit, "value": getattr(self._run.limits, limit)},

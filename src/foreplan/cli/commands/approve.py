@@ -1,4 +1,4 @@
-"""The commands that decide on a stored run's questions, and `foreplan resume` and `cancel`."""
+"""The commands that decide on a stored run's questions, and `resume`, `cancel` and `undo`."""
 
 import asyncio
 from collections.abc import Callable
@@ -29,6 +29,7 @@ from foreplan.models.resolve import DEFAULT_MODEL
 from foreplan.plan.schemas.types import fields
 from foreplan.plan.schemas.validation import parse_user_input
 from foreplan.plan.spec import Schema
+from foreplan.store.journal import undo_id
 
 _NO_TOOLS = "was started by a Python program. Resume it there, or name its tools with --tools."
 
@@ -266,6 +267,32 @@ def cancel(run_id: options.RunId, store: StoreOptions, as_json: options.AsJson =
         if not run.is_over:
             eprint("The process that owns the run was asked to stop, but has not stopped yet.")
         output.finish(ExitCode.SUCCESS, "\n".join(status_lines(run)), run.to_dict())
+
+
+def undo(
+    run_id: options.RunId,
+    tools: ToolOptions,
+    model: ModelOptions,
+    store: StoreOptions,
+    as_json: options.AsJson = False,
+) -> None:
+    """Undo a run's writes, the latest first.
+
+    This calls the compensation that each tool declares with `undo=`, and names the writes that
+    have none. The run can then no longer be resumed or retried. The undo is a run of its own, and
+    repeating this command only resumes it.
+    """
+    with command_output(as_json) as output:
+        view = LiveView()
+        restored = restore_agent(run_id, store, tools, model, watch=view.watch)
+        agent, run_id = restored.agent, restored.run_id
+        if not restored.has_tools:
+            raise InputError(f"run {run_id} {_NO_TOOLS.replace('Resume', 'Undo')}")
+        try:
+            run_in_foreground(agent, agent.undo(run_id), view, output, store)
+        except MissingSecretError as error:
+            secrets = read_missing_secrets(error, store)
+        run_in_foreground(agent, agent.resume(undo_id(run_id), inputs=secrets), view, output, store)
 
 
 def _schema(run: Run, step: str) -> Schema:

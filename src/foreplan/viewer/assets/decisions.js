@@ -1,4 +1,4 @@
-// A run's questions other than approvals, and the buttons to resume, retry or cancel it.
+// A run's questions other than approvals, and the buttons to resume, retry, cancel or undo it.
 import { useEffect, useRef, useState } from "hooks";
 import { count, formatTime } from "format";
 import { html } from "html";
@@ -37,14 +37,17 @@ export function Controls({ run }) {
   const { send, isBusy, error } = useAction(run);
   if (!canAct(run)) return null;
   const isStopped = !run.is_over && !run.is_live;
-  const canRetry = (run.is_over && run.status === "failed") || run.questions.some((q) => q.kind === "escalation");
+  const canRetry = (run.is_over && run.status === "failed" && !run.undone_by) || run.questions.some((q) => q.kind === "escalation");
   const cancel = () => confirm("Cancel this run permanently?") && send({ verb: "cancel" });
+  const undo = () => confirm("Undo this run's writes? It can then not be resumed or retried.") && send({ verb: "undo" });
   return html`
     <fieldset class="controls" disabled=${isBusy} ...${ignoreRepeats}>
       ${isStopped && (run.has_decisions || run.status !== "waiting" || !run.has_questions) && html`
         <button onClick=${() => send({ verb: "resume" })}>Resume</button>`}
       ${canRetry && html`<button onClick=${() => send({ verb: "retry" })}>Retry failed steps</button>`}
       ${!run.is_over && html`<button onClick=${cancel}>Cancel run</button>`}
+      ${run.can_undo && !run.is_live && html`<button onClick=${undo}>Undo writes</button>`}
+      ${run.undone_by && html`<a href=${linkTo({ run: run.undone_by })}>Open its undo</a>`}
     </fieldset>
     <${Notice}>${error}<//>`;
 }
@@ -163,7 +166,7 @@ function Unknown({ question, decide }) {
     <${Field} label="result" hint=${`if it happened: ${question.type}`} value=${text} onInput=${setText} />
     <div class="buttons">
       <button onClick=${() => decide({ verb: "settle", outcome: "happened", text })}>It happened</button>
-      <button onClick=${() => decide({ verb: "settle", outcome: "again" })}>It did not: run it again</button>
+      <button onClick=${() => decide({ verb: "settle", outcome: "again" })}>It did not${question.is_of_undone_run ? "" : ": run it again"}</button>
       <button onClick=${() => decide({ verb: "settle", outcome: "skip" })}>Skip it</button>
     </div>`;
 }
