@@ -70,8 +70,7 @@ def build_run(stored: StoredRun) -> Run:
             is_batch_growing=bool(state.active.validating),
             untrusted=sorted(untrusted.entered(state)),
             output_schema=state.output_schema,
-    elif completed and state.undo:
-        returned = undo_output(state)
+            can_undo=not stored.undone_by and can_undo(state),
         ),
     )
 
