@@ -181,15 +181,12 @@ class LocalRunner:
     async def undo(self, prefix: str, options: RunOptions) -> Run:
         with self.journal() as journal:
             run_id = journal.find_root(prefix)
-            with journal.lease(undo_id(run_id)) as lease:
-                run = (
-                    None
-                    if journal.has_run(lease.run_id)
-                    else await self._start_undo(journal, run_id, lease, options)
-                )
+            with journal.lease(undo := undo_id(run_id)) as lease:
+                is_new = not journal.has_run(undo)
+                run = await self._start_undo(journal, run_id, lease, options) if is_new else None
             if run:
                 return await self._finish(journal, run)
-        return await self.resume(undo_id(run_id), ResumeRequest(options, None, retry=False), {})
+        return await self.resume(undo, ResumeRequest(options, None, retry=False), {})
 
     async def _start_undo(
         self, journal: Journal, run_id: str, lease: Lease, options: RunOptions

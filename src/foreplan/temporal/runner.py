@@ -215,12 +215,9 @@ class TemporalRunner:
         await in_background(self.store.close_workflow(run_id))
         if (page := await replica.refresh(run_id)) and page.log:  # it may have been resumed
             initial_events = await plan()
-        title, undo = run_title(initial_events[0].goal, initial_events[0].agent), undo_id(run_id)
-        summary = RunSummary(undo, title, RunStatus.RUNNING, time.time())
-        _notify_on_run(undo)
-        return await in_background(
-            self.store.start(messages.WorkflowInput([], undo, initial_events), summary)
-        )
+        _notify_on_run(undo := undo_id(run_id))
+        given = messages.WorkflowInput([], undo, initial_events)
+        return await self._start_workflow(given, initial_events[0])
 
     def accept_edit(self, stored: StoredRun, plan: Plan | str) -> PlanAccepted:
         assert isinstance(stored.journal, JournalReplica)
