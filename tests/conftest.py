@@ -5,6 +5,7 @@ from dataclasses import replace
 from inspect import iscoroutinefunction
 
 import pytest
+from support.depot import Clock, Depot
 from support.office import Office
 from support.servers import Server
 from support.temporal import Queue, dev_server
@@ -66,6 +67,18 @@ def serve(monkeypatch):
 @pytest.fixture
 def office():
     return Office()
+
+
+@pytest.fixture
+def depot():
+    return Depot()
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    clock = Clock()
+    monkeypatch.setattr("foreplan.store.Journal.now", lambda journal: clock.now())
+    return clock
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from foreplan.agents import Agent
+from foreplan.agents.signals import Signal
 from foreplan.agents.streams import RunEvent
 from foreplan.engine import Limits, Recovery, RunStatus, StepStatus
 from foreplan.errors import (
@@ -54,6 +55,7 @@ __all__ = [
     "Run",
     "RunEvent",
     "RunStatus",
+    "Signal",
     "SolverError",
     "StepStatus",
     "StoreError",

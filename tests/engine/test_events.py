@@ -20,6 +20,7 @@ STORED_KINDS = """
     StepResolved StepStarted TrialEnded TrialStarted TurnStarted UntrustedReported Warned
     ThreadLoaded
     ModelAsked ModelFailed ReplyRejected ReplyStreamed
+    ExpirySet SignalDelivered Signalled WaitExpired WaitStarted
 """
 """Stored runs depend on these names. Add to them, but never change or remove one."""
 

@@ -30,6 +30,7 @@ from foreplan.agents.requests import (
     stored_inputs,
 )
 from foreplan.agents.runner import LocalRunner, Service, runner_for
+from foreplan.agents.signals import Signal, declare_signals
 from foreplan.agents.threads import start_and_wait, with_thread_variables
 from foreplan.engine import Approval, Limits, Recovery, RunStatus, Settlement
 from foreplan.engine.limits import require_number
@@ -112,6 +113,7 @@ class Agent:
             next to the store.
         subagents: The paths of agent files, which plans may call by their ids.
         skills: The folders of skills, which plans may call by their names.
+        signals: The outside events that plans may wait for. The planner is shown each `Signal`.
         file: The agent file that defines this agent. Prefer `from_file`.
         record: A file in which to record the model's replies, for the model "replay:FILE".
         watch: A callback that gets a `Progress` as the plan is written and as the run advances.
@@ -154,6 +156,7 @@ class Agent:
         library: str | os.PathLike[str] | None = None,
         subagents: Paths = (),
         skills: Paths = (),
+        signals: Iterable[Signal] = (),
         file: str | os.PathLike[str] | None = None,
         record: str | os.PathLike[str] | Recorder | None = None,
         watch: Watcher | None = None,
@@ -171,6 +174,7 @@ class Agent:
         loaded = load_agent(
             self.tools, Path(file) if file else None, sources["subagents"], sources["skills"]
         )
+        declared = declare_signals(loaded, signals)
         self.definition, self.name = loaded.definition, background.agent_name(name, loaded)
         recorder = Recorder(record) if isinstance(record, str | os.PathLike) else record
         self.model, own_models = resolve_agent_models(loaded, model, base_url, recorder)
@@ -180,6 +184,7 @@ class Agent:
         self.origin: dict[str, Any] = {"price": price, "record": recorder and str(recorder.path)}
         self.origin["name"] = self.name
         self.origin |= {key: [str(p.absolute()) for p in paths] for key, paths in sources.items()}
+        self.origin |= {"signals": declared} if declared else {}
         if isinstance(model, str | None):
             # If a resume named the model, it would override the sub-agents' own models.
             model_name = model if own_models else self.model.name
@@ -681,6 +686,43 @@ class Agent:
         """
         decided = self.desk.settle(run_id, step, outcome, result, by=by)
         return await resume_after_decision(self, decided)
+
+    async def signal(
+        self,
+        run_id: str,
+        name: str,
+        value: Any = None,
+        *,
+        untrusted: bool = False,
+        key: str | None = None,
+        by: str | None = None,
+    ) -> Run:
+        """Send a signal to a run, and resume the run if a `wait_for` of it takes the signal.
+
+        A signal that comes early is kept for the next wait of its name, also in a sub-agent.
+
+        Args:
+            run_id: The run's id, a unique prefix of it, or "last".
+            name: The signal's name.
+            value: What `wait_for` returns.
+            untrusted: Whether the value is text from outside. A write that depends on it then
+                waits for a person's approval.
+            key: An idempotency key, such as a webhook's delivery id. A signal that is sent again
+                with the same name and key is ignored, even after the run has ended.
+            by: Who sends it, for the record. Defaults to the login name.
+
+        Returns:
+            The run, once it has ended or is waiting again. If the signal is only kept, or another
+            process is running the run, it is returned at once.
+
+        Raises:
+            InputError: The run has ended or takes no such signal, the value has the wrong type, or
+                the key has been used with another value.
+            MissingSecretError: The signal is recorded, but `resume` needs the run's secrets.
+            PlanError: The run's tools have changed.
+        """
+        run = self.load(self.desk.signal(run_id, name, value, untrusted=untrusted, key=key, by=by))
+        return run if name in run.kept_signals else await resume_after_decision(self, run.id)
 
     async def cancel(self, run_id: str) -> Run:
         """Cancel a run permanently, even if another process is running it.

@@ -17,7 +17,7 @@ from foreplan.engine.events import Reply
 from foreplan.engine.questions import PLAN
 from foreplan.errors import InputError
 from foreplan.plan import Plan
-from foreplan.runtime import Run, decisions
+from foreplan.runtime import Run, decisions, signals
 from foreplan.runtime.decisions import OpenQuestion
 from foreplan.runtime.run_builder import build_run
 from foreplan.store import StoredRun
@@ -261,6 +261,29 @@ class Approvals:
         with self._runner.load_for_decision(run_id) as stored:
             reply = OpenQuestion(stored, self._tools, step, question).settle(outcome, result)
             return self._record(stored, [reply], by)
+
+    def signal(
+        self,
+        run_id: str,
+        name: str,
+        value: Any = None,
+        *,
+        untrusted: bool = False,
+        key: str | None = None,
+        by: str | None = None,
+    ) -> str:
+        """Record a signal, which is kept until a `wait_for` takes it. See `Agent.signal`.
+
+        Returns:
+            The run's full id.
+
+        Raises:
+            InputError: The run has ended or takes no such signal, the value has the wrong type, or
+                the key has been used with another value.
+        """
+        with self._runner.load_for_decision(run_id) as stored:
+            signals.send(stored, self._tools, name, value, untrusted=untrusted, key=key, by=by)
+            return stored.id
 
     async def cancel(self, run_id: str) -> Run:
         """Cancel a run, and return it after waiting up to ten seconds for its owner to stop."""

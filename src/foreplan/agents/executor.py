@@ -24,7 +24,7 @@ from foreplan.errors import InputError, PlanError
 from foreplan.models import Model
 from foreplan.models.protocol import TextCallback
 from foreplan.plan import Checker, ToolSpec
-from foreplan.plan.spec import CALLBACK, SUBGOAL, THINK, Schema, with_built_ins
+from foreplan.plan.spec import CALLBACK, SUBGOAL, THINK, WAIT_FOR, Schema, with_built_ins
 from foreplan.plan.steps import walk
 from foreplan.plan.values.preview import estimated_tokens, fits
 from foreplan.plan.values.secrets import has_secrets
@@ -121,9 +121,10 @@ class LocalExecutor:
 
     @cached_property
     def specs(self) -> dict[str, ToolSpec]:
-        """The specs of the agent's tools and sub-agents, and of `callback` and `subgoal`."""
+        """The specs of the agent's tools and sub-agents, `callback`, `subgoal` and `wait_for`."""
         subgoal = with_built_ins(self.agent.specs.values())[SUBGOAL]
-        return self.agent.specs | {CALLBACK.name: CALLBACK, SUBGOAL: subgoal}
+        own = self.agent.specs | {CALLBACK.name: CALLBACK, SUBGOAL: subgoal}
+        return own | {WAIT_FOR.name: own.get(WAIT_FOR.name, WAIT_FOR)}
 
     async def call(
         self, attempt: Attempt, context: WorkContext, usage: UsageTracker, emit: Emit
@@ -248,15 +249,26 @@ class LocalExecutor:
                 )
 
     def checker(
-        self, inputs: Mapping[str, Any], steps: int | None = None, turns: Turns | None = None
+        self,
+        inputs: Mapping[str, Any],
+        steps: int | None = None,
+        turns: Turns | None = None,
+        *,
+        any_signal: bool = True,
     ) -> Checker:
-        """Return a checker for plans over this agent's tools, of at most `steps` steps."""
+        """Return a checker for plans over this agent's tools. See `Checker` for the arguments."""
         if turns:
-            return Checker(self.specs.values(), inputs, lenient=turns.lenient)
+            return Checker(self.specs.values(), inputs, lenient=turns.lenient, any_signal=False)
         # A plan that an agent file wrote and saved may hold callbacks.
         specs = self.specs if self.agent.definition.path else self.agent.specs
         world = find_world(self.agent.tools.values())
-        return Checker(specs.values(), inputs, steps, facts=world.facts if world else None)
+        return Checker(
+            specs.values(),
+            inputs,
+            steps,
+            facts=world.facts if world else None,
+            any_signal=any_signal,
+        )
 
     def run_planner(
         self,
@@ -269,7 +281,9 @@ class LocalExecutor:
         earlier = thread.inputs if thread else {}
         inputs = earlier | start.inputs
         definition, skills = self.agent.definition, self.agent.skills
-        checker = self.checker(inputs, model.context.limits.steps, start.turns)
+        # Nobody would send a signal that a model has made up.
+        is_given = not start.needs_plan or start.to_repair is not None
+        checker = self.checker(inputs, model.context.limits.steps, start.turns, any_signal=is_given)
         goal, planner, turn_settings = start.goal or _GOAL_OF_A_GIVEN_PLAN, self.planner, None
         vault = Vault(model.context.run_id, self.credentials)
         fit_output = partial(self.output_type.fit, start.output_schema, vault)

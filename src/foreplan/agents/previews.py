@@ -19,6 +19,7 @@ from foreplan.plan.spec import with_built_ins
 from foreplan.runtime import Progress, Watcher
 from foreplan.runtime.dry_run import DryRun, build_dry_run
 from foreplan.runtime.evaluation import Evaluator
+from foreplan.runtime.executor import Host
 from foreplan.runtime.planning import RunPlanner
 from foreplan.runtime.secrets import Vault
 from foreplan.runtime.threads import Thread, describe_thread
@@ -82,10 +83,18 @@ async def dry_run(
         instructions=request.options.instructions,
     )
     runner = LocalRunner(validator, Path(IN_MEMORY), watch)
-    run = await runner.start_with([start, validator.accept(plan)])
+    run = await runner.start_with([start, validator.accept(plan)], _DryRunHost())
     Vault(run.id).release(RunStatus.CANCELLED)
     evaluator = Evaluator(executor.agent.tools, executor.model.context_tokens)
     return build_dry_run(plan, run, evaluator, overrun)
+
+
+class _DryRunHost(Host):
+    """Stops a dry run at any sleep, so that it neither waits nor polls without a pause."""
+
+    @property
+    def long_sleep(self) -> float:
+        return 0
 
 
 async def _first_turn(planner: RunPlanner, start: RunStarted) -> Plan:

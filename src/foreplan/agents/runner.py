@@ -124,14 +124,16 @@ class LocalRunner:
         request = request.with_secrets(self.validator.secret_inputs(request))
         return await self.start_with(await self.validator.initial_events(request))
 
-    async def start_with(self, initial_events: Sequence[Event]) -> Run:
+    async def start_with(self, initial_events: Sequence[Event], host: Host = THIS_PROCESS) -> Run:
         """Start a run from events that are already validated, beginning with `RunStarted`."""
         executor, run_id = self.validator.executor, new_run_id()
         initial_events = self._concealed(run_id, initial_events)
         with self.journal(must_exist=False) as journal:
             with journal.lease(run_id) as lease:
                 stored = StoredRun(journal, run_id)
-                run = await drive(executor, stored, lease, initial_events, watch=self.watch)
+                run = await drive(
+                    executor, stored, lease, initial_events, host=host, watch=self.watch
+                )
             return await self._finish(journal, run)
 
     async def enqueue(self, request: RunRequest, key: str | None) -> str:

@@ -119,7 +119,10 @@ class Abort:
 
 @dataclass(frozen=True, slots=True)
 class StartTimer:
-    """Wait at least this long, plus jitter if `has_jitter`. Then answer `RetryDue`."""
+    """Wait at least this long, plus jitter if `has_jitter`. Then answer `RetryDue`.
+
+    For a `wait_for` or a long sleep, answer `WaitStarted` or `StepFailed` at once instead.
+    """
 
     step: str
     attempt: int

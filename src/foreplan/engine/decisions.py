@@ -1,6 +1,6 @@
 """How a person's decision changes the state."""
 
-from foreplan.engine import approvals, events, holds, lifecycle, recovery, revisions
+from foreplan.engine import approvals, events, holds, lifecycle, recovery, revisions, signals, waits
 from foreplan.engine.questions import AGENT, PLAN, Decided, Verdict
 from foreplan.engine.state import RunState
 from foreplan.engine.status import QuestionKind, RunStatus, Settlement
@@ -27,6 +27,13 @@ def apply_decision(state: RunState, decision: events.Decision) -> None:
     if isinstance(decision, events.CancelRequested):
         state.forced_end = RunStatus.CANCELLED, "the run was cancelled"
         return
+    if isinstance(decision, events.Signalled):
+        signals.keep(state, decision)
+        waits.deliver(state)
+        return
+    if isinstance(decision, events.WaitOutcome):
+        waits.end(state, decision)
+        return
     pending = state.questions.pop(decision.question, None)
     pending = pending or approvals.withdrawn_offer(state, decision.question)
     if not (pending and isinstance(decision, events.Reply)):
@@ -34,7 +41,8 @@ def apply_decision(state: RunState, decision: events.Decision) -> None:
     state.decided[decision.question] = describe_decision(state, pending, decision)
     approvals.record_decision(state, pending)
     if isinstance(decision, events.Rejected) and _is_risk_of_this_run(pending):
-        holds.record_rejection(state, pending.task, decision.reason)
+        reason = "its approval expired" if decision.is_expiry else decision.reason
+        holds.record_rejection(state, pending.task, reason)
 
     if pending.question and pending.task:  # a sub-agent or a callback asked
         lifecycle.relay_decision(state, pending, pending.task, decision)
@@ -74,6 +82,7 @@ def describe_decision(state: RunState, pending: PendingQuestion, reply: events.R
         args=args,
         edited=edited,
         reason=reason,
+        is_expiry=isinstance(reply, events.Rejected) and reply.is_expiry,
     )
 
 

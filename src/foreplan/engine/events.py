@@ -527,6 +527,26 @@ class RetryDue(Event):
 
 
 @dataclass(frozen=True, slots=True)
+class WaitStarted(Event):
+    """A step has begun to wait for a signal, or to sleep for long. See `waits`."""
+
+    kind = "WaitStarted"
+    step: str
+    attempt: int
+    due_at: float | None
+    """When the sleep ends or the wait times out, in seconds since the epoch."""
+
+
+@dataclass(frozen=True, slots=True)
+class ExpirySet(Event):
+    """The approvals with these question numbers count as rejected from `due_at` on."""
+
+    kind = "ExpirySet"
+    numbers: list[int]
+    due_at: float
+
+
+@dataclass(frozen=True, slots=True)
 class ModelReserved(Event):
     """The most that a model call can cost. It is stored before the call is made."""
 
@@ -652,6 +672,8 @@ class RunEnded(Event):
     """A description of the limit that blocks some of its work."""
     is_idle: bool = False
     """Whether it has no work but to wait for decisions, so that a resume has none to look for."""
+    due_at: float | None = None
+    """The earliest deadline of a waiting run or its descendants, at which it is to be resumed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -699,9 +721,13 @@ class Rejected(Event):
     reason: str | None = None
     by: str | None = None
     at: float | None = None
+    is_expiry: bool = False
+    """Whether no person has, and the approval's deadline has passed."""
 
     def describe(self, what: str) -> str:
         """Return `what`, followed by the person's reason if there is one."""
+        if self.is_expiry:
+            return "its approval expired before anyone gave it"
         return f"{what}: {self.reason}" if self.reason else what
 
 
@@ -746,10 +772,44 @@ class ReplacementShown(Event):
     """The negated question number, so that the real one stays free for a decision."""
 
 
+@dataclass(frozen=True, slots=True)
+class Signalled(Event):
+    """A signal has been sent to the run. It is kept until a wait of its name takes it."""
+
+    kind = "Signalled"
+    question: int
+    """A negative number that no question has, and that identifies the signal."""
+    name: str
+    result: Any
+    at: float
+    untrusted: bool = False
+    by: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class SignalDelivered(Event):
+    """The parent run has passed a signal down to the wait with this question number."""
+
+    kind = "SignalDelivered"
+    question: int
+    result: Any
+    untrusted: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class WaitExpired(Event):
+    """The sleep with this question number is over, or the wait has timed out."""
+
+    kind = "WaitExpired"
+    question: int
+
+
+WaitOutcome = SignalDelivered | WaitExpired
+"""What ends a wait."""
 Reply = Approved | Skipped | PlanApproved | Rejected | Answered | Settled
 """A decision that closes a question."""
-Decision = Reply | CancelRequested | ReplacementShown
-"""What a person can send to a run. Each names its question by number, to cover only what was shown.
+Decision = Reply | CancelRequested | ReplacementShown | Signalled | WaitOutcome
+"""What can be sent to a run. A reply names its question by number, to cover only what was shown.
 """
 TurnAction = Continued | CallbackPassedOn | CallerAsked | SkillLoaded | CapReached | Concluded
 """What a turn can result in, other than a plan."""

@@ -3,8 +3,8 @@
 Theory of operation
 -------------------
 A model that repairs a plan may repeat a write that failed after it had acted, or reach by another
-route what a person has just rejected. Each such failure or rejection is kept as a `Risk`, with the
-generation of the plan in which it happened.
+route what a person has just rejected, or go ahead without a signal that never came. Each such case
+is kept as a `Risk`, with the generation of the plan in which it happened.
 
 Each step of the plan has a `Provenance`: the last generation in which a model added it, changed
 it, or changed something that it waits for. A write is held by every risk that is older than that.
@@ -195,6 +195,12 @@ def record_rejection(state: RunState, task: Task | None, reason: str | None) -> 
     what = _describe_call(task) if task else "The agent's question"
     why = f": {preview(reason, _PREVIEW_BYTES).rstrip('.')}" if reason else ""
     risk = _new_risk(state, task, f"{what} was rejected{why}.", is_rejection=True)
+    state.holds.risks.setdefault(task, []).append(risk)
+
+
+def record_timeout(state: RunState, task: Task) -> None:
+    """Keep a wait for a signal that never came as a risk, like a rejection."""
+    risk = _new_risk(state, task, f"{_describe_call(task)} timed out.", is_rejection=True)
     state.holds.risks.setdefault(task, []).append(risk)
 
 

@@ -15,7 +15,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
-from foreplan.engine import approvals, events, holds, offers, trials, untrusted
+from foreplan.engine import approvals, events, holds, offers, signals, trials, untrusted
 from foreplan.engine.policy import RULES
 from foreplan.engine.questions import Audience, Question, audience_of
 from foreplan.engine.state import RunState
@@ -68,11 +68,11 @@ def admit(state: RunState, task: Task) -> None:
         state.queue.to_evaluate.append(task)
     elif state.trial.plan and task.status is StepStatus.PENDING and trials.must_hold(state, task):
         state.trial.held[task] = None
-    elif task.tool == SLEEP.name:
+    elif task.tool == SLEEP.name or state.tools[str(task.tool)].is_wait:
         trials.expire_reads(state)
         task.set_status(StepStatus.WAITING)
         task.attempt = state.last_attempts.get(task.id, 0) + 1
-        delay(state, task, (task.args or {})["seconds"])
+        delay(state, task, (task.args or {}).get("seconds", 0))
     elif task.tool == CALLBACK.name:
         task.set_status(StepStatus.WAITING)
         _relay_question(state, task, _callback_question(task.args or {}))
@@ -87,6 +87,8 @@ def admit(state: RunState, task: Task) -> None:
 
 
 def _admit_tool_call(state: RunState, task: Task) -> None:
+    if state.waits.receipts and state.tools[str(task.tool)].may_wait:
+        signals.continue_child(state, task)
     if state.offers.by_id:
         offers.hand_over(state, task)
     approval = task.approval
@@ -132,6 +134,8 @@ def start(state: RunState, task: Task, attempt: int) -> None:
     state.charges.calls.add(task)
     if task.iteration and task.node.commits:
         state.charges.writing.add(task.outermost)
+    if state.waits.receipts and task.node.commits:
+        signals.note_write(state, task)
     task.writes_seen = 0
     for resource in state.tools[str(task.tool)].resources:
         state.write_counts[resource] += task.node.commits
@@ -139,7 +143,7 @@ def start(state: RunState, task: Task, attempt: int) -> None:
 
 
 def delay(state: RunState, task: Task, seconds: float) -> None:
-    """Start the timer of a sleep, or of a retry."""
+    """Start the timer of a sleep, a wait or a retry."""
     task.delay = seconds
     state.active.delayed.add(task)
     state.queue.to_delay.append(task)
@@ -295,6 +299,7 @@ def pause_for_child(state: RunState, task: Task, paused: events.ChildPaused) -> 
     numbers = {question.number for question in paused.questions}
     _close_questions(state, task, [old for number, old in known.items() if number not in numbers])
     for question in paused.questions:
+        state.waits.has_relayed_deadline |= question.due_at is not None
         if question.number in task.relay.decisions:  # it was decided while the sub-agent ran
             enqueue(state, task)
         elif question.number not in known:

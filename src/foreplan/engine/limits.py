@@ -28,6 +28,8 @@ class Limits:
         concurrency: The number of calls in progress at once. The default is 32.
         tool_concurrency: The same for single tools, by tool name.
         depth: How deeply sub-agents and skills may nest. The default is 5.
+        approval_seconds: How long a call or a plan waits for approval before it counts as
+            rejected. A tool's own `approval_timeout` comes first.
 
     Raises:
         InputError: If a limit is not a number, or is out of range.
@@ -42,12 +44,15 @@ class Limits:
     concurrency: int | None = None
     tool_concurrency: Mapping[str, int] = field(default_factory=dict, hash=False)
     depth: int | None = None
+    approval_seconds: float | None = None
 
     def __post_init__(self) -> None:
         for name in "steps", "revisions", "model_calls", "tokens", "dollars", "seconds", "depth":
             if (value := getattr(self, name)) is not None:
                 is_whole = name not in ("dollars", "seconds")
                 require_number(f"the limit on {name.replace('_', ' ')}", value, whole=is_whole)
+        if self.approval_seconds is not None:
+            require_number("approval_seconds", self.approval_seconds, least=1, whole=False)
         require_number("concurrency", allowed_concurrency(self), least=1)
         if not isinstance(self.tool_concurrency, Mapping):
             raise InputError('tool_concurrency maps tool names to limits, as in {"search": 2}')

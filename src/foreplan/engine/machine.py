@@ -35,15 +35,16 @@ Three rules make a run durable:
   arrives too late, as for an aborted call, is ignored.
 
 A question to a person is not a command. It is only state, and the run ends as `waiting` when
-nothing else can proceed.
+nothing else can proceed. So is a wait for a signal, or a long sleep (see `waits`).
 """
 
 import heapq
 from collections.abc import Iterable
 
-from foreplan.engine import commands, offers, turns
+from foreplan.engine import commands, offers, turns, waits
 from foreplan.engine.budget import is_at_step_cap, is_at_step_limit, is_first_write_of_loop
 from foreplan.engine.commands import Call, Command, End
+from foreplan.engine.decisions import address_of
 from foreplan.engine.events import Event
 from foreplan.engine.limits import allowed_concurrency
 from foreplan.engine.questions import Question
@@ -209,7 +210,8 @@ def _when_idle(state: RunState) -> Command:
 
 def _end(state: RunState) -> End:
     if state.questions:
-        oldest = next(iter(state.questions.values()))
+        asked = (q for q in state.questions.values() if q.kind is not QuestionKind.WAIT)
+        oldest = next(asked, None) or next(iter(state.questions.values()))
         return End(RunStatus.WAITING, _describe_wait(state, oldest), is_idle=_is_idle(state))
     needs_turn = bool(state.settings.turns) and not state.conversation.conclusion
     needs_model = state.plan is None or state.repair.is_revising or needs_turn
@@ -237,6 +239,10 @@ def _has_ready_task(state: RunState) -> bool:
 
 def _describe_wait(state: RunState, pending: PendingQuestion) -> str:
     match pending:
+        case PendingQuestion(QuestionKind.WAIT):
+            name = waits.signal_name(pending)
+            what = "sleeps" if name is None else f"waits for the signal `{name}`"
+            return f"`{address_of(state, pending)}` {what}"
         case PendingQuestion(_, Task() as task, Question(step=str())):
             return f"the sub-agent of `{task.id}` needs a decision"
         case PendingQuestion(QuestionKind.INPUT, None):

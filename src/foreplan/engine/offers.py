@@ -42,7 +42,17 @@ def due_predictions(state: RunState) -> list[Task]:
     if not is_asking or state.repair.failures or state.proposal or state.reuse.unaccounted:
         return []
     queued, state.queue.to_predict = state.queue.to_predict, {}
-    return sorted((t for t in queued if _can_predict(state, t)), key=lambda task: task.position)
+    wait = _first_wait(state)
+    due = (t for t in queued if t.position < wait or (t.position == wait and t.block))
+    return sorted((t for t in due if _can_predict(state, t)), key=lambda task: task.position)
+
+
+def _first_wait(state: RunState) -> int:
+    """Return the position of the first step that may yet wait. Nobody is asked beyond it."""
+    tools = {name for name, spec in state.tools.items() if spec.may_wait}
+    unfinished = (task for task in state.tasks.values() if not task.is_settled) if tools else ()
+    waiting = (task.position for task in unfinished if tools.intersection(task.tools))
+    return min(waiting, default=len(state.tasks))
 
 
 def may_need_approval(state: RunState, tool: str) -> bool:

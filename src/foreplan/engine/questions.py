@@ -62,6 +62,7 @@ class Question:
         sources: For an approval, where each argument came from. An entry is the id of a step,
             `(input NAME)`, `(default)`, `(edited)`, or one of these for a literal: `(goal)` if the
             goal has it, and otherwise `(model)`, or `(plan)` in a plan that the caller gave.
+        due_at: When it expires and counts as rejected, in seconds since the epoch, or `None`.
     """
 
     kind: QuestionKind
@@ -77,6 +78,7 @@ class Question:
     reasons: list[str] = field(default_factory=list, repr=False)
     alternatives: list[Plan] = field(default_factory=list, repr=False)
     sources: dict[str, list[str]] = field(default_factory=dict, repr=False)
+    due_at: float | None = field(default=None, repr=False)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the question as JSON-compatible data."""
@@ -101,6 +103,7 @@ class Decided:
         args: The call's arguments as they were approved, or else as they were shown.
         edited: The names of the arguments that the approver changed.
         reason: The reason that was given for a skip or a rejection.
+        is_expiry: Whether it counts as rejected because nobody decided in time. `by` is `None`.
     """
 
     number: int
@@ -113,14 +116,22 @@ class Decided:
     args: dict[str, Any] | None = None
     edited: tuple[str, ...] = ()
     reason: str | None = None
+    is_expiry: bool = False
 
     def __str__(self) -> str:
-        when = f" at {datetime.fromtimestamp(self.at):%Y-%m-%d %H:%M:%S}" if self.at else ""
+        when = f" at {format_time(self.at)}" if self.at else ""
+        if self.is_expiry:
+            return f"the approval of `{self.step}` expired{when}"
         return f"{escape_line(self.by or 'someone')} {self.verdict} `{self.step}`{when}"
 
     def to_dict(self) -> dict[str, Any]:
         """Return the decision as JSON-compatible data."""
         return vars(self) | {"args": to_jsonable(self.args, nan=True), "edited": list(self.edited)}
+
+
+def format_time(at: float) -> str:
+    """Format seconds since the epoch as the local date and time."""
+    return f"{datetime.fromtimestamp(at):%Y-%m-%d %H:%M:%S}"
 
 
 def format_call(tool: str | None, args: dict[str, Any] | None) -> str:

@@ -26,7 +26,7 @@ write, and an equal call may come from a step that was only renamed, a person de
 
 from typing import Any
 
-from foreplan.engine import holds, lifecycle
+from foreplan.engine import holds, lifecycle, signals, waits
 from foreplan.engine.keys import assign_key, has_pending_successor, signature, signatures
 from foreplan.engine.policy import RULES
 from foreplan.engine.state import ReusableResult, RunState
@@ -46,6 +46,8 @@ def resolve(state: RunState, task: Task, args: dict[str, Any]) -> None:
     state.active.evaluating.discard(task)
     task.args = args
     reuse = state.reuse
+    if state.waits.receipts and _is_wait(state, task) and waits.reuse_outcome(state, task):
+        return
     if reuse.unfinished and _restates_unfinished_write(state, task):
         reuse.restatements[task] = None
         return
@@ -63,6 +65,10 @@ def resolve(state: RunState, task: Task, args: dict[str, Any]) -> None:
         reuse.deferred[task] = None
     else:
         lifecycle.admit(state, task)
+
+
+def _is_wait(state: RunState, task: Task) -> bool:
+    return state.tools[str(task.tool)].is_wait
 
 
 def describe_unaccounted_writes(state: RunState) -> str:
@@ -107,6 +113,8 @@ def offer_result(state: RunState, task: Task, *, is_dropped: bool, is_replayed: 
     """Offer the outcome of a call to the steps of the new generation."""
     # In a tool loop the model has seen the result, so a repeated call is deliberate.
     if task.args is None or (state.settings.turns and not state.settings.turns.plans):
+        return
+    if _is_wait(state, task):  # see `signals`
         return
     has_outcome = task.is_waived or (task.is_settled and task.status is not StepStatus.SKIPPED)
     if is_replayed and is_dropped and task.is_committed:
@@ -180,6 +188,8 @@ def _take_result(state: RunState, task: Task, result: ReusableResult) -> None:
     task.reuse.source = earlier.id
     task.args, task.approval.proposed = earlier.args, earlier.approval.proposed
     task.writes_seen = earlier.writes_seen
+    if state.waits.receipts:
+        signals.inherit(state, earlier, task)
     if earlier.is_waived:
         lifecycle.waive(state, task)
     elif earlier.status is StepStatus.FAILED:

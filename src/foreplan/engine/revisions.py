@@ -27,7 +27,17 @@ code. It starts no generation, and only its reads may run. So is a plan on trial
 
 from collections.abc import Collection
 
-from foreplan.engine import approvals, holds, keys, lifecycle, offers, recovery, reuse, turns
+from foreplan.engine import (
+    approvals,
+    holds,
+    keys,
+    lifecycle,
+    offers,
+    recovery,
+    reuse,
+    signals,
+    turns,
+)
 from foreplan.engine.failures import PlanVersion
 from foreplan.engine.state import RunState
 from foreplan.engine.status import Cause, QuestionKind, StepStatus
@@ -109,6 +119,7 @@ def retry_failures(state: RunState) -> None:
     reads = [read for task in on_bad_data for read in _reads_to_redo(state, task)]
     for read in reads:
         reuse.discard_result(state, read)
+    signals.void_timeouts(state)
     state.generation += 1
     recovery.reset(state)
     adopt(state, state.plan, redo=[*failed, *reads])

@@ -11,7 +11,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from foreplan.engine.events import Concluded, SkillLoaded, ThreadLoaded, TurnReplied
+from foreplan.engine.events import (
+    Concluded,
+    SignalDelivered,
+    Signalled,
+    SkillLoaded,
+    ThreadLoaded,
+    TurnReplied,
+)
 from foreplan.engine.failures import Failure, PlanVersion
 from foreplan.engine.limits import Limits
 from foreplan.engine.policy import Approval, Recovery, Turns
@@ -252,6 +259,35 @@ class TrialState:
 
 
 @dataclass(slots=True)
+class Receipt:
+    """How a `wait_for` has ended: with a signal, or with a time-out if that is `None`."""
+
+    number: int
+    name: str
+    signal: SignalDelivered | None
+    task: Task
+    """The wait, or the call whose child run has it."""
+    is_void: bool = False
+
+
+@dataclass(slots=True)
+class WaitState:
+    """The run's signals and deadlines. Owned by `signals` and `waits`."""
+
+    kept: list[Signalled] = field(default_factory=list)
+    """The signals that no wait has taken yet, oldest first."""
+    received: set[int] = field(default_factory=set)
+    """The number of every signal that has reached the run."""
+    receipts: list[Receipt] = field(default_factory=list)
+    deadlines: dict[int, float] = field(default_factory=dict)
+    """When the run's own questions time out or expire, by number."""
+    has_relayed_deadline: bool = False
+    """Whether any question of a child run has had one."""
+    due_at: float | None = None
+    """See `RunEnded.due_at`. It is `None` while the run is running."""
+
+
+@dataclass(slots=True)
 class Conversation:
     """The conversation with a model that steers the run turn by turn. Owned by `turns`."""
 
@@ -341,6 +377,7 @@ class RunState:
     offers: OfferState = field(default_factory=OfferState)
     holds: HoldState = field(default_factory=HoldState)
     untrusted: UntrustedState = field(default_factory=UntrustedState)
+    waits: WaitState = field(default_factory=WaitState)
     trial: TrialState = field(default_factory=TrialState)
     conversation: Conversation = field(default_factory=Conversation)
     undo: UndoState | None = None

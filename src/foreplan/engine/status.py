@@ -4,7 +4,7 @@ from enum import StrEnum
 
 
 class RunStatus(StrEnum):
-    """The status of a run. A `WAITING` run needs a person's decision or a higher limit."""
+    """The status of a run. A `WAITING` run needs a decision, a signal, time or a limit."""
 
     QUEUED = "queued"
     """It was started in the background, or its worker has stopped, and it needs a worker."""
@@ -24,7 +24,7 @@ class StepStatus(StrEnum):
     """Its arguments are known, and it needs only a free slot."""
     RUNNING = "running"
     WAITING = "waiting"
-    """It waits for a person, or for the delay before its next attempt."""
+    """It waits for a person or a signal, sleeps, or waits for the delay before its next attempt."""
     COMPLETED = "completed"
     FAILED = "failed"
     SKIPPED = "skipped"
@@ -83,6 +83,8 @@ class QuestionKind(StrEnum):
     """Guidance on a failure that revisions could not repair."""
     LIMIT = "limit"
     """A higher limit."""
+    WAIT = "wait"
+    """A signal, or the end of a sleep. Nobody is asked, so a `Run` lists it among its `waits`."""
 
 
 _S = StepStatus

@@ -18,6 +18,7 @@ from foreplan.engine import (
     subtasks,
     turns,
     untrusted,
+    waits,
 )
 from foreplan.engine.events import Event
 from foreplan.engine.policy import Approval
@@ -55,6 +56,7 @@ def apply(state: RunState, event: Event) -> None:
         case events.ChildPaused(step, attempt):
             if task := _current_task(state, step, attempt):
                 lifecycle.pause_for_child(state, task, event)
+                waits.deliver(state)
         case events.RisksReported(step, attempt, risks):
             if task := _current_task(state, step, attempt):
                 holds.record_child_risks(state, task, risks)
@@ -84,6 +86,9 @@ def apply(state: RunState, event: Event) -> None:
         case events.RetryDue(step, attempt):
             if (task := _current_task(state, step, attempt)) and task in state.active.delayed:
                 lifecycle.end_delay(state, task)
+        case events.WaitStarted(step, attempt, due_at):
+            if (task := _current_task(state, step, attempt)) and task in state.active.delayed:
+                waits.start(state, task, due_at)
         case events.LimitReached(reason, step, attempt):
             state.blocking_limit = reason
             if step is None:
@@ -138,6 +143,8 @@ def _apply_run_event(state: RunState, event: Event) -> None:
             turns.start(state)
         case events.TurnReplied():
             turns.record_exchange(state, event)
+        case events.ExpirySet(numbers, due_at):
+            state.waits.deadlines |= dict.fromkeys(numbers, due_at)
         case events.ChargeRequested():
             budget.charge(state, event)
         case _ if isinstance(event, events.TurnAction):
@@ -189,8 +196,8 @@ def _may_start_in_draft(state: RunState, task: Task) -> bool:
     """Return whether a task is harmless enough to start before the whole plan is checked."""
     tools = task.tools
     needs_person = ASK_USER.name in tools or any(map(state.needs_approval, tools))
-    is_delegated = any(state.tools[tool].is_delegate for tool in tools)
-    return not (task.node.commits or task.block or needs_person or is_delegated)
+    is_slow = any(state.tools[tool].is_delegate or state.tools[tool].is_wait for tool in tools)
+    return not (task.node.commits or task.block or needs_person or is_slow)
 
 
 def _failed_requirement(state: RunState, task: Task) -> Task | None:
@@ -238,7 +245,7 @@ def _stop_run(state: RunState, ended: events.RunEnded) -> None:
     state.blocking_limit = ended.limit or state.blocking_limit
     if ended.interrupted and ended.status is RunStatus.FAILED:  # its questions stay open
         state.forced_end = None
-    state.is_idle = ended.is_idle
+    state.is_idle, state.waits.due_at = ended.is_idle, ended.due_at
     _interrupt_work(state)
     if state.is_over:
         _close_open_tasks(state)
@@ -260,7 +267,7 @@ def _resume_run(state: RunState, resumed: events.RunResumed) -> None:
     if is_stricter:
         settings.approval = resumed.approval
     state.status, state.reason, state.is_over = RunStatus.RUNNING, None, False
-    state.forced_end = state.blocking_limit = None
+    state.forced_end = state.blocking_limit = state.waits.due_at = None
 
     state.active.evaluating.clear()
     state.active.prechecking.clear()

@@ -25,7 +25,7 @@ def must_hold(state: RunState, task: Task) -> bool:
     spec = state.tools[str(task.tool)]
     is_judged = spec.name == EXPECT.name and "that" in (task.args or {})
     needs_model = spec.reaches_model or is_judged
-    needs_to_wait = spec.name in _WAITING_TOOLS or state.needs_approval(spec.name)
+    needs_to_wait = spec.name in _WAITING_TOOLS or spec.is_wait or state.needs_approval(spec.name)
     return task.node.commits or needs_model or needs_to_wait
 
 

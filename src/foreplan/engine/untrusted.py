@@ -2,8 +2,9 @@
 
 Theory of operation
 -------------------
-Untrusted data enters a run as the outcome of a tool that is marked `untrusted`, or of a child run
-that such data has reached. From there it can get to a write in two ways:
+Untrusted data enters a run as the outcome of a tool that is marked `untrusted`, as a signal that
+its sender marks so, or from a child run that such data has reached. From there it can get to a
+write in two ways:
 
 - *Through the plan.* No value carries a label. The plan's dependence analysis says which calls can
   affect a write, and this module records which of those have had an untrusted outcome.
@@ -47,6 +48,11 @@ def record_outcome(state: RunState, task: Task) -> None:
         _mark(state, task, entered(state))
     elif spec.is_delegate and task.reuse.source:  # no child run will report
         _mark(state, task, set().union(*(v for key, v in results.items() if key[1] == spec.name)))
+
+
+def record_signal(state: RunState, task: Task, name: str) -> None:
+    """Record that a wait has been given an untrusted signal."""
+    _mark(state, task, [f"{task.tool}({name!r})"])
 
 
 def observe(state: RunState, event: events.Event) -> None:

@@ -28,6 +28,7 @@ from dataclasses import dataclass, replace
 from itertools import count, takewhile
 
 from foreplan.errors import Diagnostic, PlanError
+from foreplan.plan.expressions import Expr
 from foreplan.plan.graph import TaskGraph, build_graph, topological_order
 from foreplan.plan.plan import Plan
 from foreplan.plan.renaming import (
@@ -153,6 +154,10 @@ class _Merger:
         return labels
 
     def _merge_step(self, written: Step) -> None:
+        if restated := self._restated_wait(written):
+            self._ids[written.id] = restated
+            self._mentioned.append(restated)
+            return
         name = self._ids.get(written.id, written.id)
         step = replace(rename_in_step(written, self._ids), id=name)
         old = self._old.get(name)
@@ -172,11 +177,39 @@ class _Merger:
         else:
             self._add(written, step, replaces=name, rename=name in self._pinned)
 
-    def _follows_new_write(self, name: str) -> bool:
-        earlier = set(takewhile(lambda other: other != name, self._old))
-        return any(
-            self._has_writes(step) for step in self._written.values() if step.id not in earlier
+    def _restated_wait(self, written: Step) -> str | None:
+        """Return the finished `wait_for` that a step restates, perhaps under another name.
+
+        A revision that means to wait for a second signal of that name also mentions the first.
+        """
+        if (signal := self._signal_of(written)) is None:
+            return None
+        same = [name for name, old in self._old.items() if self._signal_of(old) == signal]
+        steps, output = self._revision.steps, self._revision.output
+        if (name := self._ids.get(written.id)) not in same:
+            # The new waits stand for the last of the old ones that the revision does not mention.
+            named = [name for step in steps for name in (step.id, *names_needed(step))]
+            known = {self._ids.get(name) for name in (*named, *(output.names if output else ()))}
+            unmentioned = [name for name in same if name not in known]
+            new = [step for step in steps if self._signal_of(step) == signal]
+            left = [step for step in new if self._ids.get(step.id) not in same]
+            name = next(iter(unmentioned[-len(left[left.index(written) :]) :]), None)
+        if name not in self._progress.finished or name in self._mentioned:
+            return None
+        is_plain = not any(step.when or step.tries for step in (written, self._old[name]))
+        return name if is_plain and not self._follows_new_write(name) else None
+
+    def _signal_of(self, step: Step) -> Expr | None:
+        spec = self._specs.get(step.tool) if isinstance(step, CallStep) else None
+        return (
+            step.args.get("name") if isinstance(step, CallStep) and spec and spec.is_wait else None
         )
+
+    def _follows_new_write(self, name: str) -> bool:
+        """Return whether the revision has put a write or a wait before an old step."""
+        earlier = set(takewhile(lambda other: other != name, self._old))
+        added = (step for step in self._written.values() if step.id not in earlier)
+        return any(self._has_writes(step) or self._signal_of(step) is not None for step in added)
 
     def _merge_with_committed(self, written: Step, step: Step, old: Step) -> None:
         if any(is_equivalent(replace(new, when=old.when), old) for new in (written, step)):

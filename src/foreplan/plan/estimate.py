@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from foreplan.plan.expressions import ExpressionError, Scope, evaluate
-from foreplan.plan.spec import EXPECT, THINK, Callee, ToolSpec
+from foreplan.plan.spec import EXPECT, THINK, WAIT_FOR, Callee, ToolSpec
 from foreplan.plan.steps import BlockStep, CallStep, LoopStep, ReturnStep, Step
 from foreplan.plan.syntax.parser import dotted_name
 from foreplan.plan.syntax.printer import to_source
@@ -66,7 +66,7 @@ def _estimate_call(spec: ToolSpec, args: Mapping[str, ast.expr], iterations: int
         each = int(spec.kind is not Callee.TOOL or (spec.name == EXPECT.name and "that" in args))
     calls = each * iterations
     if not calls:
-        return Estimate(iterations)
+        return Estimate(0 if spec.is_wait else iterations)
     written = as_text([to_source(arg, {}) for arg in args.values()]).encode(errors="replace")
     input_tokens = _PROMPT_OVERHEAD_TOKENS + len(written) // _BYTES_PER_TOKEN
     return Estimate(iterations, calls, calls * input_tokens, calls * _REPLY_TOKENS)
@@ -76,10 +76,11 @@ def certain_calls(steps: Sequence[Step]) -> Iterator[tuple[Step, int | None]]:
     """Yield the step and the line of each call that every successful run of the steps makes."""
     for step in steps:
         if isinstance(step, CallStep) and not step.when and not step.tries:
-            yield step, step.line
+            yield from [(step, step.line)] * (step.tool != WAIT_FOR.name)  # no limit counts a wait
         elif isinstance(step, BlockStep) and not step.when and not step.tries:
             for call in _unconditional_calls(step, step.code.statements, enters_loops=False):
-                yield step, step.line_of(call)
+                if dotted_name(call.func) != WAIT_FOR.name:
+                    yield step, step.line_of(call)
         elif isinstance(step, ReturnStep):
             return
 

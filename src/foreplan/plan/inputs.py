@@ -19,7 +19,7 @@ from foreplan.plan.plan import Plan
 from foreplan.plan.renaming import local_names, relabel_tries, rename_in_expr, rename_in_step
 from foreplan.plan.schemas.types import fields
 from foreplan.plan.schemas.validation import coerce
-from foreplan.plan.spec import BUILT_INS, SUBGOAL, TYPE_ARGUMENTS, ToolSpec, script_name
+from foreplan.plan.spec import BUILT_INS, SUBGOAL, TYPE_ARGUMENTS, WAIT_FOR, ToolSpec, script_name
 from foreplan.plan.steps import (
     BlockStep,
     CallStep,
@@ -126,9 +126,9 @@ def literal_arguments(plan: Plan, specs: Specs = _NO_SPECS) -> Iterator[tuple[st
     `specs` supplies the names of positional arguments in blocks.
     """
     for step in walk(plan.steps):
-        if isinstance(step, CallStep) and step.tool not in BUILT_INS:
+        if isinstance(step, CallStep):
             for name, value in step.args.items():
-                if step.tool != SUBGOAL or name == "goal":
+                if _may_vary(step.tool, name):
                     yield from ((script_name(name), part) for part in _literals(value.tree))
         elif isinstance(step, LoopStep):
             yield from ((step.variable, part) for part in _literals(step.items.tree))
@@ -161,8 +161,15 @@ def _named_expressions(
                 listed += (listed[-1:] or ["value"]) * len(args)  # the last may be `*args`
                 named = [*zip(listed, args, strict=False), *((k.arg, k.value) for k in keywords)]
                 for key, value in named:
-                    if key and tool not in BUILT_INS and (tool != SUBGOAL or key == "goal"):
+                    if key and _may_vary(tool, key):
                         yield script_name(key), value
+
+
+def _may_vary(tool: str, argument: str) -> bool:
+    """Return whether a literal in this argument may become a parameter of a saved plan."""
+    if tool == SUBGOAL:
+        return argument == "goal"
+    return tool not in BUILT_INS and argument not in _fixed_arguments(tool)
 
 
 def extract_parameters(
@@ -337,7 +344,8 @@ def _literal_parts(block: BlockStep, code: ast.AST) -> Iterator[ast.AST]:
 
 
 def _fixed_arguments(tool: str) -> list[str]:
-    return ["complexity", "split"] * (tool == SUBGOAL) + [TYPE_ARGUMENTS.get(tool, "")]
+    options = {SUBGOAL: ["complexity", "split"], WAIT_FOR.name: ["name"]}
+    return [*options.get(tool, ()), TYPE_ARGUMENTS.get(tool, "")]
 
 
 def _identifiers(block: BlockStep) -> set[str]:

@@ -13,8 +13,8 @@ order, and adds an edge only where reordering could be observed:
   past a guard speculatively. A step that cannot be undone waits for it: a write, a `return`, a
   question to a person, or a call that sends data to a model.
 - *Exceptions.* In a `try`, a write waits until every earlier step there has succeeded.
-- *Barriers.* No call moves across a block that sleeps or reads the clock, or ahead of one that
-  polls. A block that only prints waits for the calls before it.
+- *Barriers.* No call moves across a step that sleeps, reads the clock or may wait for a signal, or
+  ahead of a block that polls. A block that only prints waits for the calls before it.
 
 An unordered plan, such as most plan JSON, gets only the data dependences. The analysis is
 incremental, so the engine also applies it to a loop's iterations when it expands them.
@@ -71,6 +71,7 @@ class _Footprint(NamedTuple):
     accesses: dict[str, bool]
     """For each resource, whether it is written."""
     reaches_model: bool
+    may_wait: bool
 
 
 class Sequencer:
@@ -107,7 +108,7 @@ class Sequencer:
             resolve: Maps a name to the id of its node, or to `None` if there is none to wait for.
         """
         tools = (step.tool,) if isinstance(step, CallStep) else tools_called(step)
-        is_write, accesses, reaches_model = self._footprint(tools)
+        is_write, accesses, reaches_model, may_wait = self._footprint(tools)
         returns = isinstance(step, ReturnStep)
         commits = returns or is_write
         uses = tuple(filter(None, map(resolve, names_needed(step))))
@@ -126,8 +127,11 @@ class Sequencer:
             or (isinstance(step, BlockStep) and step.code.has_while)
         ):
             follows += self._guards
-        if isinstance(step, BlockStep):
-            follows += self._barrier_edges(node_id, step)
+        if may_wait or (isinstance(step, BlockStep) and step.code.is_timed):
+            follows += [*self._barrier, *self._calls_since, *self._guards]
+            self._barrier, self._calls_since = [node_id], []
+        elif isinstance(step, BlockStep):
+            follows += self._polling_edges(node_id, step)
         elif tools:
             follows += self._barrier
             self._calls_since.append(node_id)
@@ -140,7 +144,7 @@ class Sequencer:
             self._guards = [node_id] if commits else [*self._guards, node_id]
         guards = self._guard_edges(node_id, step, tries, discloses and not commits) if tries else ()
         follows += guards
-        requires = self._try_edges(node_id, tries, uses, commits)
+        requires = self._try_edges(node_id, tries, uses, commits or may_wait)
         return Node(node_id, step, uses, _without(follows, uses), requires, commits, guards)
 
     def _guard_edges(
@@ -154,13 +158,10 @@ class Sequencer:
             self._calls_in_try[tries[-1]].append(node_id)
         return tuple(earlier)
 
-    def _barrier_edges(self, node_id: str, block: BlockStep) -> list[str]:
-        """Keep later calls from overtaking a block that sleeps, reads the clock or polls."""
-        earlier = list(self._barrier) if block.tools or block.code.is_timed else []
-        if block.code.is_timed:
-            earlier += [*self._calls_since, *self._guards]
-            self._barrier, self._calls_since = [node_id], []
-        elif block.tools and block.code.polls(block.tools):
+    def _polling_edges(self, node_id: str, block: BlockStep) -> list[str]:
+        """Order a block after the last barrier, and keep later calls behind it if it polls."""
+        earlier = list(self._barrier) if block.tools else []
+        if block.tools and block.code.polls(block.tools):
             self._barrier = [node_id]
         elif block.tools:
             self._calls_since.append(node_id)
@@ -220,9 +221,8 @@ def _footprint(specs: Mapping[str, ToolSpec], tools: tuple[str, ...]) -> _Footpr
         for resource in spec.resources:
             accesses[resource] = accesses.get(resource, False) or spec.effect is not Effect.READ
     is_write = any(spec.effect is not Effect.READ for spec in called)
-    return _Footprint(
-        is_write, accesses, THINK.name in tools or any(spec.reaches_model for spec in called)
-    )
+    reaches_model = THINK.name in tools or any(spec.reaches_model for spec in called)
+    return _Footprint(is_write, accesses, reaches_model, any(spec.may_wait for spec in called))
 
 
 def _may_ask_model(step: Step) -> bool:

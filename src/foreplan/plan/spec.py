@@ -69,6 +69,9 @@ class ToolSpec:
         untrusted: Whether its results and errors come from outside, so that a write that depends
             on one waits for approval.
         has_undo: Whether it has a compensation. For a sub-agent, whether one of its tools has.
+        approval_timeout: The seconds after which a call that nobody has approved is rejected.
+        signals: Set if a call may wait for a signal, as `wait_for` and a sub-agent that has it may.
+            It has the schema and the description of each declared signal, by name.
     """
 
     name: str
@@ -90,6 +93,18 @@ class ToolSpec:
     has_predicate: bool = False
     untrusted: bool = False
     has_undo: bool = False
+    approval_timeout: float | None = None
+    signals: dict[str, Schema] | None = None
+
+    @property
+    def may_wait(self) -> bool:
+        """Whether a call may wait for a signal, directly or through a child run."""
+        return self.signals is not None
+
+    @property
+    def is_wait(self) -> bool:
+        """Whether this is the built-in `wait_for`, and not a user's tool of that name."""
+        return self.signals is not None and self.kind is Callee.TOOL
 
     @property
     def has_conditions(self) -> bool:
@@ -169,6 +184,29 @@ CALLBACK = ToolSpec(
     resource=None,
 )
 """The step with which an agent file's plan asks a question. Scripts use `ask_user`."""
+WAIT_FOR = ToolSpec(
+    name="wait_for",
+    description="Pause until a signal comes, and return its value.",
+    parameters={
+        "type": "object",
+        "properties": {
+            "name": {"type": "string"},
+            "timeout": {
+                "anyOf": [
+                    {"type": "number"},
+                    {"type": "string", "format": "duration", "x-python-type": "timedelta"},
+                    {"type": "null"},
+                ],
+                "default": None,
+            },
+        },
+        "required": ["name"],
+    },
+    effect=Effect.READ,
+    resource=None,
+    signals={},
+)
+"""Its name is not reserved: a tool, or a function of the plan, with that name replaces it."""
 SLEEP = ToolSpec(name="(sleep)", effect=Effect.READ, resource=None)
 CLOCK = ToolSpec(name="(clock)", effect=Effect.READ, resource=None)
 """A block's `time.sleep` and `datetime.now` are journaled like calls, but are not tools."""
@@ -205,6 +243,8 @@ def with_effects_of(spec: ToolSpec, tools: Collection[ToolSpec]) -> ToolSpec:
     resources = list(dict.fromkeys(name for tool in tools for name in tool.resources))
     first = next(iter(resources), None)
     spec = replace(spec, has_undo=any(tool.has_undo for tool in tools))
+    if waiting := [tool.signals for tool in tools if tool.signals is not None]:
+        spec = replace(spec, signals={k: v for signals in waiting for k, v in signals.items()})
     return replace(spec, effect=effect, resource=first, more_resources=tuple(resources[1:]))
 
 
@@ -216,7 +256,8 @@ def compensation_name(tool: str) -> str:
 def with_built_ins(tools: Iterable[ToolSpec]) -> dict[str, ToolSpec]:
     """Return the tools by name, plus the built-ins. `subgoal` gets the effects of the tools."""
     given = {spec.name: spec for spec in tools}
-    return {SUBGOAL: with_effects_of(_SUBGOAL, given.values())} | given | BUILT_INS
+    replaceable = {SUBGOAL: with_effects_of(_SUBGOAL, given.values()), WAIT_FOR.name: WAIT_FOR}
+    return replaceable | given | BUILT_INS
 
 
 def bind_arguments(

@@ -3,6 +3,7 @@
 from foreplan.engine.questions import Decided, Question
 from foreplan.runtime.batches import Batch
 from foreplan.runtime.run import Progress, Revision, Run, StepRun, Usage, Watcher
+from foreplan.runtime.waits import Wait
 
 __all__ = [
     "Batch",
@@ -13,5 +14,6 @@ __all__ = [
     "Run",
     "StepRun",
     "Usage",
+    "Wait",
     "Watcher",
 ]

@@ -43,6 +43,7 @@ _VERBS = {
     QuestionKind.INPUT: ("answer", "reject"),
     QuestionKind.ESCALATION: ("answer", "reject"),
     QuestionKind.UNKNOWN: ("settle",),
+    QuestionKind.WAIT: ("signal", "cancel"),
 }
 
 
@@ -88,7 +89,7 @@ class OpenQuestion:
         for name, value in edits.items():
             if name not in known and not self.question.schema.get("additionalProperties"):
                 raise InputError(f"the call has no argument `{name}`.{suggest(name, known)}")
-            edits[name] = _coerced(
+            edits[name] = coerced(
                 f"`{name}`", restore_types(value, shown.get(name)), known.get(name, {})
             )
         # Arguments that have been through validation may not pass it a second time, so blame the
@@ -131,7 +132,7 @@ class OpenQuestion:
     def answer(self, value: Any) -> events.Answered:
         """Answer an `ask_user` step, or give guidance after an escalation."""
         self._require_verb("answer")
-        value = _coerced("the answer", to_value(value), self.question.schema)
+        value = coerced("the answer", to_value(value), self.question.schema)
         value = marked_answer(value, str(self.question.step), self._stored.state)
         return events.Answered(self._number, value)
 
@@ -151,7 +152,7 @@ class OpenQuestion:
             if result is None and task and self._stored.state.undo and not self.question.schema:
                 raise InputError(f"the compensation of `{task.id}` needs its result. Give that.")
             what = "the result" if result is not None else "later steps use the result, which"
-            result = _coerced(what, to_value(result), self.question.schema)
+            result = coerced(what, to_value(result), self.question.schema)
         return events.Settled(self._number, Settlement(settlement), result)
 
     def _require_verb(self, verb: str) -> None:
@@ -200,9 +201,7 @@ def record(
     state, journal = stored.state, stored.journal
     if not replies:
         raise InputError("no step is named, so nothing is decided. Name at least one.")
-    if by is not None and not (isinstance(by, str) and by.strip()):
-        raise InputError(f"`by` must be a person's name, not {by!r}.")
-    vault, by, at = Vault(stored.id, tool_credentials(tools)), by or _login_name(), journal.now()
+    vault, by, at = Vault(stored.id, tool_credentials(tools)), signer(by), journal.now()
     signed: dict[int, events.Reply] = {}
     for reply in replies:
         step = address_of(state, state.questions[reply.question])
@@ -225,14 +224,19 @@ def _checked_reason(reason: object) -> str | None:
     raise InputError(f"`reason` must be a string, not a {type(reason).__name__}.")
 
 
-def _login_name() -> str | None:
+def signer(by: str | None) -> str | None:
+    """Return the name to record with a decision: `by`, or else the login name."""
+    if by is not None and not (isinstance(by, str) and by.strip()):
+        raise InputError(f"`by` must be a person's name, not {by!r}.")
     try:
-        return getpass.getuser()
+        return by or getpass.getuser()
     except (OSError, KeyError, ImportError):  # as in a container whose user has no name
         return None
 
 
 def _already_decided(first: Decided) -> AlreadyDecidedError:
+    if first.is_expiry:
+        return AlreadyDecidedError(f"{first}, so it counts as rejected.")
     changes = f", with a change to `{'`, `'.join(first.edited)}`" if first.edited else ""
     return AlreadyDecidedError(f"{first}{changes}, and that decision stands.")
 
@@ -303,7 +307,7 @@ def _is_result_used(task: Task) -> bool:
     return False
 
 
-def _coerced(what: str, value: Any, schema: Schema) -> Any:
+def coerced(what: str, value: Any, schema: Schema) -> Any:
     """Convert a value to the schema's types. Raise `InputError` if it does not match them."""
     value = coerce(value, schema)
     if problems := mismatches(value, schema):

@@ -32,7 +32,7 @@ The same code runs in a Temporal workflow, so it must be deterministic. It takes
 import asyncio
 import math
 from collections import deque
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import closing
 from contextvars import ContextVar
 from dataclasses import replace
@@ -40,7 +40,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from foreplan.engine import Cause, Limits, RunStatus, advance, commands, events
+from foreplan.engine import Cause, Limits, RunStatus, advance, commands, events, waits
 from foreplan.engine.commands import Command
 from foreplan.engine.events import Event
 from foreplan.engine.offers import find_validating
@@ -56,12 +56,13 @@ from foreplan.runtime.executor import THIS_PROCESS, Executor, Host, Prices
 from foreplan.runtime.notebooks import entries_by_call
 from foreplan.runtime.planning import PlanningCommand
 from foreplan.runtime.predictions import count_calls, predict_calls
-from foreplan.runtime.run import Progress, Run, Watcher, ignore_progress, running_seconds
+from foreplan.runtime.run import Progress, Run, Watcher, ignore_progress, internals, running_seconds
 from foreplan.runtime.run_builder import build_run
 from foreplan.runtime.subruns import ChildRunner, Parent, RunTree, close_children
 from foreplan.runtime.tool_calls import Attempt, idempotency_key
 from foreplan.runtime.trials import TrialRunner
 from foreplan.runtime.usage import LocalUsageTracker, Payer, Pricing, WorkContext
+from foreplan.runtime.waits import start_wait, store_expiries
 from foreplan.store.codec import Record
 from foreplan.store.connection import Write
 from foreplan.store.journal import Journal
@@ -160,7 +161,12 @@ async def catch_up(
 
 def _has_unread_decision(journal: Journal, run: Run) -> bool:
     open_questions = {0, *(question.number for question in run.questions)}  # 0 is a cancellation
-    return any(decision.question in open_questions for decision in journal.decisions(run.id))
+    return any(
+        decision.question not in internals(run).signals_received
+        if isinstance(decision, events.Signalled)
+        else decision.question in open_questions
+        for decision in journal.decisions(run.id)
+    )
 
 
 class Driver:
@@ -202,6 +208,8 @@ class Driver:
         """The calls that have a `StepStarted`, and whose tasks have yet to run."""
         self._validations = asyncio.Semaphore(_MAX_VALIDATIONS)
         self._decisions_read = 0
+        self._questions_committed = 0
+        self._alarm: float | None = None
         self._unapplied: list[events.Decision] = []
         self._is_cancelled = False
         self._ending: events.RunEnded | None = None
@@ -250,6 +258,8 @@ class Driver:
 
     def has_new_decision(self) -> bool:
         """Return whether the journal has a decision that the driver has yet to apply."""
+        if waits.overdue(self._state, self._run.journal.now()):
+            return True
         is_reopened = any(one.question in self._state.questions for one in self._unapplied)
         return is_reopened or bool(self._run.journal.decisions(self._run.id, self._decisions_read))
 
@@ -263,6 +273,7 @@ class Driver:
         self._set_deadline()
         self._inbox, self._after_commit = deque(initial_events), []
         self._ending, self._progress.plan_text = None, ""
+        self._alarm, self._questions_committed = None, self._state.questions_asked
         self._read_decisions()
         self._start_task(None, self._poll_decisions)
         try:
@@ -301,7 +312,7 @@ class Driver:
             reason = f"the limit of {self._limits.seconds:g} seconds is reached"
             self._ending = events.RunEnded(RunStatus.WAITING, reason)
             return
-        while self._inbox:
+        while self._inbox or self._check_deadlines():
             self._ending = None
             queue = [*self._advance(self._inbox.popleft())]
             for command in queue:  # which grows as commands are answered
@@ -316,7 +327,10 @@ class Driver:
         """Commit the new events, and only then start the work that they announce."""
         # What is queued during the commit waits for the next one.
         actions, self._after_commit = self._after_commit, []
+        asked = self._state.questions_asked
         await self._commit()
+        self._questions_committed = asked
+        self._set_alarm()
         for action in actions:
             action()
 
@@ -348,7 +362,10 @@ class Driver:
                 return events.StepFailed(step, attempt, reason, Cause.REFUSED)
             case commands.Abort(step, attempt):
                 self._after_commit.append(partial(self._cancel_task, commands.Call(step, attempt)))
-            case commands.StartTimer():
+            case commands.StartTimer(step) if state.tasks.get(step) in state.active.delayed:
+                now, long_sleep = self._run.journal.now(), self._host.long_sleep
+                if event := start_wait(state, state.tasks[step], now, long_sleep):
+                    return event
                 self._queue(command, partial(self._wait_to_retry, command))
             case commands.LoadThread():
                 self._deadline = math.inf  # the wait does not count against the time limit
@@ -377,10 +394,19 @@ class Driver:
             self._unstarted.clear()
             if self._inbox and self._ending:
                 self._ending = replace(self._ending, is_idle=False)
-            for event in filter(None, [*self._inbox, self._ending]):
+            for event in self._final_events():
                 apply(self._state, event)
                 self._record(event)
             await self._commit()
+
+    def _final_events(self) -> Iterator[Event]:
+        """Yield a stopping run's last events. Each is applied before the next is made."""
+        yield from list(self._inbox)
+        yield from waits.new_expiries(self._state, self._run.journal.now())
+        if self._ending and self._ending.status is RunStatus.WAITING:
+            yield replace(self._ending, due_at=waits.next_deadline(self._state))
+        elif self._ending:
+            yield self._ending
 
     # Commands that need I/O
 
@@ -547,21 +573,49 @@ class Driver:
     async def _poll_decisions(self) -> None:
         """Read new decisions until the deadline, and then wake the loop to stop the run."""
         while (seconds_left := self._deadline - self._clock()) > 0:
+            if self._alarm is not None and (to_alarm := self._alarm - self._run.journal.now()) > 0:
+                seconds_left = min(seconds_left, to_alarm)
             self._read_decisions()
             used = self._decisions_read - len(self._unapplied)  # the others are looked at again
             await self._host.wait_for_decisions(self._run, used, seconds_left)
         self._wake_up.set()
 
+    def _check_deadlines(self) -> bool:
+        """Post the deadlines of new approvals, and any that have passed. Return whether it did."""
+        if self._state.questions:
+            now = self._run.journal.now()
+            self._inbox += waits.new_expiries(self._state, now)
+            if not self._parent and waits.overdue(self._state, now):
+                self._read_decisions()
+        return bool(self._inbox)
+
+    def _set_alarm(self) -> None:
+        """Have a root run wake at its next deadline, as its host may wait only for decisions."""
+        if not self._parent and (due_at := waits.next_deadline(self._state)) != self._alarm:
+            self._alarm = due_at
+            if polling := self._tasks.get(None):
+                polling.cancel()
+            self._start_task(None, self._poll_decisions)
+
     def _read_decisions(self) -> None:
+        """Post the new decisions, and then the end of each wait that is overdue."""
+        due = [] if self._parent else waits.overdue(self._state, self._run.journal.now())
+        store_expiries(self._run, due, self._questions_committed)
         new = self._run.journal.decisions(self._run.id, skip=self._decisions_read)
         self._decisions_read += len(new)
         unapplied, self._unapplied = [*self._unapplied, *new], []
         for decision in unapplied:
             self._is_cancelled |= isinstance(decision, events.CancelRequested)
-            if decision.question in self._state.questions or not decision.question:
+            if isinstance(decision, events.Signalled):
+                if decision.question not in self._state.waits.received:
+                    self._post(decision)
+            elif decision.question in self._state.questions or not decision.question:
                 self._post(decision)
             elif decision.question not in self._state.decided:  # a withdrawn offer may return
-                self._unapplied.append(decision)
+                self._unapplied += [decision] * (not isinstance(decision, events.WaitOutcome))
+        for decision in due:
+            if isinstance(decision, events.WaitExpired):
+                self._post(decision)
 
     # Background tasks
 

@@ -17,7 +17,7 @@ from foreplan.engine.events import Event, RunEnded, RunStarted, StepCompleted
 from foreplan.models.protocol import TextCallback
 from foreplan.plan import ToolSpec
 from foreplan.plan.spec import SUBGOAL, Schema
-from foreplan.runtime import overdue, tracing
+from foreplan.runtime import overdue, tracing, waits
 from foreplan.runtime.planning import PlanningCommand
 from foreplan.runtime.tool_calls import Attempt
 from foreplan.runtime.trials import RunTrial
@@ -131,6 +131,11 @@ class Host:
     def driving(self, state: RunState) -> AbstractContextManager[None]:
         """Return a context that lasts while a driver works on this state."""
         return nullcontext()
+
+    @property
+    def long_sleep(self) -> float:
+        """The seconds from which a sleep stops the run, instead of holding its driver."""
+        return waits.LONG_SLEEP_SECONDS
 
     def jitter(self) -> float:
         """Return a random number from 0 to 1."""

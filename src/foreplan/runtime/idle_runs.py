@@ -20,11 +20,12 @@ from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from foreplan.engine import RunState, replay
+from foreplan.engine import QuestionKind, RunState, replay
 from foreplan.engine.approvals import shown_call
 from foreplan.engine.events import RunResumed
 from foreplan.engine.questions import Question
 from foreplan.engine.tasks import PendingQuestion
+from foreplan.engine.waits import deadline
 from foreplan.runtime.driver import Driver, new_driver
 from foreplan.runtime.executor import Executor, Host
 from foreplan.runtime.questions import open_question
@@ -83,6 +84,7 @@ class LoadedRun:
         self._questions = {
             pending: _question(state, number, known.get(pending))
             for number, pending in state.questions.items()
+            if pending.kind is not QuestionKind.WAIT
         }
         return deferred_run(
             partial(_build_copy, stored.journal, stored.id, stored.records, len(stored.records)),
@@ -97,7 +99,8 @@ class LoadedRun:
 
 def _question(state: RunState, number: int, earlier: Question | None) -> Question:
     """Return a copy of an open question. An earlier one serves, unless a caller has changed it."""
-    if earlier and earlier.args == shown_call(state.questions[number])[1]:
+    is_same = earlier and earlier.args == shown_call(state.questions[number])[1]
+    if earlier and is_same and earlier.due_at == deadline(state, number):
         return earlier
     question = open_question(state, number)
     return replace(question, args=deepcopy(question.args))

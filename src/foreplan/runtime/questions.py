@@ -7,7 +7,7 @@ import re
 from dataclasses import replace
 
 from foreplan._util.text import escape_line
-from foreplan.engine import QuestionKind, RunState, RunStatus
+from foreplan.engine import QuestionKind, RunState, RunStatus, waits
 from foreplan.engine.decisions import address_of
 from foreplan.engine.failures import Failure
 from foreplan.engine.holds import describe_risks
@@ -32,13 +32,20 @@ _RISKS_LISTED = 5
 
 def open_questions(state: RunState) -> list[Question]:
     """Return a run's open questions, and one more if it is waiting for a higher limit."""
-    questions = [open_question(state, number) for number in state.questions]
+    asked = (n for n, pending in state.questions.items() if pending.kind is not QuestionKind.WAIT)
+    questions = [open_question(state, number) for number in asked]
     is_at_limit = (state.reason or "").startswith("the limit of")
     limit = state.reason if is_at_limit else state.blocking_limit
     if state.status is RunStatus.WAITING and limit and not limit.startswith(_NOT_LIMITS):
         text = f"So far, {limit}. Should the run continue with a higher one?"
         questions.append(Question(QuestionKind.LIMIT, None, text))
     return questions
+
+
+def wait_questions(state: RunState) -> list[Question]:
+    """Return a run's open waits, in the form in which a parent run relays them."""
+    numbers = (n for n, pending in state.questions.items() if pending.kind is QuestionKind.WAIT)
+    return [open_question(state, number) for number in numbers]
 
 
 def limit_to_raise(question: Question) -> str | None:
@@ -69,6 +76,11 @@ def describe_failure(failure: Failure) -> str:
 
 def open_question(state: RunState, number: int) -> Question:
     """Return the open question that has this number."""
+    question, due_at = _question(state, number), waits.deadline(state, number)
+    return question if due_at is None else replace(question, due_at=due_at)
+
+
+def _question(state: RunState, number: int) -> Question:
     pending = state.questions[number]
     if relayed := pending.question:  # from a child run, a callback or the model
         sources = relayed_sources(state, pending.task, relayed) if pending.task else {}
@@ -101,6 +113,8 @@ def _step_question(state: RunState, number: int, kind: QuestionKind, task: Task)
         text, schema = f"Did {call} take effect? It did not complete: {task.error}", spec.returns
     elif kind is QuestionKind.UNKNOWN:
         text, schema = f"Did {call} take effect? No answer came: {task.error}", spec.returns
+    elif kind is QuestionKind.WAIT:
+        text, schema = f"It waits in {call}.", {}
     else:
         text, schema = as_text(args["question"]), parse_type(args["returns"])
     sources = argument_sources(state, task) if kind is QuestionKind.APPROVAL else {}

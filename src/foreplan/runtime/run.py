@@ -17,6 +17,7 @@ from foreplan.plan.values.display import to_jsonable
 from foreplan.planners.findings import REVIEWS_KEY
 from foreplan.runtime.batches import Batch, batch_of
 from foreplan.runtime.notebooks import entries_by_step
+from foreplan.runtime.waits import Wait
 from foreplan.store.codec import Record
 
 if TYPE_CHECKING:
@@ -150,6 +151,8 @@ class Internals:
         is_batch_growing: Whether calls are being validated, and so are about to be asked about.
         untrusted: The untrusted tools whose results have entered the run.
         can_undo: Whether it has no undo yet, and a write that has a compensation.
+        wait_questions: Its waits, as a parent run relays them.
+        signals_received: The numbers of the signals that it has read.
         output_schema: The JSON Schema of the run's output.
         concealed_output: The output before its conversion to a type, if it quotes a secret.
     """
@@ -162,6 +165,8 @@ class Internals:
     is_batch_growing: bool
     untrusted: list[str]
     can_undo: bool
+    wait_questions: list[Question]
+    signals_received: frozenset[int]
     output_schema: dict[str, Any] = field(default_factory=dict)
     concealed_output: Any = None
 
@@ -187,6 +192,10 @@ class Run:
         context: What the run's tools get as `current_step().context`.
         usage: The model calls, tokens and cost so far.
         questions: The open questions for a person, such as approvals.
+        waits: The steps that wait for a signal, or sleep for long.
+        due_at: When a waiting run is to be resumed, as a sleep ends, a wait times out or an
+            approval expires. It is in seconds since the epoch, or `None`.
+        kept_signals: The names of the signals that no wait has taken, oldest first.
         decisions: What people have decided so far, oldest first, with who and when.
         warnings: Problems that did not stop the run, such as data that was shortened for a model.
         steps: The steps by id: those of replaced or discarded plans, then the others in order.
@@ -213,6 +222,9 @@ class Run:
     goal: str | None
     usage: Usage
     questions: list[Question]
+    waits: list[Wait]
+    due_at: float | None = field(repr=False)
+    kept_signals: list[str] = field(repr=False)
     decisions: list[Decided] = field(repr=False)
     warnings: list[str]
     steps: dict[str, StepRun] = field(repr=False)
@@ -294,6 +306,9 @@ class Run:
             "counts": self.counts,
             "success_rate": self.success_rate,
             "questions": [question.to_dict() for question in self.questions],
+            "waits": list(map(vars, self.waits)),
+            "due_at": self.due_at,
+            "kept_signals": self.kept_signals,
             "batch": (batch := self.batch) and batch.to_dict(),
             "decisions": [decision.to_dict() for decision in self.decisions],
             "revisions": [revision.to_dict() for revision in self.revisions],

@@ -14,8 +14,14 @@ from foreplan.engine.undo import can_undo, undo_output
 from foreplan.plan import TaskGraph
 from foreplan.plan.steps import CallStep
 from foreplan.plan.values.conversion import to_value
-from foreplan.runtime.questions import describe_failure, open_questions, retry_warnings
+from foreplan.runtime.questions import (
+    describe_failure,
+    open_questions,
+    retry_warnings,
+    wait_questions,
+)
 from foreplan.runtime.run import Internals, PlanState, Revision, Run, StepRun, Usage
+from foreplan.runtime.waits import open_waits
 from foreplan.store.codec import Record
 from foreplan.store.stored_run import StoredRun
 
@@ -44,6 +50,9 @@ def build_run(stored: StoredRun) -> Run:
         context=to_value(stored.start.context),
         usage=_usage(history),
         questions=open_questions(state),
+        waits=open_waits(state),
+        due_at=state.waits.due_at,
+        kept_signals=[signal.name for signal in state.waits.kept],
         decisions=list(state.decided.values()),
         warnings=[e.message for e in history if type(e) is events.Warned] + _reuse_warnings(tasks),
         steps=_steps(state, records),
@@ -69,6 +78,8 @@ def build_run(stored: StoredRun) -> Run:
             retry_warnings=retry_warnings(state),
             is_batch_growing=bool(state.active.validating),
             untrusted=sorted(untrusted.entered(state)),
+            wait_questions=wait_questions(state),
+            signals_received=frozenset(state.waits.received),
             output_schema=state.output_schema,
             can_undo=not stored.undone_by and can_undo(state),
         ),

@@ -118,7 +118,11 @@ class ChildRunner:
         executor = self.executor.for_child(ChildRef.of(name, attempt.args))
         parent = Parent(attempt.step, self.tree, self.usage, self.emit)
         revisions = subgoals.REVISIONS if name == SUBGOAL else None
-        limits = Limits(concurrency=self.tree.limits.concurrency, revisions=revisions)
+        limits = Limits(
+            concurrency=self.tree.limits.concurrency,
+            revisions=revisions,
+            approval_seconds=self.tree.limits.approval_seconds,
+        )
         with journal.lease(run_id) as lease:
             if not (stored := StoredRun.load_if_exists(journal, run_id)):
                 start = await self._start_event(executor, attempt, task, limits)
@@ -212,8 +216,8 @@ def _outcome_of(attempt: Attempt, child: Run) -> Event:
         result = {"message": child.message, "response": child.response, "status": "completed"}
         return events.StepCompleted(step, number, result)
     if child.status is RunStatus.WAITING:
-        questions = tuple(question for question in child.questions if question.number)
         details = internals(child)
+        questions = (*(q for q in child.questions if q.number), *details.wait_questions)
         return events.ChildPaused(
             step, number, questions, details.blocking_limit, details.has_acted
         )

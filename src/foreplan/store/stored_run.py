@@ -4,13 +4,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from foreplan.engine import RunState, RunStatus, events, replay
+from foreplan.engine import RunState, RunStatus, events, replay, waits
 from foreplan.engine.events import Event
 from foreplan.engine.status import IllegalTransitionError
 from foreplan.engine.transitions import apply
 from foreplan.errors import InputError, LeaseError, StoreError
 from foreplan.store.codec import Record
-from foreplan.store.journal import Journal, subject_id, undo_id
+from foreplan.store.journal import Journal, run_depth, subject_id, undo_id
 
 _OWNER_DIED = events.RunEnded(RunStatus.RUNNING, "its process has died", interrupted=True)
 
@@ -66,7 +66,8 @@ class StoredRun:
     def load_current(cls, journal: Journal, prefix: str) -> Self:
         """Load a run for display, as its next owner will find it. Nothing is stored.
 
-        If its owner has died, the state shows the interruption. Pending decisions are applied.
+        If its owner has died, the state shows the interruption. Pending decisions are applied,
+        and so is the expiry of any approval whose deadline has passed.
 
         Raises:
             InputError: `prefix` does not identify one run. See `Journal.find`.
@@ -93,7 +94,8 @@ class StoredRun:
             with suppress(LeaseError), journal.lease(run_id) as lease:
                 found = cls.load(journal, run_id)
                 if found.state.status is RunStatus.RUNNING:
-                    stopped = replace(_OWNER_DIED, status=RunStatus.WAITING)
+                    due_at = waits.next_deadline(found.state)
+                    stopped = replace(_OWNER_DIED, status=RunStatus.WAITING, due_at=due_at)
                     journal.append(lease, [Record(found.records[-1].at, stopped)])
         return cls.load_current(journal, run_id)
 
@@ -122,9 +124,20 @@ class StoredRun:
 
     def _unapplied_decisions(self) -> list[events.Decision]:
         """Return the recorded decisions that no owner has acted on."""
-        return [
+        if (state := self.state).is_over:
+            return []
+        recorded = [
             decision
-            for decision in ([] if self.state.is_over else self.journal.decisions(self.id))
-            if decision.question in self.state.questions
+            for decision in self.journal.decisions(self.id)
+            if decision.question in state.questions
             or isinstance(decision, events.CancelRequested)
+            or (
+                isinstance(decision, events.Signalled)
+                and decision.question not in state.waits.received
+            )
         ]
+        # Only a root run knows whether a descendant's question has been decided.
+        due = [] if run_depth(self.id) else waits.overdue(state, self.journal.now())
+        decided = {decision.question for decision in recorded}
+        expired = [d for d in due if isinstance(d, events.Rejected) and d.question not in decided]
+        return [*recorded, *expired]

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from foreplan.engine import RunStatus
-from foreplan.engine.events import Decision
+from foreplan.engine.events import Decision, Signalled
 from foreplan.errors import InputError, LeaseError, StoreError
 from foreplan.store.codec import encode
 from foreplan.store.journal import UNDO_PREFIX, Entry, Journal, Row, RunSummary, root_id
@@ -41,6 +41,7 @@ class WorkflowJournal(Journal):
         self.location = "Temporal"
         self.log: Log = [["format", FORMAT_VERSION]]
         self.decision_count = 0
+        self.signal_numbers: set[int] = set()
         self._digests: set[str] = set()
         self.extend(log or [])
 
@@ -78,6 +79,8 @@ class WorkflowJournal(Journal):
         if is_new := super()._insert_decision(database, run_id, question, kind, data):
             self.log.append(["decision", run_id, question, kind, data])
             self.decision_count += 1
+            if kind == Signalled.kind:
+                self.signal_numbers.add(question)
         return is_new
 
 

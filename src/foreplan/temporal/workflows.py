@@ -50,6 +50,7 @@ _MAX_EVENTS = 45_000
 _MAX_BYTES = 40 * 2**20
 _MAX_SIGNALS = 9000
 _MAX_UPDATES = 1950
+_MAX_TIMER_SECONDS = 365 * 86_400
 
 logger = logging.getLogger("foreplan")
 
@@ -146,14 +147,27 @@ class RunWorkflow:
         self._journal.add_decision(self._id, *batch)
 
     async def _wait_for_resume(self) -> None:
+        """Wait for someone to resume the run, or resume it for a signal or at a deadline."""
+        state = StoredRun.load(self._journal, self._id).state
+        # After an error it would only fail again, without end.
+        can_wake = state.status is RunStatus.WAITING and not self._error
+        received, due_at = state.waits.received, state.waits.due_at if can_wake else None
+
         def must_wake() -> bool:
             return bool(self._initial_events) or self._is_cancelled or not self._host.accepts_calls
 
-        has_failed = StoredRun.load(self._journal, self._id).state.is_over
+        def has_new_signal() -> bool:
+            return can_wake and not received.issuperset(self._journal.signal_numbers)
+
+        seconds = RETRY_DAYS * 86_400 if state.is_over else None
+        if due_at is not None:
+            seconds = _timer_seconds(due_at - self._journal.now())
         try:
-            await self._wait_until(must_wake, RETRY_DAYS * 86_400 if has_failed else None)
+            await self._wait_until(lambda: must_wake() or has_new_signal(), seconds)
         except TimeoutError:
-            self._has_expired = True
+            self._has_expired = state.is_over
+        if not (must_wake() or self._has_expired):
+            self._initial_events = [RunResumed(state.settings.limits)]
 
     async def _drive_while_history_fits(self) -> None:
         self._update_memo(RunStatus.RUNNING)
@@ -231,6 +245,11 @@ class RequestWorkflow:
             raise messages.to_failure(error) from None
 
 
+def _timer_seconds(seconds: float) -> float:
+    """Return a duration that Temporal takes. Waking early from a longer one does no harm."""
+    return min(max(seconds, 0.001), _MAX_TIMER_SECONDS)
+
+
 class _DeterministicJournal(WorkflowJournal):
     """A journal that takes its time from the workflow's history."""
 
@@ -264,7 +283,7 @@ class _WorkflowHost(Host):
         with suppress(TimeoutError):
             await workflow.wait_condition(
                 lambda: self._journal.decision_count != before,
-                timeout=None if math.isinf(seconds) else max(seconds, 0.001),
+                timeout=None if math.isinf(seconds) else _timer_seconds(seconds),
             )
 
     def hold_resources(self, *call: object) -> None:

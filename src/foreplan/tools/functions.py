@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import math
 import os
 import sys
 import traceback
@@ -181,6 +182,7 @@ def tool(
     timeout: float | None = ...,
     retries: int | None = ...,
     approve: bool | Predicate = ...,
+    approval_timeout: float | None = ...,
     untrusted: bool = ...,
     undo: Callable[..., Any] | None = ...,
     name: str | None = ...,
@@ -198,6 +200,7 @@ def tool(
     timeout: float | None = None,
     retries: int | None = None,
     approve: bool | Predicate = False,
+    approval_timeout: float | None = None,
     untrusted: bool = False,
     undo: Callable[..., Any] | None = None,
     name: str | None = None,
@@ -223,6 +226,8 @@ def tool(
             outcome is unknown gets none. By default only transient errors are retried.
         approve: Whether each call waits for a person's approval, or a function that decides this
             from a dict of the validated arguments. If the function raises, the call waits.
+        approval_timeout: The seconds after which a call that still waits for approval counts as
+            rejected. It defaults to the run's `Limits.approval_seconds`.
         untrusted: Whether its result is text from outside, such as mail or a web page. A write
             that depends on it then waits for a person's approval.
         undo: The write's compensation: a function that `Agent.undo` calls with the result of each
@@ -254,6 +259,10 @@ def tool(
         raise ToolError(f"there is no effect {effect!r}.{suggest(str(effect), Effect)}")
     if timeout is not None and timeout <= 0:
         raise ToolError(f"timeout must be above 0 seconds, or None for no limit, not {timeout}")
+    if approval_timeout is not None and not (
+        isinstance(approval_timeout, int | float) and 1 <= approval_timeout < math.inf
+    ):
+        raise ToolError(f"approval_timeout must be 1 second or more, not {approval_timeout!r}")
     if retries is not None and retries < 0:
         raise ToolError(f"retries must be 0 or more, not {retries}")
     if inspect.iscoroutinefunction(approve):
@@ -275,6 +284,7 @@ def tool(
             timeout=timeout,
             retries=retries,
             approve=bool(approve),
+            approval_timeout=approval_timeout,
             has_predicate=predicate is not None,
             untrusted=bool(untrusted),
             has_undo=undo is not None,

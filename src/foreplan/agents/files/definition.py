@@ -18,6 +18,7 @@ from foreplan.models import ModelSettings
 from foreplan.plan import ToolSpec
 from foreplan.plan.schemas.types import describe, inline_refs
 from foreplan.plan.schemas.validation import coerce, mismatches, parse_user_input
+from foreplan.plan.signals import declared_wait
 from foreplan.plan.spec import Callee, Schema, with_effects_of
 from foreplan.plan.values.display import as_text
 from foreplan.plan.values.preview import preview_budget, preview_or_warn
@@ -61,6 +62,7 @@ class AgentDefinition:
         untrusted: Those of the names or patterns that are marked `untrusted`.
         subagents: The listed sub-agents, likewise.
         skills: The listed skills, likewise.
+        signals: The schema and the description of each signal that its plans may wait for.
         turns: The planning settings.
         output_schema: The JSON Schema of the final message's response, which is then the output.
         model: The model that the sidecar names.
@@ -81,6 +83,7 @@ class AgentDefinition:
     model_settings: ModelSettings = field(default_factory=ModelSettings)
     untrusted: tuple[str, ...] = ()
     output_schema: Schema = field(default_factory=dict)
+    signals: Mapping[str, Schema] = field(default_factory=dict)
 
     def turn_policy(self, planning_override: bool | None) -> Turns:
         """Return the turn settings for a run, with planning turned on or off by any override."""
@@ -284,7 +287,12 @@ class LoadedAgent:
             # A tool loop would follow a skill's instructions itself, with all of its own tools.
             kind = Callee.SUBAGENT if any(map(skill.forbids, self.tools)) else Callee.SKILL
             specs.append(self._for_skill(skill)._as_spec(name, kind))
-        return {spec.name: spec for spec in specs}
+        return {spec.name: spec for spec in (*specs, *self._waits)}
+
+    @property
+    def _waits(self) -> list[ToolSpec]:
+        """Its `wait_for`, if it declares any signal."""
+        return [declared_wait(signals)] if (signals := self.definition.signals) else []
 
     def delegate(self, name: str) -> "LoadedAgent":
         """Return the agent that serves a call to one of its sub-agents or skills."""
@@ -310,6 +318,7 @@ class LoadedAgent:
     def _as_spec(self, name: str, kind: Callee) -> ToolSpec:
         """Describe this agent as a tool, whose effects are those of every tool it can reach."""
         reached = [tool.spec for agent in self.all_agents() for tool in agent.tools.values()]
+        reached += [spec for agent in self.all_agents() for spec in agent._waits]
         own = self.definition
         return with_effects_of(
             ToolSpec(name, own.description, own.signature, own.result_schema, kind=kind), reached

@@ -25,7 +25,7 @@ STEP_SECONDS = 300
 
 _KEYS = (
     *("id", "name", "role", "description", "parameters", "tools", "subagents", "skills"),
-    *("planning", "ref_resolution", "user_prompt_template", "output_schema"),
+    *("signals", "planning", "ref_resolution", "user_prompt_template", "output_schema"),
 )
 _PLANNING_KEYS = (
     *("enabled", "parallel_execution", "max_steps", "max_plan_revisions"),
@@ -85,6 +85,7 @@ def read_agent_file(path: Path) -> AgentDefinition:
         output_schema=_output_schema(keys["output_schema"]),
         subagents=_enabled_by_name(keys["subagents"]),
         skills=_enabled_by_name(keys["skills"]),
+        signals={name: _signal(name, entry) for name, entry in _by_name(keys["signals"]).items()},
         turns=_with_planning(_with_planning(turns, keys["planning"]), settings["planning"]),
         model=settings["model"].text() or None,
         model_settings=ModelSettings(
@@ -168,6 +169,17 @@ def _output_schema(entry: Entry) -> Schema:
     if problem := output_schema_problem(schema):
         entry.refuse(f"{entry.name} is not a valid JSON Schema: {problem}")
     return schema
+
+
+def _signal(name: str, entry: Entry) -> Schema:
+    """Return the schema of a signal's value, with the signal's description."""
+    description, kind = entry, "any"
+    if entry.is_mapping:
+        keys = entry.keys(("name", "description", "type"))
+        description, kind = keys["description"], _TYPES[keys["type"].choice(_TYPES, "any")]
+    if not (text := description.text().strip()):
+        entry.refuse(f"the signal `{name}` needs a description. Write `{name}: what has happened`.")
+    return {"description": text} | ({} if kind == "any" else {"type": kind})
 
 
 def _parameter(entry: Entry) -> Parameter:

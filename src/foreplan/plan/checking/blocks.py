@@ -445,7 +445,8 @@ class BlockInference(Inference):
         self._exits += 1
         self._tool_calls += 1
         if spec and node not in self._results:
-            _, named, is_complete = written_arguments(node, spec)
+            positional, named, is_complete = written_arguments(node, spec)
+            named |= {"name": positional[0]} if spec.is_wait and positional else {}
             is_stated = not typed or typed in named or (is_complete and len(node.args) < 2)
             self._results[node] = result_type(spec, named, lambda _: None) if is_stated else UNKNOWN
         return self._results.get(node, UNKNOWN)

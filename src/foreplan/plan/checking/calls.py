@@ -23,6 +23,7 @@ from foreplan.plan.schemas.types import (
     type_as_text,
 )
 from foreplan.plan.schemas.validation import mismatches
+from foreplan.plan.signals import value_type
 from foreplan.plan.spec import TYPE_ARGUMENTS, Schema, ToolSpec, bind_arguments, script_name
 from foreplan.plan.steps import CallStep
 
@@ -290,6 +291,8 @@ def result_type(
     spec: ToolSpec, args: Mapping[str, ast.expr], report: Callable[[Finding], object]
 ) -> Schema:
     """Return the type of a call's result, and report a type argument that is not valid."""
+    if spec.is_wait and spec.signals and isinstance(signal := args.get("name"), ast.Constant):
+        return value_type(spec.signals.get(str(signal.value), {}))
     if spec.name not in TYPE_ARGUMENTS:
         return spec.returns
     name = TYPE_ARGUMENTS[spec.name]

@@ -32,6 +32,7 @@ from foreplan.plan.spec import (
     BUILT_INS,
     SHARED_RESOURCE,
     SUBGOAL,
+    WAIT_FOR,
     Effect,
     Schema,
     ToolSpec,
@@ -95,6 +96,7 @@ class Checker:
         lenient: Report an unresolvable reference as a note, and not as an error.
         facts: Returns the facts that are true before the plan starts. It is called at most once,
             and only if a precondition needs it.
+        any_signal: Whether a plan may call `wait_for` although no signal is declared.
 
     Attributes:
         tools: The given tools by name, with each `$ref` in their schemas expanded.
@@ -115,7 +117,9 @@ class Checker:
         *,
         lenient: bool = False,
         facts: Facts | None = None,
+        any_signal: bool = True,
     ) -> None:
+        self._any_signal = any_signal
         self._facts = facts and cache(facts)
         self.lenient = lenient
         self.tools = {
@@ -125,10 +129,9 @@ class Checker:
                 returns=inline_refs(spec.returns),
             )
             for spec in specs
-            if spec.name != SUBGOAL
+            if spec.name != SUBGOAL and spec != WAIT_FOR
         }
-        self.known = with_built_ins(self.tools.values())
-        self._spellings = {script_tool_name(name): spec for name, spec in self.known.items()}
+        self._add_built_ins()
         types = {name: _input_type(value) for name, value in (inputs or {}).items()}
         self._inputs = {script_name(name): schema for name, schema in types.items()} | types
         self.max_steps = max_steps
@@ -221,9 +224,14 @@ class Checker:
             for name, spec in self.tools.items()
             if spec.effect is Effect.READ or name in names or script_tool_name(name) in names
         }
-        limited.known = with_built_ins(limited.tools.values())
-        limited._spellings = {script_tool_name(name): spec for name, spec in limited.known.items()}
+        limited._add_built_ins()
         return limited
+
+    def _add_built_ins(self) -> None:
+        self.known = with_built_ins(self.tools.values())
+        if not self._any_signal and self.known[WAIT_FOR.name] is WAIT_FOR:
+            del self.known[WAIT_FOR.name]
+        self._spellings = {script_tool_name(name): spec for name, spec in self.known.items()}
 
     def _check(self, plan: Plan, parsed: ParseResult) -> Checked:
         walk = _Pass(self, plan.ordered, self._inputs)

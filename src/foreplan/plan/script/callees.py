@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeGuard
 from foreplan.plan.expressions import FAILED, FAILURE
 from foreplan.plan.interpreter import METHOD_NAMES, MODULES, PREDEFINED
 from foreplan.plan.schemas.types import fields, may_fit
-from foreplan.plan.spec import RESERVED_NAMES, ToolSpec
+from foreplan.plan.spec import RESERVED_NAMES, WAIT_FOR, ToolSpec
 from foreplan.plan.syntax.parser import dotted_name, parse_source
 from foreplan.plan.syntax.variables import Function, assigned_names, imported_names, parameters
 
@@ -119,7 +119,7 @@ class Callees:
             return None
         if self._symbols is None:
             is_tool = self.guesses[name] = self._looks_like_tool(name, node)
-        elif spec := self._symbols.find_tool(name):
+        elif (spec := self._symbols.find_tool(name)) and spec is not WAIT_FOR:
             # With a tool `sum(a, b)`, `sum(prices)` can only be the built-in.
             is_tool = name not in PREDEFINED or (
                 len(node.args) + len(node.keywords) >= len(spec.parameters.get("required", ()))
@@ -170,7 +170,8 @@ class Callees:
         functions = [s for s in statements if isinstance(s, Function)]
         if find is None:
             self.guesses.update((function.name, False) for function in functions)
-        return [f for f in functions if find and find(f.name) and f.name not in RESERVED_NAMES]
+        taken = (f for f in functions if find and find(f.name) not in (None, WAIT_FOR))
+        return [function for function in taken if function.name not in RESERVED_NAMES]
 
     def _looks_like_tool(self, name: str, call: ast.Call) -> bool:
         root, *attributes = name.split(".")

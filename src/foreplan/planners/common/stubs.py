@@ -23,6 +23,7 @@ from foreplan.plan.schemas.types import (
     options,
 )
 from foreplan.plan.schemas.validation import mismatches
+from foreplan.plan.signals import overloads
 from foreplan.plan.spec import Callee, Schema, script_name, script_tool_name
 from foreplan.plan.values.display import json_text
 
@@ -60,7 +61,7 @@ def stubs(specs: Sequence[ToolSpec], shortened: Collection[str] = ()) -> str:
         specs: The tools, in the order in which to show them.
         shortened: Names of tools that get only one sentence and the top level of their result.
     """
-    classes = _RecordClasses()
+    classes, specs = _RecordClasses(), [shown for spec in specs for shown in overloads(spec)]
     results = [
         classes.annotation(
             spec.returns, f"{spec.name} result", 1 if spec.name in shortened else _RECORD_DEPTH
@@ -102,7 +103,7 @@ def _output_classes(schema: Schema) -> tuple["_RecordClasses", str]:
 
 def json_listing(specs: Sequence[ToolSpec], shortened: Collection[str] = ()) -> str:
     """Return the tools by kind and under their real names, for a model that calls them in JSON."""
-    sections = []
+    sections, specs = [], [shown for spec in specs for shown in overloads(spec)]
     for kind, heading in _HEADINGS.items():
         entries = [json_signature(s, is_short=s.name in shortened) for s in specs if s.kind is kind]
         sections += ["\n".join([f"{heading}:", *entries])] if entries else []

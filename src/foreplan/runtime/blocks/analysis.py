@@ -34,7 +34,7 @@ class Effects(NamedTuple):
         written: The resources that it may write to.
         mutated: The variables whose values it may mutate in place.
         changed: The variables that it may mutate or assign.
-        is_timed: Whether it may sleep or read the clock.
+        is_timed: Whether it may sleep, read the clock or wait for a signal.
         diverts: Whether the code after it may not be reached, or must wait for it.
     """
 
@@ -68,7 +68,8 @@ class Analysis:
         """Return whether a call is harmless if the code never reaches it."""
         if self._has_guard and spec.reaches_model:  # the guard may protect the data
             return False
-        return spec.effect is Effect.READ and not spec.approve and spec not in (ASK_USER, EXPECT)
+        is_waiting = spec.approve or spec.may_wait or spec == ASK_USER
+        return spec.effect is Effect.READ and not is_waiting and spec != EXPECT
 
     def _is_guard(self, node: ast.AST) -> bool:
         """Return whether a node may be a check that protects the code after it."""
@@ -95,7 +96,7 @@ class Analysis:
         nodes = [n for root in (node, *self._functions * uses_functions) for n in ast.walk(root)]
         callees = (part for part in nodes if not isinstance(part, ast.Call))
         specs = list(filter(None, map(self._code.spec_of, callees)))
-        is_timed = any(map(is_timed_call, nodes))
+        is_timed = any(map(is_timed_call, nodes)) or any(spec.may_wait for spec in specs)
         is_guard = EXPECT in specs or any(isinstance(n, ast.Raise | ast.Assert) for n in nodes)
         mutated = mutated_names(node)
         return Effects(

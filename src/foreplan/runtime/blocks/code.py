@@ -16,6 +16,7 @@ from foreplan.plan.spec import EXPECT, SLEEP, TYPE_ARGUMENTS, bind_arguments, sc
 from foreplan.plan.steps import BlockStep, number_calls
 from foreplan.plan.syntax.parser import DASH, dotted_name
 from foreplan.plan.values.serialization import canonical
+from foreplan.runtime import waits
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,12 @@ class Call:
         """A hash of the tool and the arguments, which identifies the call in a replay."""
         text = f"{self.spec.name} {canonical(self.args)}"
         return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:16]
+
+    @property
+    def may_take_long(self) -> bool:
+        """Whether it may stop the run, to wait for a signal or to sleep."""
+        is_long = self.spec is SLEEP and self.args["seconds"] >= waits.LONG_SLEEP_SECONDS
+        return is_long or self.spec.may_wait
 
     @property
     def written_resources(self) -> tuple[str, ...]:

@@ -210,8 +210,10 @@ class BlockRun:
             if (task := entry and self.task(entry.id)) and task.is_settled:
                 answer = self._answer(task)
                 continue
-            if request.spec in (SLEEP, CLOCK):
+            if request.spec is CLOCK or (request.spec is SLEEP and self._step.code.has_while):
                 break
+            if request.spec is SLEEP:
+                continue
             if not task:
                 calls.append((self._issue(request, is_ahead=False).id, request, is_certain))
             is_certain &= not self._code.uses_result(request)
@@ -238,7 +240,10 @@ class BlockRun:
                 continue
             if (entry := self._match(request)) and (task := self.task(entry.id)):
                 answer = self._answer(task) if task.is_settled else answer
-                continue
+                if task.is_settled or not request.may_take_long:
+                    continue
+            if request.may_take_long:  # an approval beyond it would be given too early
+                return
             if bound := self._bound_reached():
                 raise BoundExceeded(bound)
             self._sequential_calls += 1
@@ -328,8 +333,9 @@ class BlockRun:
         if not entry.is_ahead:
             self._sequential_calls += 1
             self._caught = []
-        if call.spec is SLEEP or call.written_resources:
-            written = None if call.spec is SLEEP else set(call.written_resources)
+        is_pause = call.spec is SLEEP or call.spec.may_wait
+        if is_pause or call.written_resources:
+            written = None if is_pause else set(call.written_resources)
             self._lookahead.invalidate(written)
             for digest, waiting in list(self._pool.items()):
                 if written is None or written.intersection(waiting[0].resources):
