@@ -42,6 +42,11 @@ def await_mail() -> str:
 @tool(effect="read")
 def broken() -> int:
     raise RuntimeError("closed")
+
+@tool(undo=lambda name: Path(name).unlink())
+def create(name: str) -> str:
+    Path(name).touch()
+    return name
 """
 FOREPLAN = [sys.executable, "-m", "foreplan"]
 
@@ -203,6 +208,38 @@ def test_an_escalation_takes_guidance_on_the_same_model_and_show_has_the_diff(se
     assert "-return broken\n    +return 0" in foreplan("show", "last").stdout
 
 
+def test_a_loop_whose_iteration_waits_is_shown_as_waiting():
+    paused = foreplan(*exec_arguments("sent = [mail(to) for to in ['a']]"))
+    for text in paused.stderr, foreplan("show", "last").stdout:
+        assert re.search(r"waiting +sent$", text, re.MULTILINE)
+        assert "waiting: 2 waiting;" in text
+
+
+def escalating(serve):
+    server = serve(lambda request: chat_stream("It is closed."))
+    model = "--model", "any", "--base-url", server.url, "--max-revisions", "0"
+    return exec_arguments("made = create('made')\nreturn broken()", "--repair", *model)
+
+
+def test_an_escalation_offers_an_undo_that_works_from_any_folder(serve, tmp_path):
+    stopped = foreplan(*escalating(serve), "--store", tmp_path / "runs.db")
+    [command] = [words for words in printed_commands(stopped) if words[0] == "undo"]
+    assert shlex.join(command) in foreplan("show", *command[1:]).stdout
+    Path("elsewhere").mkdir()
+    for _ in range(2):
+        os.chdir(tmp_path / "elsewhere")
+        done = foreplan(*command)
+        assert (done.exit_code, json.loads(done.stdout)["undone"]) == (0, ["made"])
+    assert not (tmp_path / "made").exists()
+    shown = foreplan("show", *command[1:]).stdout
+    assert (f"is run undo-{command[1]}" in shown, "foreplan undo" in shown) == (True, False)
+
+
+def test_at_a_terminal_an_escalation_can_be_undone(serve):
+    code, output = at_a_terminal(escalating(serve), ("[u]ndo the run", "u"))
+    assert (code, json.loads(output)["undone"], Path("made").exists()) == (0, ["made"], False)
+
+
 def test_a_decision_reaches_the_process_that_runs_the_other_branches(background):
     process = background("a = await_mail()\nb = mail('a')\nreturn a")
     refused = foreplan("resume", "last")
@@ -229,7 +266,7 @@ def test_a_run_resumes_after_ctrl_c(background, stop):
 
 def test_a_decision_on_a_run_started_from_python_is_only_recorded(office):
     run = asyncio.run(office.agent().execute("return mail('a')"))
-    assert foreplan("resume", run.id).exit_code == 2
+    assert foreplan("resume", run.id).exit_code == foreplan("undo", run.id).exit_code == 2
     left = foreplan("approve", run.id, "mail")
     assert (left.exit_code, "decision is recorded" in left.stderr) == (3, True)
     assert asyncio.run(office.agent().resume(run.id)).output == "sent"

@@ -192,6 +192,16 @@ async def test_the_variables_of_a_block_that_needs_a_skipped_result_are_none():
     assert (await agent.skip(run.id, steps(run))).output == [None, 101]
 
 
+@pytest.mark.parametrize("rest", ["return 0", "while paid:\n    paid = 0\nreturn 0"])
+async def test_a_revision_is_told_that_a_skipped_write_was_skipped(rest):
+    agent = Bank().agent(f"paid = pay(4)\n{rest}", "return 0")
+    run = await agent.execute("paid = pay(1)\nreturn pay(2)", repair=True)
+    await agent.skip(run.id, "paid")
+    await agent.reject(run.id, "pay")
+    told = str(agent.model.requests[-1])
+    assert ("` was skipped by the user" in told, "in progress" in told.lower()) == (True, False)
+
+
 async def test_a_revision_keeps_only_the_decisions_on_the_calls_that_it_keeps():
     revised = "paid = [pay(n) for n in [0, 2, 3, 5]]\nreturn paid"
     agent = (bank := Bank()).agent(revised)

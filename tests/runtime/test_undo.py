@@ -143,6 +143,13 @@ async def test_the_writes_of_a_waiting_subgoal_are_undone_in_their_place(hotels)
         await agent.approve(run.id, "rest/pay")
 
 
+async def test_a_later_run_of_the_thread_is_told_of_the_undo(hotels):
+    agent = hotels.agent("return 1")
+    await agent.undo((await agent.execute(f"{TRIP}mail('Done')", thread="chat")).id)
+    await agent.run("What is booked?", thread="chat")
+    assert "Undone afterwards: 2 of 2 book calls, 0 of 1 mail calls" in str(agent.model.requests)
+
+
 async def test_a_failed_run_cannot_be_retried_once_it_is_undone(hotels):
     hotels.errors["book", "Rome"] = ValueError("full")
     run = await (agent := hotels.agent()).execute(TRIP)

@@ -198,3 +198,25 @@ async def test_a_thousand_steps_can_be_navigated_by_keyboard_in_a_narrow_window(
         await page.get_by_label("Filter steps").fill("s999")
         await expect(page.locator(".row")).to_have_count(1)
         assert await page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+async def test_a_run_is_undone_and_its_unknown_write_is_settled_on_the_page():
+    undone = []
+
+    @tool(undo=undone.append)
+    def book(city: str) -> str:
+        if city == "Rome":
+            raise TimeoutError
+        return city
+
+    agent = Agent([book], ScriptedModel([]))
+    run = await agent.execute("a = book('Oslo')\nb = book('Rome')")
+    async with serve(agent) as url, new_page() as page:
+        page.on("dialog", lambda dialog: dialog.accept())
+        await page.goto(url)
+        await page.get_by_role("link", name="book").click()
+        await page.get_by_role("button", name="Undo writes").click()
+        await page.get_by_role("link", name="Open its undo").click()
+        await page.get_by_role("button", name="It did not", exact=True).click()
+        await expect(node(page, "undo_a")).to_contain_class("completed")
+    assert (undone, agent.load(run.id).status) == (["Oslo"], "cancelled")

@@ -21,7 +21,7 @@ from foreplan.runtime import Batch, Decided, Question, Revision, Run, StepRun
 from foreplan.runtime.dry_run import DryRun
 from foreplan.runtime.questions import limit_to_raise
 from foreplan.runtime.report import planning_lines, timed_log, totals
-from foreplan.runtime.run import internals
+from foreplan.runtime.run import internals, shown_steps
 from foreplan.store import RunSummary
 
 _MAX_QUESTIONS = 20
@@ -65,7 +65,7 @@ def report_lines(run: Run, children: Sequence[RunSummary] = ()) -> Iterator[str]
             for number, revision in enumerate(run.revisions, start=1)
             for line in revision_lines(number, revision)
         ],
-        "Steps": [step_line(step) for step in run.steps.values()],
+        "Steps": [step_line(step) for step in shown_steps(run)],
         "Decisions": list(map(_decision_line, run.decisions)),
         "Child runs": list(run_list_lines(children)),
         "Log": [line.partition("\n")[0][:200] for line in timed_log(run)],

@@ -19,7 +19,7 @@ from foreplan.cli.formatting import revision_lines, step_duration, step_line, st
 from foreplan.cli.output import eprint
 from foreplan.engine import RunStatus, StepStatus
 from foreplan.runtime import Progress, Run, StepRun
-from foreplan.runtime.run import internals
+from foreplan.runtime.run import internals, shown_steps
 
 Result = TypeVar("Result")
 
@@ -80,7 +80,7 @@ class LiveView:
 
     def skip_history(self, run: Run) -> None:
         """Do not log what has already happened in a run that is about to be resumed."""
-        self._logged_statuses = {step.id: step.status for step in run.steps.values()}
+        self._logged_statuses = {step.id: step.status for step in shown_steps(run)}
         self._logged_revisions = len(run.revisions)
 
     @contextmanager
@@ -130,7 +130,7 @@ class LiveView:
         self._logged_plan = whole_lines
         for line in filter(str.strip, new_lines.splitlines()):
             eprint(f"plan | {line}")
-        for step in run.steps.values() if run else ():
+        for step in shown_steps(run) if run else ():
             has_changed = self._logged_statuses.get(step.id) is not step.status
             if has_changed and step.status not in _NOT_STARTED:
                 self._logged_statuses[step.id] = step.status
@@ -146,7 +146,7 @@ class LiveView:
             parts += [Syntax(script, "python", theme="ansi_dark", word_wrap=True), Text()]
         if run and run.steps:
             max_rows = height if is_final else height - len(lines)
-            parts.append(_step_table(list(run.steps.values()), max_rows))
+            parts.append(_step_table(shown_steps(run), max_rows))
         if not is_final and (run is None or run.status is RunStatus.RUNNING):
             if run and (answer := self._answer_so_far(run)):  # the whole goes to standard output
                 wrapped = Text(escape_controls(answer)).wrap(self._console, self._console.width)

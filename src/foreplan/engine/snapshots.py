@@ -95,6 +95,7 @@ def build_plan_progress(state: RunState, failures: tuple[Failure, ...] = ()) -> 
         committed=frozenset(task.id for task in tasks if state.is_step_committed(task)),
         suspects=tuple(name for name in dict.fromkeys(suspects) if name != OUTPUT),
         blamed_tools=frozenset(call.tool for failure in failures for call in failure.blamed),
+        skipped=frozenset(task.id for task in tasks if task.is_committed and task.is_waived),
     )
 
 

@@ -94,12 +94,18 @@ def can_undo(state: "RunState") -> bool:
     return any(t.tool in tools and (t.status is StepStatus.COMPLETED or t.in_doubt) for t in tasks)
 
 
+def is_undone(state: "RunState", write: Write) -> bool:
+    """Return whether an undo has completed the compensation of one of its writes."""
+    task = state.tasks.get(write.compensation or "")
+    return task is not None and task.status is StepStatus.COMPLETED
+
+
 def undo_output(state: "RunState") -> dict[str, Any]:
     """Return the output of a completed undo: which writes it has undone, and which it has not."""
     assert state.undo is not None
     undone, not_undone = [], []
     for write in state.undo.writes:
-        if write.compensation and state.tasks[write.compensation].status is StepStatus.COMPLETED:
+        if is_undone(state, write):
             undone.append(write.step)
         elif not (write.doubt and write.doubt.step in state.undo.not_made):
             reason = write.obstacle or "a person skipped its compensation"

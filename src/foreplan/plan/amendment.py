@@ -62,6 +62,8 @@ class PlanProgress:
     """The steps that failed or returned a bad result, the most likely cause first."""
     blamed_tools: frozenset[str] = frozenset()
     """The tools whose calls failed or returned a bad result."""
+    skipped: frozenset[str] = frozenset()
+    """Those of the committed steps that are writes which a person has skipped."""
 
 
 @dataclass(frozen=True)
@@ -217,9 +219,8 @@ class _Merger:
         is_bare_call = _stem(old.id) in map(script_name, tools_called(old))
         if tools_called(step) == tools_called(old) and not is_bare_call:
             hint = "Leave the line out. A further call needs a new name."
-            raise PlanError(
-                [written.diagnostic(f"`{old.id}` has acted, and cannot change. {hint}")]
-            )
+            why = "was skipped by the user" if old.id in self._progress.skipped else "has acted"
+            raise PlanError([written.diagnostic(f"`{old.id}` {why}, and cannot change. {hint}")])
         self._add(written, step, rename=True)
 
     def _updated_by(self, step: Step) -> str | None:

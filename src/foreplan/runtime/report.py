@@ -1,5 +1,6 @@
 """A run's report as text: its totals, a log with timestamps, and what its model was asked."""
 
+from collections import Counter
 from collections.abc import Iterator
 from itertools import groupby
 from operator import itemgetter
@@ -8,13 +9,14 @@ from typing import Any
 from foreplan.engine import events
 from foreplan.engine.events import Event
 from foreplan.engine.tasks import OUTPUT
-from foreplan.runtime.run import Run, internals, running_seconds
+from foreplan.runtime.run import Run, internals, running_seconds, shown_steps
 from foreplan.runtime.transcript import ModelCall, Transcript
 
 
 def totals(run: Run) -> str:
     """Return one line with the step counts, success rate, model usage and running time."""
-    parts = [", ".join(f"{count} {status}" for status, count in run.counts.items()) or "no steps"]
+    counts = Counter(step.status for step in shown_steps(run))
+    parts = [", ".join(f"{count} {status}" for status, count in counts.items()) or "no steps"]
     if run.success_rate is not None:
         parts.append(f"{run.success_rate:.0%} of calls succeeded")
     if calls := run.usage.model_calls:

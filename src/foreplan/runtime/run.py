@@ -5,7 +5,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -33,7 +33,7 @@ class StepRun:
 
     Attributes:
         id: The step's id, such as `paid`, or `paid[2]` for an iteration of a loop.
-        status: The step's current status.
+        status: The step's current status. A loop or a block is `running` until it has ended.
         tool: The tool that it calls. `None` for a value, a loop, a block or an early return.
         args: The call's arguments. `None` until they are evaluated, or if it is not a call.
         result: Its result. `None` until it has completed.
@@ -150,6 +150,7 @@ class Internals:
         retry_warnings: A warning for each such write that a retry would repeat.
         is_batch_growing: Whether calls are being validated, and so are about to be asked about.
         untrusted: The untrusted tools whose results have entered the run.
+        open_loops: The status to show for each unfinished loop and block, which is its calls'.
         can_undo: Whether it has no undo yet, and a write that has a compensation.
         wait_questions: Its waits, as a parent run relays them.
         signals_received: The numbers of the signals that it has read.
@@ -164,6 +165,7 @@ class Internals:
     retry_warnings: list[str]
     is_batch_growing: bool
     untrusted: list[str]
+    open_loops: dict[str, StepStatus]
     can_undo: bool
     wait_questions: list[Question]
     signals_received: frozenset[int]
@@ -366,6 +368,12 @@ def internals(run: Run) -> Internals:
 def shown_output(run: Run) -> Any:
     """Return a run's output in a form that `to_jsonable` and `as_text` show without its secrets."""
     return internals(run).concealed_output or run.output
+
+
+def shown_steps(run: Run) -> list[StepRun]:
+    """Return a run's steps for people, to whom a loop with a waiting iteration is waiting."""
+    loops = internals(run).open_loops
+    return [replace(s, status=loops[s.id]) if s.id in loops else s for s in run.steps.values()]
 
 
 def failed_without_model_reply(run: Run) -> bool:

@@ -25,6 +25,9 @@ from foreplan.runtime.waits import open_waits
 from foreplan.store.codec import Record
 from foreplan.store.stored_run import StoredRun
 
+_LOOP_STATUSES = StepStatus.UNKNOWN, StepStatus.FAILED, StepStatus.RUNNING, StepStatus.WAITING
+"""A loop takes the first of these that one of its members has."""
+
 
 def build_run(stored: StoredRun) -> Run:
     """Return a snapshot of a run. This takes time proportional to the number of its events."""
@@ -81,6 +84,7 @@ def build_run(stored: StoredRun) -> Run:
             wait_questions=wait_questions(state),
             signals_received=frozenset(state.waits.received),
             output_schema=state.output_schema,
+            open_loops={t.id: _shown_status(state, t) for t in tasks if _is_open_loop(t)},
             can_undo=not stored.undone_by and can_undo(state),
         ),
     )
@@ -186,6 +190,20 @@ def _steps(state: RunState, records: Sequence[Record]) -> dict[str, StepRun]:
         )
 
     return {name: step_run(name, task) for task, name in step_names(state).items()}
+
+
+def _is_open_loop(task: Task) -> bool:
+    return task.status is StepStatus.RUNNING and not task.tool
+
+
+def _shown_status(state: RunState, task: Task) -> StepStatus:
+    """Return a step's status. That of an open loop or block follows from its members'."""
+    if not _is_open_loop(task):
+        return task.status
+    unsettled = {_shown_status(state, each) for each in state.members(task) if not each.is_settled}
+    is_live = state.status is RunStatus.RUNNING and state.reason is None
+    fallback = StepStatus.RUNNING if is_live else StepStatus.PENDING
+    return next((status for status in _LOOP_STATUSES if status in unsettled), fallback)
 
 
 def step_names(state: RunState) -> dict[Task, str]:

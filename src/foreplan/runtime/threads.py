@@ -32,6 +32,7 @@ from foreplan.engine.holds import describe_risks
 from foreplan.engine.keys import signatures
 from foreplan.engine.questions import format_call
 from foreplan.engine.tasks import Task
+from foreplan.engine.undo import is_undone
 from foreplan.errors import InputError, StoreError
 from foreplan.plan import Effect
 from foreplan.plan.spec import EXPECT, TIMERS, script_name
@@ -158,6 +159,8 @@ def _earlier_run(stored: StoredRun, number: int) -> EarlierRun:
     else:
         outcome.append(line("Answer:", "answer", run.output))
         outcome += [line("With:", "response", run.response)] if run.response else []
+    if run.undone_by:
+        outcome.append(Line(_describe_undo(StoredRun.load(stored.journal, run.undone_by).state)))
     calls = []
     for tasks in _completed_calls(state):
         text = (
@@ -187,6 +190,17 @@ def _earlier_run(stored: StoredRun, number: int) -> EarlierRun:
             states, [StepStatus.WAITING, StepStatus.RUNNING, StepStatus.UNKNOWN]
         ),
     )
+
+
+def _describe_undo(undo: RunState) -> str:
+    """Say how many of each tool's writes an undo has compensated for so far."""
+    writes = undo.undo.writes[::-1] if undo.undo else ()
+    made, undone = (
+        Counter(w.tool for w in writes),
+        Counter(w.tool for w in writes if is_undone(undo, w)),
+    )
+    counts = (f"{undone[tool]} of {count} {tool} calls" for tool, count in made.items())
+    return f"Undone afterwards: {', '.join(counts) or 'nothing'}"
 
 
 def _completed_calls(state: RunState) -> Iterable[list[Task]]:

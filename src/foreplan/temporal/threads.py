@@ -8,11 +8,13 @@ case the client has died first.
 
 import asyncio
 from contextlib import suppress
+from dataclasses import replace
 from datetime import timedelta
 
 from temporalio import workflow
 
 from foreplan.runtime.threads import MAX_RUNS, Thread, read_thread
+from foreplan.store.journal import undo_id
 from foreplan.temporal import messages
 from foreplan.temporal.client import TemporalClient, in_background
 from foreplan.temporal.journal import WorkflowJournal
@@ -77,7 +79,10 @@ async def fetch_earlier_runs(client: TemporalClient, thread: str, run_id: str) -
 
 
 async def _read_logs(client: TemporalClient, run_ids: list[str]) -> list[LogPage]:
-    pages = await asyncio.gather(*(in_background(client.read_log(one, 0)) for one in run_ids))
+    """Read the logs of some runs and of their undos. No run waits for an undo."""
+    ids = [*run_ids, *map(undo_id, run_ids)]
+    pages = await asyncio.gather(*(in_background(client.read_log(one, 0)) for one in ids))
+    pages[len(run_ids) :] = [p and replace(p, is_running=False) for p in pages[len(run_ids) :]]
     return [page for page in pages if page]
 
 

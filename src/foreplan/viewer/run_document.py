@@ -23,7 +23,7 @@ from foreplan.qa.answers import answer_of, is_answerer_run
 from foreplan.runtime import Question, Run, StepRun
 from foreplan.runtime.questions import limit_to_raise
 from foreplan.runtime.report import timed_log
-from foreplan.runtime.run import internals
+from foreplan.runtime.run import internals, shown_steps
 from foreplan.runtime.run_builder import build_run, listed_tasks
 from foreplan.runtime.tool_calls import idempotency_key
 from foreplan.runtime.transcript import ModelCall, Phase, Transcript
@@ -42,8 +42,6 @@ _LOOKS_LIKE_JSON = re.compile(
 )
 """A string of this form is shown in quotes, or it would pass for a value of another type."""
 _APPROVAL = QuestionKind.APPROVAL
-_LOOP_STATUSES = StepStatus.UNKNOWN, StepStatus.FAILED, StepStatus.RUNNING, StepStatus.WAITING
-"""A loop takes the first of these that one of its members has."""
 
 
 def document_version(journal: Journal, run_id: str) -> str:
@@ -146,7 +144,7 @@ class RunDocument:
 
     @cached_property
     def _tasks(self) -> dict[str, tuple[Task, StepRun]]:
-        pairs = zip(listed_tasks(self.stored.state), self._run.steps.values(), strict=True)
+        pairs = zip(listed_tasks(self.stored.state), shown_steps(self._run), strict=True)
         return {step.id: (task, step) for task, step in pairs}
 
     @cached_property
@@ -183,7 +181,7 @@ class RunDocument:
         has_result = step.status is StepStatus.COMPLETED
         return self._graph_node(task) | {
             "id": step.id,
-            "status": self._status(task),
+            "status": step.status,
             "is_replaced": self.stored.state.tasks.get(task.id) is not task,
             "loop": task.iteration and task.iteration.loop.id,
             "args": self._named_values(step.args or {}),
@@ -232,15 +230,6 @@ class RunDocument:
 
     def _phase(self, phase: Phase) -> Json:
         return vars(phase) | {"calls": [self._call_indices[call] for call in phase.calls]}
-
-    def _status(self, task: Task) -> str:
-        """Return a step's status. That of an open loop or block follows from its members'."""
-        state = self.stored.state
-        if task.status is not StepStatus.RUNNING or task.tool:
-            return task.status
-        unsettled = {self._status(each) for each in state.members(task) if not each.is_settled}
-        fallback = StepStatus.RUNNING if self._is_live else StepStatus.PENDING
-        return next((status for status in _LOOP_STATUSES if status in unsettled), fallback)
 
     def _question(self, question: Question) -> Json:
         limit = limit_to_raise(question)

@@ -114,8 +114,9 @@ def _rewrite(revision: str, progress: PlanProgress, checker: Checker) -> Amendme
     plan, old = checked.passed(), progress.plan.steps
     for step in old:
         if step.id in progress.committed - progress.finished and step not in plan.steps:
+            why = "was skipped by the user" if step.id in progress.skipped else "is in progress"
             raise PlanError(
-                [Diagnostic(f"`{summarize_step(step)}` is in progress. Keep it exactly as it is.")]
+                [Diagnostic(f"`{summarize_step(step)}` {why}. Keep it exactly as it is.")]
             )
     left = tools_called(*(step for step in old if step.id not in progress.finished))
     lost = [t for t in left if is_write_tool(t, checker) and t not in tools_called(*plan.steps)]

@@ -54,10 +54,11 @@ def describe_progress(brief: Brief, context: RevisionContext) -> str:
     if omitted or max(sizes, default=0) > share or len("".join(done)) > budget * 3 // 2:
         warn("The model that repairs the plan saw only excerpts of the results.")
     failed = {failure.plan_step for failure in context.failures}
-    running = sorted(progress.committed - progress.finished - failed)
+    running = sorted(progress.committed - progress.finished - progress.skipped - failed)
     sections = {
         "Finished": preview("\n".join(done), budget * 3 // 2),
         "In progress, and cannot change": ", ".join(map(script_name, running)),
+        "Skipped, and cannot change": ", ".join(map(script_name, sorted(progress.skipped))),
         "Earlier attempts": "\n".join(map(_describe_failure, context.history[-6:])),
         "Note": preview_or_warn("\n".join(context.remarks), budget // 2, _NOTES_WARNING, warn),
         "Problem": "\n".join(map(_describe_failure, context.failures[:10])),
