@@ -349,6 +349,47 @@ async def test_a_run_that_is_interrupted_before_its_turn_gets_it_on_a_resume(des
     assert (await agent.resume(run_id)).output == "at last"
 
 
+@both_drivers
+async def test_started_runs_are_taken_in_order_without_a_worker_of_their_own(desk):
+    agent = desk.agent("return answer_1")
+    await agent.start(plan='return cancel("A1")', thread="t")
+    second = await agent.start("Say it again", thread="t")
+    assert (await agent.wait(second)).output == "A1 cancelled"
+    await agent.start(plan='cancel("A2")', thread="t")
+    await agent.execute('cancel("A3")', thread="t")
+    assert desk.calls == ["A1", "A2", "A3"]
+
+
+async def test_a_busy_thread_takes_up_one_place_of_a_worker(desk):
+    agent = desk.agent()
+    plans = "slow()", 'cancel("A1")', 'cancel("A2")'
+    *_, last = [await agent.start(plan=plan, thread="t") for plan in plans]
+    other = await agent.start(plan='cancel("B1")', thread="other")
+    async with agent.worker(max_runs=2):
+        await agent.wait(other)
+        desk.gate.set()
+        await agent.wait(last)
+    assert desk.calls == ["B1", "slow", "A1", "A2"]
+
+
+async def test_a_queued_run_that_nobody_can_take_is_passed_with_a_warning(desk):
+    queued = await desk.agent(name="gone").start(plan='cancel("A1")', thread="t")
+    run = await desk.agent("return 1").run("Is it done?", thread="t")
+    assert f"went ahead of run {queued}" in run.warnings[0]
+    assert (desk.calls, "Not finished." in desk.asked) == ([], True)
+
+
+async def test_a_worker_goes_past_a_queued_run_that_it_cannot_resume(desk, monkeypatch):
+    monkeypatch.setattr("foreplan.agents.thread_order.HEAD_START_SECONDS", 0)
+    monkeypatch.setattr("foreplan.agents.thread_order.PATIENCE_SECONDS", 0)
+    await desk.agent(name="desk").start(plan="slow()", thread="t")
+    desk.tools.pop()
+    agent = desk.agent(name="desk")
+    later = await agent.start(plan='cancel("A1")', thread="t")
+    async with agent.worker():
+        assert "went ahead" in (await agent.wait(later)).warnings[0]
+
+
 OTHER_PROCESS = """
 import asyncio, sys
 from foreplan import Agent, tool

@@ -17,6 +17,7 @@ import logging
 import time
 from collections.abc import Coroutine, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from contextvars import Context
 from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -272,6 +273,16 @@ async def wait(runner: "LocalRunner", prefix: str, options: RunOptions) -> Run:
                 runner.watch(Progress(snapshot=cache(lambda: _load(runner, run_id))))
             await asyncio.sleep(POLL_SECONDS)
     raise InputError(f"run {run_id} has ended, and has been pruned from {runner.store}.")
+
+
+async def take_over(runner: "LocalRunner", waiting: StoredRun, run: Scheduled) -> None:
+    """Drive a queued run that holds up another of its thread. Raise what its resume would."""
+    if run.agent not in (None, runner.name):
+        raise InputError(f"it waits for a worker of the agent `{run.agent}`.")
+    settings = waiting.state.settings
+    options = RunOptions(Limits(), settings.recovery, settings.approval, settings.review)
+    # Its tools must not see the context variables of the other run's caller.
+    await asyncio.create_task(_drive(runner, options, run.id), context=Context())
 
 
 async def within(seconds: float | None, waiting: Coroutine[Any, Any, Run]) -> Run | None:

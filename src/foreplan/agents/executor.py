@@ -1,6 +1,5 @@
 """The executor that calls an agent's tools, model and planner in this process."""
 
-import asyncio
 import logging
 from collections.abc import Awaitable, Mapping
 from dataclasses import dataclass, field, replace
@@ -10,6 +9,7 @@ from typing import Any, Self
 from foreplan.agents.files.definition import LoadedAgent
 from foreplan.agents.library import PlanLibrary
 from foreplan.agents.output_types import OutputType
+from foreplan.agents.thread_order import TakeOver, cannot_take_over, wait_for_turn
 from foreplan.engine import Cause, Limits, Recovery, Remedy, Turns
 from foreplan.engine.budget import Price
 from foreplan.engine.events import (
@@ -57,8 +57,7 @@ from foreplan.runtime.usage import (
 )
 from foreplan.store import StoredRun
 from foreplan.store.journal import run_depth
-from foreplan.store.polling import DECISION_POLL_SECONDS
-from foreplan.store.threads import blocker, runs_before
+from foreplan.store.threads import runs_before
 from foreplan.tools import Tool
 from foreplan.tools.functions import compensations_of
 from foreplan.tools.redaction import Credential
@@ -86,6 +85,7 @@ class LocalExecutor:
         credentials: The secrets of all the agent's tools, since one tool may quote another's.
         output_type: The agent's output type, whose validators only this process has.
         piece_seconds: How long a reply's tokens are collected before they are stored.
+        take_over: Drives a queued run that holds up a thread.
     """
 
     agent: LoadedAgent
@@ -99,6 +99,7 @@ class LocalExecutor:
     credentials: tuple[Credential, ...] = field(default=(), repr=False)
     output_type: OutputType = field(default_factory=OutputType)
     piece_seconds: float = PIECE_SECONDS
+    take_over: TakeOver = field(default=cannot_take_over, repr=False)
 
     @cached_property
     def tools(self) -> Mapping[str, Tool]:
@@ -179,10 +180,9 @@ class LocalExecutor:
         )
 
     async def load_thread(self, stored: StoredRun) -> list[Event]:
-        journal = stored.journal
-        while blocker(journal, stored.id):  # noqa: ASYNC110 (it may be in another process)
-            await asyncio.sleep(DECISION_POLL_SECONDS)
-        return self.describe_thread(stored, read_thread(journal, runs_before(journal, stored.id)))
+        warnings = await wait_for_turn(stored, self.take_over)
+        thread = read_thread(stored.journal, runs_before(stored.journal, stored.id))
+        return [*self.describe_thread(stored, thread), *warnings]
 
     def describe_thread(self, stored: StoredRun, thread: Thread) -> list[Event]:
         """Return the events that tell a run of the earlier runs of its thread."""

@@ -10,11 +10,12 @@ from contextlib import (
     suppress,
 )
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from foreplan.agents import background
+from foreplan.agents.executor import LocalExecutor
 from foreplan.agents.requests import RequestValidator, ResumeRequest, RunOptions, RunRequest
 from foreplan.agents.worker import local_worker
 from foreplan.engine import RunStatus
@@ -126,7 +127,7 @@ class LocalRunner:
 
     async def start_with(self, initial_events: Sequence[Event], host: Host = THIS_PROCESS) -> Run:
         """Start a run from events that are already validated, beginning with `RunStarted`."""
-        executor, run_id = self.validator.executor, new_run_id()
+        executor, run_id = self._executor(initial_events[0]), new_run_id()
         initial_events = self._concealed(run_id, initial_events)
         with self.journal(must_exist=False) as journal:
             with journal.lease(run_id) as lease:
@@ -177,7 +178,8 @@ class LocalRunner:
                 resumed = await self.validator.resume_event(loaded.stored, request)
                 if inputs or not idle:  # else this process still has the run's secrets
                     self._vault(run_id).restore(loaded.stored.state, inputs)
-                run = await loaded.resume(self.validator.executor, lease, resumed, host, self.watch)
+                executor = self._executor(loaded.stored.start)
+                run = await loaded.resume(executor, lease, resumed, host, self.watch)
             return run if loaded.is_current() else await self._finish(journal, run, host)
 
     async def undo(self, prefix: str, options: RunOptions) -> Run:
@@ -228,6 +230,12 @@ class LocalRunner:
 
     def _vault(self, run_id: str) -> Vault:
         return Vault(run_id, self.validator.executor.credentials)
+
+    def _executor(self, start: Event) -> LocalExecutor:
+        """Return the executor of the run that begins with `start`."""
+        if isinstance(start, RunStarted) and start.thread:
+            return replace(self.validator.executor, take_over=partial(background.take_over, self))
+        return self.validator.executor
 
     @cached_property
     def _in_memory_journal(self) -> Journal:

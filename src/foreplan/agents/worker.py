@@ -104,7 +104,8 @@ class _Worker:
         if time.monotonic() >= self._next_sweep:
             self._sweep()
         limit = self._max_runs + len(self._backoffs)
-        due = schedule.due_runs(self._journal.store, self._runner.name, time.time(), limit)
+        stuck = [run_id for run_id, backoff in self._backoffs.items() if backoff.error]
+        due = schedule.due_runs(self._journal.store, self._runner.name, time.time(), limit, stuck)
         orphans, self._orphans = self._orphans, []
         for run in *orphans, *due:
             if len(self.running) >= self._max_runs:

@@ -84,6 +84,22 @@ def create_temporal_client(service: Service, *, ignored: list[object], **kwargs:
     return Agent(model=DEFAULT_MODEL, store=service, **kwargs)
 
 
+def create_running_agent(
+    tools: ToolOptions,
+    model: ModelOptions,
+    planner: PlannerOptions,
+    store: StoreOptions,
+    record: Path | None = None,
+    **kwargs: Any,
+) -> Agent:
+    """Create an agent for new runs: a client of Temporal's workers, or else one with its tools."""
+    if store.service:
+        ignored = [tools, model, planner, record]
+        return create_temporal_client(store.service, ignored=ignored, **kwargs)
+    kwargs |= planner.agent_kwargs()
+    return create_agent(tools, model, store=store.path, record=record, **kwargs)
+
+
 def restore_agent(
     run_id: str, store: StoreOptions, tools: ToolOptions, model: ModelOptions, **kwargs: Any
 ) -> RestoredAgent:

@@ -10,7 +10,18 @@ from typing import Annotated
 
 import typer
 
-from foreplan.cli.commands import approve, ask, library, run, runs, serve_mcp, solve, ui, worker
+from foreplan.cli.commands import (
+    approve,
+    ask,
+    chat,
+    library,
+    run,
+    runs,
+    serve_mcp,
+    solve,
+    ui,
+    worker,
+)
 from foreplan.cli.commands.eval import eval_command
 from foreplan.cli.option_groups import expand_option_groups
 
@@ -26,6 +37,7 @@ app = typer.Typer(
 # In the order of `--help`. A function's docstring is the command's help text.
 _COMMANDS: dict[str, Callable[..., None]] = {
     "run": run.run,
+    "chat": chat.chat,
     "plan": run.plan,
     "check": run.check,
     "exec": run.execute,

@@ -48,7 +48,7 @@ def run_in_foreground(
         store: Where the run is stored, for the commands that are suggested.
     """
     if is_interactive() and not output.as_json:
-        work = _run_with_prompts(agent, work, view)
+        work = run_with_prompts(agent, work, view)
     run_ids: list[str] = []
     context = copy_context()
     context.run(ON_RUN.set, run_ids.append)
@@ -82,15 +82,18 @@ def report_run(run: Run, output: Output, store: StoreOptions) -> NoReturn:
         *formatting.next_action_lines(run, store),
     ):
         eprint(line)
-    if formatting.failed_in_planning(run):
-        code = ExitCode.BAD_INPUT
-    else:
-        code = _EXIT_CODES.get(run.status, ExitCode.FAILED)
     text = None if run.output is None else formatting.format_value(run.output)
-    output.finish(code, text, formatting.run_to_json(run))
+    output.finish(exit_code(run), text, formatting.run_to_json(run))
 
 
-async def _run_with_prompts(agent: Agent, work: RunCoroutine, view: LiveView) -> Run:
+def exit_code(run: Run) -> ExitCode:
+    """Return the exit code for a run that has stopped."""
+    if formatting.failed_in_planning(run):
+        return ExitCode.BAD_INPUT
+    return _EXIT_CODES.get(run.status, ExitCode.FAILED)
+
+
+async def run_with_prompts(agent: Agent, work: RunCoroutine, view: LiveView) -> Run:
     """Await the run, and ask each question once as it opens, while other branches keep running."""
     task = asyncio.create_task(work)
     asked: set[int | None] = {None}  # a question without a number cannot be decided at a prompt

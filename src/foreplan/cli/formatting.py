@@ -53,7 +53,9 @@ def report_lines(run: Run, children: Sequence[RunSummary] = ()) -> Iterator[str]
     yield from status_lines(run)
     sections = {
         "Goal": [run.goal] if run.goal else [],
-        "Inputs": [f"{name} = {one_line(as_text(value))}" for name, value in run.inputs.items()],
+        "Thread": [run.thread] if run.thread else [],
+        "Context": _value_lines(run.context),
+        "Inputs": _value_lines(run.inputs),
         "Plan": run.plan.to_script().splitlines() if run.plan else [],
         "Subtasks": subtask_lines(run),
         "Planning": list(planning_lines(run)),
@@ -75,6 +77,10 @@ def report_lines(run: Run, children: Sequence[RunSummary] = ()) -> Iterator[str]
     for title, lines in sections.items():
         if lines:
             yield from ("", title, *(f"  {line}" for line in lines))
+
+
+def _value_lines(values: dict[str, Any]) -> list[str]:
+    return [f"{name} = {one_line(as_text(value))}" for name, value in values.items()]
 
 
 def run_to_json(run: Run) -> dict[str, Any]:

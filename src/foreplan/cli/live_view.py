@@ -24,6 +24,7 @@ from foreplan.runtime.run import internals, shown_steps
 Result = TypeVar("Result")
 
 _FRAME_SECONDS = 0.1
+_LONG_WAIT_SECONDS = 2.0
 _ANSWER_LINES = 8
 _ICONS = {
     StepStatus.PENDING: ("·", "dim"),
@@ -55,7 +56,7 @@ class LiveView:
         self._logged_plan = ""
         self._logged_statuses: dict[str, StepStatus] = {}
         self._logged_revisions = 0
-        self._is_paused = False
+        self._is_paused = self._has_logged_wait = False
         self._texts, self._events_seen = StreamedText(), 0
         self.last_drawn: Run | None = None
 
@@ -111,12 +112,20 @@ class LiveView:
         self.last_drawn = run = self.run
         plan_text = self._progress.plan_text
         self._log_revisions(run)
+        self._log_wait_for_thread(run)
         if not self._console.is_terminal or self._console.is_dumb_terminal:
             is_complete = is_final or (run and run.plan)
             self._log_progress(run, plan_text + "\n" if is_complete else plan_text)
         elif plan_text or (run and run.steps):  # until then, a download may show a progress bar
             self._live.start()
             self._live.update(self._render(run, plan_text, is_final), refresh=True)
+
+    def _log_wait_for_thread(self, run: Run | None) -> None:
+        if self._has_logged_wait or not (run and internals(run).awaits_thread):
+            return
+        if time.time() > internals(run).records[-1].at + _LONG_WAIT_SECONDS:
+            self._has_logged_wait = True
+            eprint(f"Waiting for an earlier run of the thread {run.thread}.")
 
     def _log_revisions(self, run: Run | None) -> None:
         for revision in run.revisions[self._logged_revisions :] if run else ():

@@ -155,6 +155,25 @@ class PlannerOptions:
 
 
 @dataclass(frozen=True)
+class ConversationOptions:
+    """The thread that a run belongs to, and what its tools are told."""
+
+    thread: options.Thread = None
+    context: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME=VALUE",
+            help="A value for the tools, such as who is asking, which no model sees. VALUE is "
+            "parsed as JSON, or else is a string. Repeatable.",
+        ),
+    ] = None
+
+    def run_kwargs(self) -> dict[str, Any]:
+        """Return the `thread` and `context` arguments of `Agent.run`."""
+        return {"thread": self.thread, "context": options.parse_context(self.context)}
+
+
+@dataclass(frozen=True)
 class DryRunOptions:
     """Whether to make a dry run, and whether it executes reads."""
 

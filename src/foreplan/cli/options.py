@@ -1,5 +1,6 @@
 """Options and arguments that several commands share, and parsers for `NAME=VALUE` options."""
 
+import json
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,7 +9,7 @@ from typer import Argument, Option
 from foreplan.engine import Approval
 from foreplan.errors import InputError
 from foreplan.plan import Drawing
-from foreplan.plan.values.types import parse_text
+from foreplan.plan.values.types import JsonNumber, parse_text
 
 RunId = Annotated[str, Argument(metavar="RUN", help="A run id, a unique prefix of one, or `last`.")]
 Goal = Annotated[
@@ -41,6 +42,14 @@ Secrets = Annotated[
         metavar="NAME",
         help="A secret input, which is never stored. Its value is read from "
         "FOREPLAN_SECRET_<NAME>, or prompted for without echo. Repeatable.",
+    ),
+]
+Thread = Annotated[
+    str | None,
+    Option(
+        "--thread",
+        metavar="NAME",
+        help="The conversation to continue, whose earlier goals, answers and results it is given.",
     ),
 ]
 ModelName = Annotated[
@@ -141,6 +150,20 @@ def parse_inputs(pairs: list[str] | None) -> dict[str, Any]:
     A number keeps its original spelling, so `3.10` can be used as a float or as a string.
     """
     return {name: parse_text(text) for name, text in parse_pairs("--input", pairs).items()}
+
+
+def parse_context(pairs: list[str] | None) -> dict[str, Any]:
+    """Parse `--context` options, each value as JSON or else as a string.
+
+    No schema says what a tool expects, so a number that would lose its spelling stays a string.
+    """
+    context = {}
+    for name, text in parse_pairs("--context", pairs).items():
+        value = parse_text(text)
+        if isinstance(value, JsonNumber):
+            value = value.number if repr(value.number) == text else text
+        context[name] = json.loads(text) if isinstance(value, list | dict) else value
+    return context
 
 
 def parse_pairs(flag: str, pairs: list[str] | None) -> dict[str, str]:

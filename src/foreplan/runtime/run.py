@@ -151,6 +151,7 @@ class Internals:
         is_batch_growing: Whether calls are being validated, and so are about to be asked about.
         untrusted: The untrusted tools whose results have entered the run.
         open_loops: The status to show for each unfinished loop and block, which is its calls'.
+        awaits_thread: Whether it is running, and has yet to get its turn in its thread.
         can_undo: Whether it has no undo yet, and a write that has a compensation.
         wait_questions: Its waits, as a parent run relays them.
         signals_received: The numbers of the signals that it has read.
@@ -166,6 +167,7 @@ class Internals:
     is_batch_growing: bool
     untrusted: list[str]
     open_loops: dict[str, StepStatus]
+    awaits_thread: bool
     can_undo: bool
     wait_questions: list[Question]
     signals_received: frozenset[int]

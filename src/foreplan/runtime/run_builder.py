@@ -81,6 +81,7 @@ def build_run(stored: StoredRun) -> Run:
             retry_warnings=retry_warnings(state),
             is_batch_growing=bool(state.active.validating),
             untrusted=sorted(untrusted.entered(state)),
+            awaits_thread=state.awaits_thread and state.status is RunStatus.RUNNING,
             wait_questions=wait_questions(state),
             signals_received=frozenset(state.waits.received),
             output_schema=state.output_schema,

@@ -112,6 +112,11 @@ class Thread:
     length: int = 0
     runs: Iterable[EarlierRun] = ()
 
+    @property
+    def variables(self) -> dict[str, Any]:
+        """The variables of all its runs."""
+        return {name: value for run in self.runs for name, value in run.variables.items()}
+
     def in_memory(self) -> Self:
         """Return it with all its runs read, so that it no longer needs the journal."""
         return replace(self, runs=list(self.runs))

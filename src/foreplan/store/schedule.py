@@ -14,10 +14,11 @@ A worker announces itself by holding a lease, on a made-up id in place of a run'
 """
 
 import hashlib
+import json
 import secrets
 import sqlite3
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from foreplan.engine import RunStatus
@@ -32,6 +33,12 @@ _HAS_LEASE = "EXISTS (SELECT 1 FROM leases WHERE run = id)"
 _DUE = """number IN (
     SELECT number FROM runs WHERE due_at <= ?
     UNION ALL SELECT number FROM runs WHERE new_decision > 0)"""
+_IS_HELD_UP = """(status = 'queued' AND EXISTS (
+    SELECT 1 FROM runs AS earlier WHERE earlier.thread = runs.thread
+    AND earlier.number < runs.number AND earlier.status IN ('queued', 'running') AND (
+        earlier.status = 'queued' AND earlier.agent = runs.agent
+        AND earlier.id NOT IN (SELECT value FROM json_each(?))
+        OR EXISTS (SELECT 1 FROM leases WHERE run = earlier.id AND expires_at > ?))))"""
 _WORKER_PREFIX = "worker-"
 _STALE_SECONDS = 86_400
 
@@ -94,10 +101,18 @@ def scheduled(store: Store, run_id: str) -> Scheduled | None:
     return next(iter(_select(store, "id = ?", run_id)), None)
 
 
-def due_runs(store: Store, agent: str, now: float, limit: int) -> list[Scheduled]:
-    """List an agent's runs that are due or have a new decision, and no lease, oldest first."""
-    where = f"{_DUE} AND agent = ? AND NOT {_HAS_LEASE} ORDER BY number LIMIT ?"
-    return _select(store, where, now, agent, limit)
+def due_runs(
+    store: Store, agent: str, now: float, limit: int, stuck: Sequence[str] = ()
+) -> list[Scheduled]:
+    """List an agent's runs that are due or have a new decision, and no lease, oldest first.
+
+    A queued run is left out while it would only wait for its turn in its thread. It does not wait
+    here for the `stuck` runs, which the caller has failed to resume.
+    """
+    where = (
+        f"{_DUE} AND agent = ? AND NOT {_HAS_LEASE} AND NOT {_IS_HELD_UP} ORDER BY number LIMIT ?"
+    )
+    return _select(store, where, now, agent, json.dumps(stuck), now, limit)
 
 
 def orphaned_runs(store: Store, agent: str, now: float) -> list[Scheduled]:

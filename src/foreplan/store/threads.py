@@ -1,5 +1,7 @@
 """The order of a thread's runs in a store, which is the order in which they were first stored."""
 
+from collections.abc import Container
+
 from foreplan.engine import RunStatus
 from foreplan.store.journal import Journal
 
@@ -18,7 +20,7 @@ def runs_before(journal: Journal, run_id: str) -> list[str]:
     return [earlier for (earlier,) in journal.store.rows(query, run_id)]
 
 
-def blocker(journal: Journal, run_id: str) -> str | None:
+def blocker(journal: Journal, run_id: str, ignored: Container[str] = ()) -> str | None:
     """Return the oldest run that a run must wait for: an earlier one that is queued or being run.
 
     One that waits, or whose owner has died, holds nothing up.
@@ -29,4 +31,4 @@ def blocker(journal: Journal, run_id: str) -> str | None:
         run_id,
     )
     active = (id_ for id_, status in rows if status != RunStatus.RUNNING or journal.owner(id_))
-    return next(active, None)
+    return next((id_ for id_ in active if id_ not in ignored), None)

@@ -81,6 +81,8 @@ class RunDocument:
             "started_at": internals(run).records[0].at,
             "seconds": timeline.now,
             "usage": asdict(run.usage),
+            "thread": run.thread,
+            "context": self._named_values(run.context),
             "inputs": self._named_values(run.inputs),
             "output": None if run.output is None else _value_text(run.output, max_output_chars),
             "warnings": run.warnings,

@@ -12,12 +12,18 @@ from foreplan import Agent, Limits
 from foreplan._util.files import require_not_database
 from foreplan.agents.library import SavedPlan
 from foreplan.cli import options
-from foreplan.cli.agent_factory import create_agent, create_temporal_client, resolve_plan
+from foreplan.cli.agent_factory import (
+    create_agent,
+    create_running_agent,
+    create_temporal_client,
+    resolve_plan,
+)
 from foreplan.cli.foreground import run_in_foreground
 from foreplan.cli.formatting import dry_run_lines
 from foreplan.cli.live_view import LiveView
 from foreplan.cli.option_groups import (
     BudgetOptions,
+    ConversationOptions,
     DryRunOptions,
     LimitOptions,
     ModelOptions,
@@ -43,6 +49,7 @@ def run(
     policy: PolicyOptions,
     limits: LimitOptions,
     planner: PlannerOptions,
+    conversation: ConversationOptions,
     dry_run: DryRunOptions,
     store: StoreOptions,
     goal: options.Goal = None,
@@ -63,16 +70,13 @@ def run(
         view, values = LiveView(), read_inputs(inputs, secrets)
         kwargs = policy.agent_kwargs()
         kwargs.update(limits=limits.to_limits(), watch=view.watch)
-        if store.service and not dry_run.is_enabled:
-            ignored = [tools, model, planner, record]
-            agent = create_temporal_client(store.service, ignored=ignored, **kwargs)
-        else:
-            kwargs |= planner.agent_kwargs()
-            agent = create_agent(tools, model, store=store.path, record=record, **kwargs)
+        store = _local(store, conversation) if dry_run.is_enabled else store
+        agent = create_running_agent(tools, model, planner, store, record, **kwargs)
+        request = conversation.run_kwargs() | {"inputs": values}
         if dry_run.is_enabled:
-            new_plan = asyncio.run(view.display_during(agent.plan(goal, inputs=values)))
-            _dry_run(agent, new_plan, values, dry_run, output)
-        work = agent.run(goal, inputs=values, planning_override=planning)
+            writing = agent.plan(goal, inputs=values, thread=conversation.thread)
+            _dry_run(agent, asyncio.run(view.display_during(writing)), request, dry_run, output)
+        work = agent.run(goal, planning_override=planning, **request)
         run_in_foreground(agent, work, view, output, store)
 
 
@@ -94,6 +98,7 @@ def plan(
     ] = None,
     inputs: options.Inputs = None,
     secrets: options.Secrets = None,
+    thread: options.Thread = None,
     drawing: options.Draw = None,
     store: options.StorePath = None,
     as_json: options.AsJson = False,
@@ -109,8 +114,9 @@ def plan(
         kwargs = planner.agent_kwargs() | task.agent_kwargs()
         kwargs.update(limits=budget.to_limits(), watch=view.watch)
         agent = create_agent(tools, model, store=store, **kwargs)
-        new_plan = asyncio.run(view.display_during(agent.plan(goal, inputs=values)))
-        checked = agent.check(new_plan, inputs=values)
+        new_plan = asyncio.run(view.display_during(agent.plan(goal, inputs=values, thread=thread)))
+        earlier = asyncio.run(agent.runner.read_thread(thread)).variables if thread else {}
+        checked = agent.check(new_plan, inputs=earlier | values)
         # An agent file with lenient references accepts a plan that has diagnostics.
         for note in *checked.faults, *checked.notes:
             eprint(f"note: {note}")
@@ -164,6 +170,7 @@ def execute(
     model: ModelOptions,
     policy: PolicyOptions,
     limits: LimitOptions,
+    conversation: ConversationOptions,
     dry_run: DryRunOptions,
     store: StoreOptions,
     inputs: options.Inputs = None,
@@ -183,8 +190,7 @@ def execute(
     """
     with command_output(as_json) as output:
         view, values = LiveView(), read_inputs(inputs, secrets)
-        if dry_run.is_enabled:
-            store = StoreOptions(store.path)  # a dry run is always local
+        store = _local(store, conversation) if dry_run.is_enabled else store
         source, tools = resolve_plan(file, tools, library, store)
         kwargs = policy.agent_kwargs()
         kwargs.update(limits=limits.to_limits(), watch=view.watch)
@@ -194,9 +200,10 @@ def execute(
         else:
             kwargs |= {"executor": executor}
             agent = create_agent(tools, model, store=store.path, record=record, **kwargs)
+        request = conversation.run_kwargs() | {"inputs": values}
         if dry_run.is_enabled:
-            _dry_run(agent, source, values, dry_run, output)
-        work = agent.execute(source, inputs=values, repair=repair)
+            _dry_run(agent, source, request, dry_run, output)
+        work = agent.execute(source, repair=repair, **request)
         run_in_foreground(agent, work, view, output, store)
 
 
@@ -208,14 +215,21 @@ def _validate_output_path(file: Path, agent_file: Path | None) -> None:
         raise InputError(f"{file} is the path of the agent's sidecar file. Choose another.")
 
 
+def _local(store: StoreOptions, conversation: ConversationOptions) -> StoreOptions:
+    """Return the store for a dry run, which is always made in this process."""
+    if store.temporal and conversation.thread:
+        raise InputError("a dry run is local, and cannot read a thread on Temporal. Leave one out.")
+    return StoreOptions(store.path)
+
+
 def _dry_run(
     agent: Agent,
     plan: Plan | SavedPlan | str,
-    inputs: dict[str, Any],
+    request: dict[str, Any],
     settings: DryRunOptions,
     output: Output,
 ) -> NoReturn:
-    result = asyncio.run(agent.dry_run(plan, inputs=inputs, reads=settings.with_reads))
+    result = asyncio.run(agent.dry_run(plan, reads=settings.with_reads, **request))
     eprint("Dry run: no write was made. Lines marked ! would have side effects.")
     is_infeasible = any(finding.kind is FindingKind.INFEASIBLE for finding in result.findings)
     code = ExitCode.FAILED if is_infeasible else ExitCode.SUCCESS

@@ -14,13 +14,14 @@ from foreplan.agents.background import GRACE_SECONDS, stop_waited_runs
 from foreplan.cli import formatting, options
 from foreplan.cli.agent_factory import (
     create_agent,
-    create_temporal_client,
+    create_running_agent,
     resolve_plan,
     restore_agent,
 )
 from foreplan.cli.foreground import report_run
 from foreplan.cli.live_view import LiveView
 from foreplan.cli.option_groups import (
+    ConversationOptions,
     LimitOptions,
     ModelOptions,
     PlannerOptions,
@@ -41,6 +42,7 @@ def start(
     policy: PolicyOptions,
     limits: LimitOptions,
     planner: PlannerOptions,
+    conversation: ConversationOptions,
     store: StoreOptions,
     goal: options.Goal = None,
     plan: Annotated[
@@ -60,12 +62,9 @@ def start(
     with command_output(as_json) as output:
         source, tools = resolve_plan(plan, tools, planner.library, store) if plan else (None, tools)
         kwargs = policy.agent_kwargs() | {"limits": limits.to_limits()}
-        if store.service:
-            agent = create_temporal_client(store.service, ignored=[tools, model, planner], **kwargs)
-        else:
-            agent = create_agent(tools, model, store=store.path, **kwargs | planner.agent_kwargs())
-        values = options.parse_inputs(inputs)
-        run = agent.load(asyncio.run(agent.start(goal, plan=source, key=key, inputs=values)))
+        agent = create_running_agent(tools, model, planner, store, **kwargs)
+        request = conversation.run_kwargs() | {"inputs": options.parse_inputs(inputs)}
+        run = agent.load(asyncio.run(agent.start(goal, plan=source, key=key, **request)))
         if has_secrets(run.inputs) and not run.is_over:
             eprint("note: its secret inputs are not stored, so only `foreplan resume` can run it.")
         output.finish(ExitCode.SUCCESS, run.id, {"id": run.id, "status": run.status})

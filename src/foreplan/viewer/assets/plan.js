@@ -19,6 +19,8 @@ export function Plan({ run }) {
   if (!run.plan) return html`<${Empty} title="No accepted plan">No plan has passed the check and any required review.<//>`;
   return html`
     <div class="page">
+      ${run.thread && html`<${Section} title="Thread"><p>${run.thread}</p><//>`}
+      ${run.context.length > 0 && html`<${Section} title="Context"><${Values} values=${run.context} /><//>`}
       ${run.inputs.length > 0 && html`<${Section} title="Inputs"><${Values} values=${run.inputs} /><//>`}
       ${run.revisions.map(({ reason, diff }, index) => html`
         <${Section} title=${`Revision ${index + 1}`}>
