@@ -63,6 +63,14 @@ async def test_the_examples_of_typed_output_and_streamed_text_run(monkeypatch):
     assert (await run_python(text, names))["answer"] == '{"city": "Oslo", "celsius": 21.5}'
 
 
+async def test_the_conversation_runs_and_is_shown_to_the_model_as_printed(monkeypatch):
+    model = ScriptedModel(["return my_orders()", "return cancel(answer_1[1])"])
+    monkeypatch.setattr("foreplan.agents.config.resolve_model", lambda *_: model)
+    names = await run_python(blocks("docs/conversations.md", "python")[0], {})
+    assert (names["run"].output, names["ORDERS"]["ann"]) == ("A2 is cancelled.", ["A1"])
+    assert blocks("docs/conversations.md", "text")[0] in model.requests[1].text
+
+
 async def test_the_example_on_undo_runs(monkeypatch, capsys):
     monkeypatch.setattr("foreplan.agents.config.resolve_model", lambda *_: ScriptedModel([]))
     [example] = blocks("docs/undo.md", "python")
