@@ -19,6 +19,7 @@ from foreplan.errors import (
     StoreError,
     TransientError,
 )
+from foreplan.models import ModelSettings
 from foreplan.plan import Plan
 from foreplan.runtime import Run
 from foreplan.tools import current_step, tool
@@ -49,6 +50,7 @@ __all__ = [
     "Limits",
     "MissingSecretError",
     "ModelError",
+    "ModelSettings",
     "Plan",
     "PlanError",
     "Recovery",

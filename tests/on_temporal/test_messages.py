@@ -8,9 +8,10 @@ import pytest
 from foreplan import Limits, Recovery
 from foreplan.agents.requests import ResumeRequest, RunOptions, RunRequest
 from foreplan.engine import Approval
-from foreplan.engine.budget import Budget, Price
+from foreplan.engine.budget import Budget, Price, PriceTier
 from foreplan.engine.events import ChargeRequested, Warned
 from foreplan.errors import Diagnostic
+from foreplan.models import ModelSettings
 from foreplan.plan import ToolSpec
 from foreplan.runtime.executor import ChildRef
 from foreplan.runtime.tool_calls import Attempt
@@ -18,11 +19,12 @@ from foreplan.runtime.usage import Pricing, Reservation, WorkContext
 from foreplan.temporal import messages
 from foreplan.temporal.codec import MessageConverter
 
-PRICING = Pricing(8192, Price(3, 15))
+SETTINGS = ModelSettings(temperature=0.5, reasoning_effort="low")
+PRICING = Pricing(8192, Price(3, 15), (PriceTier(9, Price(6, 30, 1, 7)),), True, SETTINGS)
 CONTEXT = WorkContext("run", PRICING, Limits(), Budget(), notes={"total": Decimal("1.50")})
 ATTEMPT = Attempt({"amount": Decimal("1.50")}, ToolSpec("pay"), "paid", 1, None)
 ERROR = messages.SerializedError("PlanError", "", (Diagnostic("no such tool"),))
-OPTIONS = RunOptions(Limits(), Recovery(), Approval.AUTO, False)
+OPTIONS = RunOptions(Limits(), Recovery(), Approval.AUTO, False, model_settings=SETTINGS)
 RESUME = ResumeRequest(OPTIONS, Limits(steps=3), False)
 PATH = (ChildRef("clerk", False),)
 
@@ -30,7 +32,7 @@ PATH = (ChildRef("clerk", False),)
 @pytest.mark.parametrize(
     ("message", "fields"),
     [
-        (OPTIONS, "limits recovery approval review instructions output_schema"),
+        (OPTIONS, "limits recovery approval review instructions output_schema model_settings"),
         (
             RunRequest(OPTIONS, {}),
             "terms inputs origin goal planning_override plan repair by_weak_model "
@@ -38,7 +40,7 @@ PATH = (ChildRef("clerk", False),)
         ),
         (RESUME, "terms asked retry"),
         (messages.ResumeEventInput([], "run", RESUME), "log run_id wanted"),
-        (PRICING, "context_tokens price"),
+        (PRICING, "context_tokens price tiers may_reason settings"),
         (CONTEXT, "run_id tariff limits budget step key replies notes tagged"),
         (Budget(), "calls tokens dollars"),
         (ATTEMPT, "args spec step number seconds approved context instructions tagged"),

@@ -89,8 +89,8 @@ async def test_a_money_limit_needs_a_price(monkeypatch, office):
     run = await office.agent().execute("mail('a')")
     with pytest.raises(InputError, match="needs the price"):
         await office.agent().resume(run.id, limits=Limits(dollars=1))
-    assert resolve_model("openai:gpt-4o").price == (2.5, 10)
-    assert resolve_model().price == (0, 0)
+    assert resolve_model("openai:gpt-4o").price[:2] == (2.5, 10)
+    assert resolve_model().price == Price(0, 0)
 
 
 async def test_except_does_not_catch_a_limit(office):

@@ -15,6 +15,7 @@ from foreplan.agents.config import (
     build_planner,
     load_agent,
     parse_instructions,
+    parse_model_settings,
     parse_price,
     resolve_agent_models,
     runs_in_turns,
@@ -35,7 +36,7 @@ from foreplan.agents.threads import start_and_wait, with_thread_variables
 from foreplan.engine import Approval, Limits, Recovery, RunStatus, Settlement
 from foreplan.engine.limits import require_number
 from foreplan.errors import InputError, LeaseError
-from foreplan.models import Model
+from foreplan.models import Model, ModelSettings
 from foreplan.models.recording import Recorder
 from foreplan.plan import Checked, Plan, ToolSpec
 from foreplan.plan.values.display import to_jsonable
@@ -90,8 +91,10 @@ class Agent:
         name: Tells this agent's runs from others' in a store, since a worker takes only its own.
             Defaults to the agent file's id, then to a name that changes with the set of tools.
         base_url: The address of the model's server.
-        price: The model's price in dollars per million input and output tokens. A limit in
-            dollars needs it if the price is not already known.
+        model_settings: The model's temperature, reasoning effort and context size. They override
+            those in agent files, and a run keeps them when it is resumed.
+        price: The model's price in dollars per million input and output tokens, and optionally
+            cache reads and writes. A limit in dollars needs it if the price is not already known.
         store: The SQLite file in which runs are stored, or ":memory:". Defaults to
             `FOREPLAN_STORE`, then to .foreplan/runs.db. With a `Temporal`, runs are stored there
             and driven by its workers.
@@ -122,6 +125,7 @@ class Agent:
         name: The name that its runs are stored with.
         tools: The tools, by name.
         model: The resolved `Model`.
+        model_settings: The settings that were given for it.
         limits: The limits of new runs.
         recovery: The recovery policy of new runs.
         library: The saved plans, as a `PlanLibrary`.
@@ -142,7 +146,8 @@ class Agent:
         output_type: Any = None,
         name: str | None = None,
         base_url: str | None = None,
-        price: tuple[float, float] | None = None,
+        model_settings: ModelSettings | None = None,
+        price: tuple[float, ...] | None = None,
         store: str | os.PathLike[str] | Service | None = None,
         limits: Limits | None = None,
         recovery: Recovery | None = None,
@@ -178,6 +183,7 @@ class Agent:
         self.definition, self.name = loaded.definition, background.agent_name(name, loaded)
         recorder = Recorder(record) if isinstance(record, str | os.PathLike) else record
         self.model, own_models = resolve_agent_models(loaded, model, base_url, recorder)
+        self.model_settings = parse_model_settings(model_settings)
         self.limits = limits or Limits()
         self.recovery = recovery or Recovery()
         # Stored with each run, so that the command line can rebuild this agent to resume it.
@@ -206,6 +212,7 @@ class Agent:
             self.library if library or str(path) != IN_MEMORY else None,
             tool_credentials(self.tools),
             output_type=self._output_type,
+            model_settings=self.definition.model_settings | self.model_settings,
         )
         self._watch = watch or ignore_progress
         # `validator` and `runner` are internal. The command line, viewer and workers use them.
@@ -823,6 +830,7 @@ class Agent:
             self._review,
             instructions=self._instructions,
             output_schema=self._output_type.schema,
+            model_settings=self.model_settings,
         )
 
     def _typed(self, run: Run) -> Run:

@@ -9,7 +9,7 @@ from foreplan.agents.files.definition import AgentDefinition, LoadedAgent
 from foreplan.engine.budget import Price
 from foreplan.engine.limits import require_number
 from foreplan.errors import InputError
-from foreplan.models import Model, resolve_model
+from foreplan.models import Model, ModelSettings, resolve_model
 from foreplan.models.recording import Recorder, ReplayModel
 from foreplan.models.resolve import PROVIDERS, create_model
 from foreplan.planners.graph import GraphPlanner
@@ -128,12 +128,25 @@ def parse_instructions(instructions: str | None) -> str:
     return (instructions or "").strip()
 
 
-def parse_price(price: tuple[float, float] | None) -> Price | None:
+def parse_model_settings(settings: ModelSettings | None) -> ModelSettings:
+    """Validate the `model_settings` argument of `Agent`."""
+    if not isinstance(settings, ModelSettings | None):
+        raise InputError(
+            "model_settings takes a `foreplan.ModelSettings`. "
+            "Give pydantic-ai's own settings to its model object, and pass that as the model."
+        )
+    return settings or ModelSettings()
+
+
+def parse_price(price: tuple[float, ...] | None) -> Price | None:
     """Validate the `price` argument of `Agent`."""
     if price is None:
         return None
-    if not isinstance(price, tuple | list) or len(price) != 2:
-        raise InputError("a price is two numbers: dollars per million input and output tokens")
+    if not isinstance(price, tuple | list) or len(price) not in (2, 4):
+        raise InputError(
+            "a price is two numbers: dollars per million input and output tokens. "
+            "Two more may follow, for cache reads and cache writes."
+        )
     for part in price:
         require_number("a price", part, whole=False)
     return Price(*price)

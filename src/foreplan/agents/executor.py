@@ -21,7 +21,7 @@ from foreplan.engine.events import (
     ThreadLoaded,
 )
 from foreplan.errors import InputError, PlanError
-from foreplan.models import Model
+from foreplan.models import Model, ModelSettings
 from foreplan.models.protocol import TextCallback
 from foreplan.plan import Checker, ToolSpec
 from foreplan.plan.spec import CALLBACK, SUBGOAL, THINK, WAIT_FOR, Schema, with_built_ins
@@ -32,7 +32,7 @@ from foreplan.plan.values.serialization import dump_value, load_value
 from foreplan.planners import Brief, Planner
 from foreplan.planners.registry import find_world
 from foreplan.runtime import subgoals
-from foreplan.runtime.executor import ChildRef, Prices
+from foreplan.runtime.executor import ChildRef, GivenSettings, Prices
 from foreplan.runtime.planning import PlanningCommand, RunPlanner
 from foreplan.runtime.secrets import Vault, missing_secret_reason
 from foreplan.runtime.streaming import PIECE_SECONDS, ReplyWriter
@@ -86,6 +86,7 @@ class LocalExecutor:
         output_type: The agent's output type, whose validators only this process has.
         piece_seconds: How long a reply's tokens are collected before they are stored.
         take_over: Drives a queued run that holds up a thread.
+        model_settings: How its model is called, unless a run has settings of its own.
     """
 
     agent: LoadedAgent
@@ -100,6 +101,15 @@ class LocalExecutor:
     output_type: OutputType = field(default_factory=OutputType)
     piece_seconds: float = PIECE_SECONDS
     take_over: TakeOver = field(default=cannot_take_over, repr=False)
+    model_settings: ModelSettings = field(default_factory=ModelSettings)
+
+    def settings_for(self, given: GivenSettings) -> ModelSettings:
+        """Return the model's settings in a run that has been given these."""
+        return self.model_settings | ModelSettings(**given.get(self.model.name, {}))
+
+    def context_tokens(self, given: GivenSettings) -> int:
+        """Return the model's context size in a run that has been given these settings."""
+        return self.settings_for(given).context_tokens or self.model.context_tokens
 
     @cached_property
     def tools(self) -> Mapping[str, Tool]:
@@ -188,11 +198,13 @@ class LocalExecutor:
         """Return the events that tell a run of the earlier runs of its thread."""
         plan = stored.state.plan or stored.state.proposal
         taken = {*self.specs, *(step.id for step in walk(plan.steps if plan else ()))}
-        return describe_thread(thread, stored.start, taken, self.model.context_tokens)
+        tokens = self.context_tokens(stored.state.settings.model_settings)
+        return describe_thread(thread, stored.start, taken, tokens)
 
-    async def pricing(self, prices: Prices, limits: Limits) -> Pricing:
+    async def pricing(self, prices: Prices, limits: Limits, settings: GivenSettings) -> Pricing:
         stored = prices.get(self.model.name)
-        return pricing_of(self.model, self.price or (Price(*stored) if stored else None), limits)
+        price = self.price or (Price(*stored) if stored else None)
+        return pricing_of(self.model, price, limits, self.settings_for(settings))
 
     async def compatible_specs(self, stored: StoredRun) -> tuple[ToolSpec, ...]:
         self.require_own(stored)
@@ -209,12 +221,15 @@ class LocalExecutor:
     def for_child(self, child: ChildRef) -> Self:
         if child.name == SUBGOAL:
             agent, model = self.agent, None if child.splits else self.subgoal_model
+            own, shared = ModelSettings(), self.model_settings
         else:
             agent = self.agent.delegate(child.name)
-            model = self.own_models.get(agent)
+            model, own = self.own_models.get(agent), agent.definition.model_settings
+            shared = ModelSettings(context_tokens=self.model_settings.context_tokens)
+        executor = replace(self, agent=agent, library=None, model_settings=shared | own)
         if model and model is not self.model:
-            return replace(self, agent=agent, library=None, model=model, price=None)
-        return replace(self, agent=agent, library=None)
+            return replace(executor, model=model, price=None, model_settings=own)
+        return executor
 
     async def child_start(self, args: dict[str, Any]) -> RunStarted:
         goal, inputs = self.agent.definition.split_arguments(args)
@@ -226,7 +241,7 @@ class LocalExecutor:
         """Return the first event of a run that the model steers turn by turn, with no reviser."""
         definition = self.agent.definition
         inputs = definition.validate_inputs(goal, inputs)
-        definition.first_message(goal, inputs, self.model.context_tokens, logger.warning)
+        definition.first_message(goal, inputs, self.context_tokens({}), logger.warning)
         return RunStarted(
             goal,
             inputs,
@@ -238,13 +253,14 @@ class LocalExecutor:
             output_schema=definition.output_schema,
         )
 
-    def require_room_for(self, instructions: str) -> None:
+    def require_room_for(self, instructions: str, given: GivenSettings) -> None:
         """Raise `InputError` if a run's instructions would leave a model too little context."""
         for model in filter(None, [self.model, self.subgoal_model] if instructions else []):
-            if not fits(instructions, room := model.context_tokens // _INSTRUCTIONS_SHARE):
+            tokens = self.context_tokens(given) if model is self.model else model.context_tokens
+            if not fits(instructions, room := tokens // _INSTRUCTIONS_SHARE):
                 raise InputError(
                     f"the instructions have about {estimated_tokens(instructions):,} tokens, and "
-                    f"{model.name} has room for {room:,} of its {model.context_tokens:,}. They are "
+                    f"{model.name} has room for {room:,} of its {tokens:,}. They are "
                     "never cut. Shorten them, or use a model with a larger context."
                 )
 
@@ -290,12 +306,11 @@ class LocalExecutor:
         if start.turns:
             from foreplan.planners.turns import ResponseType, TurnSettings
 
-            tokens = self.model.context_tokens
+            tokens = model.context_tokens
             goal = definition.first_message(start.goal, start.inputs, tokens, on_cut=model.warn)
             turn_settings = TurnSettings(
                 definition.instructions,
                 lambda name: skills[name].body(),
-                definition.model_settings.temperature,
                 ResponseType(start.output_schema, fit_output) if start.output_schema else None,
             )
         else:

@@ -85,7 +85,7 @@ async def dry_run(
     runner = LocalRunner(validator, Path(IN_MEMORY), watch)
     run = await runner.start_with([start, validator.accept(plan)], _DryRunHost())
     Vault(run.id).release(RunStatus.CANCELLED)
-    evaluator = Evaluator(executor.agent.tools, executor.model.context_tokens)
+    evaluator = Evaluator(executor.agent.tools, executor.context_tokens({}))
     return build_dry_run(plan, run, evaluator, overrun)
 
 
@@ -112,5 +112,5 @@ async def _model(executor: LocalExecutor, limits: Limits) -> TrackedModel:
         if isinstance(event, Warned):
             warn_once(event.message)
 
-    pricing = await executor.pricing({}, limits)
+    pricing = await executor.pricing({}, limits, {})
     return standalone_model(executor.model, pricing, limits, log_warning)

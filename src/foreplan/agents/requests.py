@@ -21,6 +21,7 @@ from foreplan.engine.limits import with_model_defaults
 from foreplan.engine.policy import RULES
 from foreplan.engine.snapshots import build_plan_progress
 from foreplan.errors import InputError
+from foreplan.models import ModelSettings
 from foreplan.plan import Checked, Plan
 from foreplan.plan.plan import parse_any
 from foreplan.plan.script import Symbols
@@ -28,7 +29,7 @@ from foreplan.plan.spec import RESERVED_NAMES
 from foreplan.plan.steps import ParseResult, tools_called
 from foreplan.plan.values.conversion import to_value
 from foreplan.planners.protocol import SymbolicPlanner
-from foreplan.runtime.executor import ChildRef, Prices
+from foreplan.runtime.executor import ChildRef, GivenSettings, Prices
 from foreplan.runtime.planning import specs_for
 from foreplan.runtime.secret_flow import SecretPlaces, secret_parameters, secret_paths
 from foreplan.runtime.subruns import child_run_id
@@ -48,6 +49,7 @@ class RunOptions:
     review: bool
     instructions: str = ""
     output_schema: dict[str, Any] = field(default_factory=dict)
+    model_settings: ModelSettings = field(default_factory=ModelSettings)
 
     def with_defaults(self, defaults: Self) -> Self:
         """Fill unset options from a worker's.
@@ -63,6 +65,7 @@ class RunOptions:
             review=self.review or defaults.review,
             instructions=_joined(defaults.instructions, self.instructions),
             output_schema=self.output_schema or defaults.output_schema,
+            model_settings=defaults.model_settings | self.model_settings,
         )
 
 
@@ -202,8 +205,7 @@ class RequestValidator:
         await self._require_enforceable(request.options.limits, {})
         if (plan := request.plan) is None:
             return [self.start_for_goal(request)]
-        self.executor.require_room_for(request.options.instructions)
-        start = _run_started(request, self.executor.agent.definition.defaults | request.inputs)
+        start = self._run_started(request, self.executor.agent.definition.defaults | request.inputs)
         checked = self.check(plan, start.inputs, request.options)
         if request.repair and checked.faults:
             text = str(plan.plan if isinstance(plan, SavedPlan) else plan)
@@ -218,8 +220,7 @@ class RequestValidator:
         has_file, override = self.executor.agent.definition.path, request.planning_override
         if not goal and not has_file:
             raise InputError("the goal is empty. Say what is to be done.")
-        self.executor.require_room_for(request.options.instructions)
-        start = replace(_run_started(request, request.inputs), goal=goal)
+        start = replace(self._run_started(request, request.inputs), goal=goal)
         if has_file or (self.takes_turns if override is None else not override):
             executor = replace(self.executor, recovery=start.recovery)
             in_turns = executor.start_in_turns(goal, request.inputs, override)
@@ -230,6 +231,7 @@ class RequestValidator:
                 review=start.review,
                 origin=start.origin,
                 today=start.today,
+                model_settings=start.model_settings,
                 thread=start.thread,
                 context=start.context,
                 instructions=start.instructions,
@@ -250,13 +252,17 @@ class RequestValidator:
         executor, options = self.executor, request.options
         limits = request.merged_limits(stored.state.settings.limits, stored.start.limits)
         known = await executor.compatible_specs(stored)
-        executor.require_room_for(stored.start.instructions)
+        earlier = stored.state.settings.model_settings
+        settings = self._given_settings(options, earlier)
+        executor.require_room_for(stored.start.instructions, earlier | settings)
         await _require_compatible_children(executor, stored)
         await self._require_enforceable(limits, stored.state.settings.prices)
-        prices = {executor.model.name: list(executor.price)} if executor.price else {}
-        return RunResumed(
+        price = [part for part in executor.price or () if part is not None]
+        prices = {executor.model.name: price} if price else {}
+        resumed = RunResumed(
             limits, known, request.retry, options.approval, options.review, prices, RULES
         )
+        return replace(resumed, model_settings=settings)
 
     async def undo_events(self, stored: StoredRun, options: RunOptions) -> list[Event]:
         """Validate a request to undo a run, and return the first events of the undo.
@@ -292,12 +298,22 @@ class RequestValidator:
         """Return the event that accepts a checked plan, with the specs of the tools it calls."""
         return PlanAccepted(plan, specs_for(plan, self.executor.specs))
 
+    def _run_started(self, request: RunRequest, inputs: dict[str, Any]) -> RunStarted:
+        settings = self._given_settings(request.options, {})
+        self.executor.require_room_for(request.options.instructions, settings)
+        return replace(_run_started(request, inputs), model_settings=settings)
+
+    def _given_settings(self, options: RunOptions, earlier: GivenSettings) -> GivenSettings:
+        """Return the settings to store. They name their model, since a resume may use another."""
+        name, given = self.executor.model.name, options.model_settings.to_dict()
+        return {name: earlier.get(name, {}) | given} if given else {}
+
     async def _require_enforceable(self, limits: Limits, prices: Prices) -> None:
         """Reject a concurrency limit on an unknown tool, or a cost limit without a price."""
         known = {name for agent in self.executor.agent.all_agents() for name in agent.specs}
         for name in limits.tool_concurrency.keys() - known - {*RESERVED_NAMES}:
             raise InputError(f"there is no tool `{name}` to limit.{suggest(name, known)}")
-        await self.executor.pricing(prices, limits)
+        await self.executor.pricing(prices, limits, {})
 
 
 def stored_inputs(inputs: Mapping[str, Any] | None) -> dict[str, Any]:

@@ -70,18 +70,22 @@ def create_agent(
     return agent
 
 
-def create_temporal_client(service: Service, *, ignored: list[object], **kwargs: Any) -> Agent:
+def create_temporal_client(
+    service: Service, model: ModelOptions, *, ignored: list[object], **kwargs: Any
+) -> Agent:
     """Create an agent that leaves its runs to Temporal workers.
 
     Args:
         service: The Temporal service.
+        model: The model's options, of which only the settings are sent with a run.
         ignored: Options and groups that only a worker can apply. A note is printed if any is set.
         **kwargs: Other arguments of `Agent`.
     """
-    defaults = None, ToolOptions(), ModelOptions(), PlannerOptions()
-    if any(option not in defaults for option in ignored):
+    defaults = None, ToolOptions(), PlannerOptions()
+    named = model.model, model.base_url, model.price
+    if any(option not in defaults for option in (*named, *ignored)):
         eprint("note: the workers' tools, model and planner are used, not those named here.")
-    return Agent(model=DEFAULT_MODEL, store=service, **kwargs)
+    return Agent(model=DEFAULT_MODEL, store=service, model_settings=model.to_settings(), **kwargs)
 
 
 def create_running_agent(
@@ -94,8 +98,8 @@ def create_running_agent(
 ) -> Agent:
     """Create an agent for new runs: a client of Temporal's workers, or else one with its tools."""
     if store.service:
-        ignored = [tools, model, planner, record]
-        return create_temporal_client(store.service, ignored=ignored, **kwargs)
+        ignored = [tools, planner, record]
+        return create_temporal_client(store.service, model, ignored=ignored, **kwargs)
     kwargs |= planner.agent_kwargs()
     return create_agent(tools, model, store=store.path, record=record, **kwargs)
 
@@ -110,7 +114,7 @@ def restore_agent(
     with store.journal() as journal:
         stored = StoredRun.load(journal, journal.find(run_id))
     if store.service:
-        client = create_temporal_client(store.service, ignored=[tools, model], **kwargs)
+        client = create_temporal_client(store.service, model, ignored=[tools], **kwargs)
         return RestoredAgent(client, stored.id, has_tools=True)
 
     origin, path = stored.start.origin, store_path(store.path).absolute()

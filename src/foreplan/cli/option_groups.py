@@ -23,6 +23,8 @@ from foreplan.cli import options
 from foreplan.cli.output import enter_for_command
 from foreplan.engine import Approval, Limits, Recovery, Remedy
 from foreplan.errors import InputError
+from foreplan.models import ModelSettings
+from foreplan.models.settings import REASONING_EFFORTS
 from foreplan.models.verification import RETRIES
 from foreplan.plan.schemas.validation import parse_user_input
 from foreplan.planners.registry import PLANNERS, SOLVER_NAMES
@@ -91,7 +93,7 @@ class ToolOptions:
 
 @dataclass(frozen=True)
 class ModelOptions:
-    """The model, its server and its price."""
+    """The model, its server, its price and its settings."""
 
     model: options.ModelName = None
     base_url: options.BaseUrl = None
@@ -100,9 +102,34 @@ class ModelOptions:
         Option(
             envvar="FOREPLAN_PRICE",
             metavar="IN,OUT",
-            help="The model's price in dollars per million input and output tokens, such as 3,15.",
+            help="The model's price in dollars per million input and output tokens, such as 3,15. "
+            "Those of cache reads and writes may follow.",
         ),
     ] = None
+    temperature: Annotated[
+        float | None,
+        Option(envvar="FOREPLAN_TEMPERATURE", metavar="T", help="Sampling temperature."),
+    ] = None
+    reasoning_effort: Annotated[
+        str | None,
+        Option(
+            envvar="FOREPLAN_REASONING_EFFORT",
+            metavar="LEVEL",
+            help=f"How much a reasoning model thinks: {', '.join(REASONING_EFFORTS)}.",
+        ),
+    ] = None
+    context_tokens: Annotated[
+        int | None,
+        Option(
+            envvar="FOREPLAN_CONTEXT_TOKENS",
+            metavar="N",
+            help="Size of the model's context window, to which prompts are fitted.",
+        ),
+    ] = None
+
+    def to_settings(self) -> ModelSettings:
+        """Return the temperature, the reasoning effort and the context size."""
+        return ModelSettings(**{name: getattr(self, name) for name in vars(ModelSettings())})
 
     def agent_kwargs(self) -> dict[str, Any]:
         """Return the `Agent` arguments for the model."""
@@ -112,7 +139,8 @@ class ModelOptions:
             raise InputError(
                 f"--price {self.price} is not two numbers. Write --price 3,15."
             ) from None
-        return {"model": self.model, "base_url": self.base_url, "price": price}
+        named = {"model": self.model, "base_url": self.base_url, "price": price}
+        return named | {"model_settings": self.to_settings()}
 
 
 @dataclass(frozen=True)

@@ -13,16 +13,46 @@ from foreplan.engine.state import RunState
 from foreplan.engine.tasks import Task
 from foreplan.plan.estimate import Estimate
 
+_USUAL_CACHE_WRITE_FACTOR = 1.25
+
 
 class Price(NamedTuple):
-    """A model's price, in dollars per million tokens."""
+    """A model's price, in dollars per million tokens.
+
+    Attributes:
+        input: For input tokens that do not involve the prompt cache.
+        output: For output tokens, reasoning included.
+        cache_read: For input tokens that are read from the cache. It defaults to `input`.
+        cache_write: For those that are written to it. It defaults to the 1.25 times `input` that
+            OpenAI and Anthropic charge.
+    """
 
     input: float
     output: float
+    cache_read: float | None = None
+    cache_write: float | None = None
 
-    def of(self, input_tokens: int, output_tokens: int) -> float:
-        """Return the cost of a call in dollars."""
-        return (input_tokens * self.input + output_tokens * self.output) / 1e6
+    def of(self, input_tokens: int, output_tokens: int, read: int = 0, written: int = 0) -> float:
+        """Return the cost of a call, of whose input tokens some were cache reads and writes."""
+        read_price = self.input if self.cache_read is None else self.cache_read
+        usual = self.input * _USUAL_CACHE_WRITE_FACTOR
+        write_price = usual if self.cache_write is None else self.cache_write
+        uncached = max(input_tokens - read - written, 0)
+        cached = read * read_price + written * write_price
+        return (uncached * self.input + cached + output_tokens * self.output) / 1e6
+
+    def at_most(self, input_tokens: int, output_tokens: int) -> float:
+        """Return the most that a call can cost, whatever the cache does with its input."""
+        uses = (0, 0), (input_tokens, 0), (0, input_tokens)
+        return max(self.of(input_tokens, output_tokens, *use) for use in uses)
+
+
+@dataclass(frozen=True)
+class PriceTier:
+    """The price of a whole call whose prompt has more than `start` tokens."""
+
+    start: int
+    price: Price
 
 
 FREE = Price(0, 0)
@@ -70,15 +100,13 @@ class Budget:
                 f"and the next model call may take {input_tokens + wanted:,}"
             )
             allowances.append(Allowance(limits.tokens - self.tokens - input_tokens, reason))
-        if (
-            limits.dollars is not None
-            and price.of(input_tokens, wanted) + self.dollars > limits.dollars
-        ):
+        cost = price.at_most(input_tokens, wanted)
+        if limits.dollars is not None and cost + self.dollars > limits.dollars:
             reason = (
                 f"the limit of ${limits.dollars:g} is reached: ${self.dollars:.4f} is spent, "
-                f"and the next model call may take ${price.of(input_tokens, wanted):.4f}"
+                f"and the next model call may take ${cost:.4f}"
             )
-            left = limits.dollars - self.dollars - price.of(input_tokens, 0)
+            left = limits.dollars - self.dollars - price.at_most(input_tokens, 0)
             allowances.append(Allowance(int(left // price.of(0, 1)) if left > 0 else 0, reason))
         return min(allowances, key=lambda allowance: allowance.output_tokens)
 

@@ -100,6 +100,8 @@ class RunStarted(Event):
     """Whether it was started in the background, and so does nothing until it is resumed."""
     key: str | None = None
     """The caller's key for the request, which starts at most one run."""
+    model_settings: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """The `ModelSettings` that the user gave, by model."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,6 +122,8 @@ class RunResumed(Event):
     """See `policy.RULES`. The run keeps its own version if that is higher."""
     untrusted: list[str] = field(default_factory=list)
     """In a child run, the untrusted tools whose results the parent's model has read by now."""
+    model_settings: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """Replaces those of the run, for each model that it names."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -597,7 +601,7 @@ class ModelCalled(Event):
     input_tokens: int
     output_tokens: int
     finish: str | None = "complete"
-    """Why the reply ended. `None` if the run's own limit cut it short."""
+    """Why the reply ended. `None` if it was not used: a limit cut it short, or it was discarded."""
     reservation: int | None = None
     """The `number` of the `ModelReserved` that this call settles."""
     charged_tokens: int | None = None
@@ -606,6 +610,9 @@ class ModelCalled(Event):
     number: int | None = None
     """As in `ModelAsked`. Unlike `reservation`, a child run has it too."""
     reasoning: str = ""
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    """This and `cache_read_tokens` are part of `input_tokens`."""
 
 
 @dataclass(frozen=True, slots=True)

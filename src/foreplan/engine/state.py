@@ -48,6 +48,8 @@ class Settings:
     """Set if a model steers the run turn by turn."""
     prices: dict[str, list[float]] = field(default_factory=dict)
     """The prices that the user has given when resuming, by model."""
+    model_settings: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """The `ModelSettings` that the user has given, by model."""
     rules: int = 1
     """See `policy.RULES`."""
 

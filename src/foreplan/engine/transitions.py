@@ -230,6 +230,7 @@ def _start_run(state: RunState, started: events.RunStarted) -> None:
         approval=started.approval,
         review=started.review,
         turns=started.turns,
+        model_settings=started.model_settings,
         rules=started.rules,
     )
     state.undo = None if started.undo is None else UndoState(started.undo)
@@ -263,6 +264,7 @@ def _resume_run(state: RunState, resumed: events.RunResumed) -> None:
     settings.rules = max(settings.rules, resumed.rules)
     settings.review |= resumed.review
     settings.prices |= resumed.prices
+    settings.model_settings = settings.model_settings | resumed.model_settings
     is_stricter = resumed.approval is Approval.WRITES and settings.approval is not Approval.WRITES
     if is_stricter:
         settings.approval = resumed.approval

@@ -49,11 +49,12 @@ class Trial:
 
     @property
     def key(self) -> str:
-        """A digest of the question, models, documents, method and limits. It names the result."""
+        """A digest of the question, models, documents, method and settings. It names the result."""
         agent, index = self.answerer.agent, self.answerer.library
         parts = self.labeled.question, self.labeled.answers, agent.model.name, self.judge.name
         settings = agent.origin["ask"], asdict(agent.limits), index and index.version
-        return hashlib.sha256(json.dumps([parts, settings]).encode()).hexdigest()[:24]
+        tuning = filter(None, [agent.model_settings.to_dict()])
+        return hashlib.sha256(json.dumps([parts, settings, *tuning]).encode()).hexdigest()[:24]
 
 
 @dataclass(frozen=True)

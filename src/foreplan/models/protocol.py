@@ -16,6 +16,7 @@ from enum import StrEnum
 from pathlib import PureWindowsPath
 from typing import Literal, Protocol, runtime_checkable
 
+from foreplan.models.settings import ReasoningEffort
 from foreplan.plan.spec import Schema
 
 
@@ -85,11 +86,14 @@ class Request:
             caching.
         max_tokens: The maximum number of output tokens. A model must honour it, or limits on
             tokens and cost can be exceeded.
-        temperature: The sampling temperature. `None` means greedy decoding, where the server
-            allows that.
+        temperature: The sampling temperature. `None` leaves it to the adapter, which decodes
+            greedily where that suits the model.
         prefill: The start of the reply. If the model uses it, `Reply.text` begins with it.
         is_streamed: Whether the reply is a plan or an answer, which a run's event stream carries.
             A model ignores this.
+        reasoning_effort: How much a reasoning model should think, if the user has set that.
+        context_tokens: The size of the context window, if the user has set one.
+        shared_text: The start of a later user message that is also the same in every run.
     """
 
     messages: tuple[Message, ...]
@@ -100,6 +104,9 @@ class Request:
     temperature: float | None = None
     prefill: Prefill | None = None
     is_streamed: bool = False
+    reasoning_effort: ReasoningEffort | None = None
+    context_tokens: int | None = None
+    shared_text: str = ""
 
     @property
     def text(self) -> str:
@@ -136,6 +143,9 @@ class Reply:
         output_tokens: The tokens of the reply, including reasoning. If both counts are 0, the
             run's limits are charged with an estimate.
         warnings: Messages to add to the run's warnings, such as that the prompt was truncated.
+        cache_read_tokens: How many of the input tokens came from the provider's prompt cache.
+        cache_write_tokens: How many of the input tokens were written to that cache.
+        reasoning_tokens: How many of the output tokens were reasoning, if the server says.
     """
 
     text: str
@@ -144,6 +154,9 @@ class Reply:
     input_tokens: int = 0
     output_tokens: int = 0
     warnings: tuple[str, ...] = ()
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
 
 
 @runtime_checkable

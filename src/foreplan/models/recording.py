@@ -58,7 +58,8 @@ class Recorder:
     def add(self, model: Model, role: str, request: Request, reply: Reply) -> None:
         """Append one call to the recording."""
         call: dict[str, Any] = {"version": FORMAT_VERSION, "asker": role}
-        call |= {"model": original_name(model), "context": model.context_tokens}
+        context = request.context_tokens or model.context_tokens
+        call |= {"model": original_name(model), "context": context}
         call |= {"messages": [asdict(message) for message in request.messages]}
         call |= {"schema": request.schema, "reply": asdict(reply)}
         self._text += json.dumps(call) + "\n"
@@ -85,9 +86,9 @@ class _RecordedModel:
     def context_tokens(self) -> int:
         return self.model.context_tokens
 
-    @property
-    def price(self) -> Price | None:
-        return getattr(self.model, "price", None)
+    def __getattr__(self, name: str) -> Any:
+        """Forward the optional attributes of a model, such as its price."""
+        return getattr(vars(self).get("model"), name)
 
     async def complete(self, request: Request, on_text: TextCallback = ignore_text) -> Reply:
         reply = await self.model.complete(request, on_text)

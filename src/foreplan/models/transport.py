@@ -2,7 +2,7 @@
 
 There are two kinds of transient error, because limits are hard. A request that the server did not
 process costs nothing, so the adapter retries it within the same model call. A request whose
-response was lost may be billed, so the runtime retries it, as a new call that counts.
+response was lost or unusable may be billed, so the runtime retries it, as a new call that counts.
 """
 
 import asyncio
@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 
 from foreplan._util.http import is_http_url
 from foreplan.errors import ModelError
+from foreplan.models.protocol import Reply
 
 Result = TypeVar("Result")
 
@@ -22,7 +23,7 @@ _MAX_MESSAGE_CHARACTERS = 300
 
 
 class TransientModelError(ModelError):
-    """No part of the reply has arrived, and the same request may succeed if it is retried.
+    """There is no reply to use, and the same request may succeed if it is retried.
 
     Attributes:
         retry_after: The seconds that the server asked to wait, if it did.
@@ -39,6 +40,18 @@ class NotProcessedError(TransientModelError):
 
 class ResponseLostError(TransientModelError):
     """The server may have done the work, but its response did not arrive."""
+
+
+class DiscardedReplyError(ResponseLostError):
+    """The server has marked its reply as unusable. Part of it may have been streamed.
+
+    Attributes:
+        reply: That reply, whose tokens are billed.
+    """
+
+    def __init__(self, message: str, reply: Reply) -> None:
+        super().__init__(message)
+        self.reply = reply
 
 
 async def retry_on(

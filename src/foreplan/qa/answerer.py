@@ -174,7 +174,10 @@ class Answerer:
         if not (question := question or run.goal):
             raise InputError(f"run {run.id} has no goal. Give the question that it answers.")
         calls = [step for step in run.steps.values() if step.tool and step.status == "completed"]
-        budget, warnings = preview_budget(self.agent.model.context_tokens), list[str]()
+        budget, warnings = (
+            preview_budget(self.agent.validator.executor.context_tokens({})),
+            list[str](),
+        )
         summaries = {
             s.id: f"- {s.tool} {json_text(s.args)} gave {json_text(s.result)}" for s in calls
         }

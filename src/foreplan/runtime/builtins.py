@@ -256,7 +256,7 @@ def _require_fits(model: Model, text: str) -> None:
             f"the prompt has about {estimated_tokens(text):,} tokens ({len(text):,} characters), "
             f"and {model.name} has room for {room:,} of its {model.context_tokens:,}. Filter, "
             "count or sort the data in code first, ask about a slice at a time in a loop, or use "
-            "a model with a larger context (`agent.model.context_tokens` says how large)."
+            "a model with a larger context. If this one has more, set --context-tokens."
         )
 
 

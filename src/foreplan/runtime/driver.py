@@ -118,7 +118,9 @@ async def new_driver(
     """Return a driver for a run that is to continue with `first`. The caller must close it."""
     given = first.prices if isinstance(first, events.RunResumed) else {}
     prices = parent.tree.prices if parent else stored.state.settings.prices | given
-    pricing = await executor.pricing(prices, parent.tree.limits if parent else first.limits)
+    settings = stored.state.settings.model_settings | first.model_settings
+    limits = parent.tree.limits if parent else first.limits
+    pricing = await executor.pricing(prices, limits, settings)
     return Driver(
         executor,
         stored,

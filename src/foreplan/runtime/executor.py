@@ -27,7 +27,10 @@ from foreplan.store.stored_run import StoredRun
 from foreplan.tools import Tool
 
 Prices = dict[str, list[float]]
-"""The prices that a user has given, by model: dollars per million input and output tokens."""
+"""The prices that a user has given, by model: the fields of `Price` that are set."""
+
+GivenSettings = dict[str, dict[str, Any]]
+"""The `ModelSettings` that a user has given, by model."""
 
 logger = logging.getLogger("foreplan")
 
@@ -102,8 +105,8 @@ class Executor(Protocol):
     async def load_thread(self, stored: StoredRun) -> list[Event]:
         """Wait for a run's turn in its thread, and return `ThreadLoaded` and any warning."""
 
-    async def pricing(self, prices: Prices, limits: Limits) -> Pricing:
-        """Return the model's pricing. Raise `InputError` if a limit needs an unknown price."""
+    async def pricing(self, prices: Prices, limits: Limits, settings: GivenSettings) -> Pricing:
+        """Return the model's price and settings. Raise `InputError` if a limit lacks a price."""
 
     async def compatible_specs(self, stored: StoredRun) -> tuple[ToolSpec, ...]:
         """Return the current specs of a run's tools. Raise if it cannot resume with them."""

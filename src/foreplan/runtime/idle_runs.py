@@ -57,8 +57,8 @@ class LoadedRun:
         self, executor: Executor, lease: Lease, resumed: RunResumed, host: Host, watch: Watcher
     ) -> Run:
         """Drive the run until it stops, as `driver.drive` does."""
-        settings = asyncio.get_running_loop(), host, resumed.limits, resumed.prices
-        self.position = None
+        loop, self.position = asyncio.get_running_loop(), None
+        settings = loop, host, resumed.limits, resumed.prices, resumed.model_settings
         if not self._driver or settings != self._made_for or resumed.retry:
             self.close()
             self._driver = await new_driver(executor, self.stored, resumed, host=host, watch=watch)

@@ -144,6 +144,7 @@ class ChildRunner:
                 approval=state.settings.approval,
                 review=state.settings.review,
                 rules=state.settings.rules,
+                model_settings=state.settings.model_settings,
                 untrusted=sorted(untrusted.steering(state)),  # it may have answered a callback
             )
             return await self.drive(executor, stored, lease, [resumed], parent)
@@ -165,6 +166,7 @@ class ChildRunner:
             origin=start.origin | {"generation": generation},
             today=state.today,
             instructions="" if attempt.spec.kind is Callee.SUBAGENT else state.instructions,
+            model_settings=state.settings.model_settings,
             rules=state.settings.rules,
             risks=risks,
             context=attempt.context,

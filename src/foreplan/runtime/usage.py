@@ -13,6 +13,9 @@ Tools and planners get the model wrapped in a `TrackedModel`, which makes each c
 `ModelCalled` also holds the reply. When interrupted work is resumed and sends an equal request, it
 gets that reply from the journal, so no call is paid for twice.
 
+A reservation prices all the input as cache writes, and at the rate for long prompts if it may be
+one. Reasoning counts as output, so a model that may reason gets a larger `max_tokens`.
+
 A child run reserves through its parent's tracker, so the root run's limits hold for the whole tree.
 """
 
@@ -23,13 +26,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
 
 from foreplan.engine import Limits, events
-from foreplan.engine.budget import FREE, Allowance, Budget, Price
+from foreplan.engine.budget import FREE, Allowance, Budget, Price, PriceTier
 from foreplan.engine.events import ChargeRequested, Event, ModelCalled, ModelFailed, ModelReserved
 from foreplan.errors import ForeplanError, InputError, LimitError
-from foreplan.models import Finish, Model, Reply, Request
+from foreplan.models import Finish, Model, ModelSettings, Reply, Request
 from foreplan.models.protocol import TextCallback, ignore_text, original_name, request_digest
 from foreplan.models.resolve import is_weak
-from foreplan.models.transport import ResponseLostError, retry_on
+from foreplan.models.transport import DiscardedReplyError, ResponseLostError, retry_on
 from foreplan.plan.estimate import Estimate
 from foreplan.runtime import tracing
 from foreplan.runtime.streaming import ReplyWriter
@@ -37,6 +40,10 @@ from foreplan.tools.protocol import CURRENT_VAULT
 from foreplan.tools.redaction import redact
 
 _LONGEST_REPLY_TOKENS = 8192
+_REASONING_REPLY_TOKENS = 32_768
+_REPLY_TOKENS_BY_EFFORT = {"none": 0, "high": 65_536, "xhigh": 65_536, "max": 65_536}
+_REASONING_SHARE = 0.25
+"""The part of a limit that one reply may reserve to reason. A failed call loses it."""
 _SHORTEST_REPLY_TOKENS = 16
 _TEMPLATE_TOKENS = 16  # what a chat template may add to each message
 
@@ -49,10 +56,32 @@ Emit = Callable[[Event], object]
 
 @dataclass(frozen=True)
 class Pricing:
-    """What the limits need to know about a model."""
+    """What a run needs to know about its model: its size, its price and its settings."""
 
     context_tokens: int
     price: Price | None
+    tiers: tuple[PriceTier, ...] = ()
+    """The prices for long prompts, in ascending order."""
+    may_reason: bool = False
+    settings: ModelSettings = field(default_factory=ModelSettings)
+
+    def price_at(self, input_tokens: int) -> Price:
+        """Return the price of a call with a prompt of this size."""
+        reached = [tier.price for tier in self.tiers if input_tokens > tier.start]
+        return reached[-1] if reached else self.price or FREE
+
+    def longest_reply(self, limits: Limits, price: Price) -> int:
+        """Return how many output tokens to reserve for a call."""
+        usual = min(self.context_tokens // 4, _LONGEST_REPLY_TOKENS)
+        if not self.may_reason or (limits.tokens is None and limits.dollars is None):
+            return usual
+        effort = self.settings.reasoning_effort or ""
+        rooms: list[float] = [_REPLY_TOKENS_BY_EFFORT.get(effort, _REASONING_REPLY_TOKENS)]
+        if limits.tokens is not None:
+            rooms.append(limits.tokens * _REASONING_SHARE)
+        if limits.dollars is not None and price.output:
+            rooms.append(limits.dollars * _REASONING_SHARE / price.of(0, 1))
+        return max(usual, int(min(rooms)))
 
 
 @dataclass(frozen=True)
@@ -83,19 +112,23 @@ class WorkContext:
     """The entries of its notebook."""
 
 
-def pricing_of(model: Model, price: Price | None, limits: Limits) -> Pricing:
+def pricing_of(
+    model: Model, price: Price | None, limits: Limits, settings: ModelSettings | None = None
+) -> Pricing:
     """Return a model's pricing, in which a given `price` overrides its own.
 
     Raises:
         InputError: There is a limit in dollars, and no price is known.
     """
-    price = price or getattr(model, "price", None)
+    tiers = () if price else getattr(model, "price_tiers", ())
+    price, settings = price or getattr(model, "price", None), settings or ModelSettings()
     if price is None and limits.dollars is not None:
         raise InputError(
             f"a limit in dollars needs the price of {model.name}, which is not known. Give the "
             "dollars per million input and output tokens: --price 3,15 or Agent(price=(3, 15))."
         )
-    return Pricing(model.context_tokens, price)
+    context_tokens = settings.context_tokens or model.context_tokens
+    return Pricing(context_tokens, price, tiers, getattr(model, "may_reason", False), settings)
 
 
 class UsageTracker(Protocol):
@@ -167,8 +200,10 @@ class LocalUsageTracker:
     async def reserve(self, input_tokens: int, pricing: Pricing) -> Reservation:
         if self._payer:
             return await self._payer.usage.reserve(input_tokens, pricing)
-        output_tokens, shortfall = await self._allowance(input_tokens, pricing)
-        number, cost = self._budget.calls, (pricing.price or FREE).of(input_tokens, output_tokens)
+        price = pricing.price_at(input_tokens)
+        wanted = pricing.longest_reply(self._limits, price)
+        output_tokens, shortfall = await self._allowance(price, input_tokens, wanted)
+        number, cost = self._budget.calls, price.at_most(input_tokens, output_tokens)
         self._record(ModelReserved(number, input_tokens + output_tokens, cost))
         self._in_flight[number] = asyncio.Event()
         try:
@@ -192,9 +227,7 @@ class LocalUsageTracker:
     async def charge(self, charge: ChargeRequested) -> None:
         await self._charge(charge)
 
-    async def _allowance(self, input_tokens: int, pricing: Pricing) -> Allowance:
-        wanted = min(pricing.context_tokens // 4, _LONGEST_REPLY_TOKENS)
-        price = pricing.price or FREE
+    async def _allowance(self, price: Price, input_tokens: int, wanted: int) -> Allowance:
         while True:
             allowance = self._budget.allowance(self._limits, price, input_tokens, wanted)
             if not allowance.shortfall or not self._in_flight:
@@ -213,7 +246,9 @@ class LocalUsageTracker:
         """Apply a price that was first given on a resume to an earlier call."""
         if isinstance(event, ModelCalled) and event.dollars is None and self._pricing.price:
             tokens = event.charged_tokens or event.input_tokens
-            return replace(event, dollars=self._pricing.price.of(tokens, event.output_tokens))
+            cached = event.cache_read_tokens, event.cache_write_tokens
+            price = self._pricing.price_at(tokens)
+            return replace(event, dollars=price.of(tokens, event.output_tokens, *cached))
         return event
 
     def _track_replies(self, event: Event) -> None:
@@ -280,7 +315,18 @@ class TrackedModel:
             self._last_reply = earlier.number
             on_text(earlier.reply)
             return Reply(earlier.reply, finish=Finish(str(earlier.finish)))
-        return await retry_on(ResponseLostError, lambda: self._call(request, on_text))
+        request = _with_settings(request, self.pricing.settings)
+
+        async def attempt() -> Reply:
+            nonlocal on_text
+            try:
+                return await self._call(request, on_text)
+            except DiscardedReplyError as error:
+                if error.reply.text:  # streamed text cannot be retracted, so stop streaming
+                    on_text = ignore_text
+                raise
+
+        return await retry_on(ResponseLostError, attempt)
 
     def warn(self, message: str) -> None:
         """Add a warning to the run."""
@@ -321,11 +367,16 @@ class TrackedModel:
                     step, self.name, number, prompt, request.temperature, bool(writer)
                 )
             )
-            request = replace(request, max_tokens=reservation.max_tokens or request.max_tokens)
+            caps = filter(None, (reservation.max_tokens, request.max_tokens))
+            request = replace(request, max_tokens=min(caps, default=None))
             completion = self.model.complete(request, listen)
             reply = await tracing.tracer.model_call(self.model, request, completion)
-            cut_by = reservation.shortfall if reply.finish is Finish.CUT_OFF else None
+            is_cut = reply.finish is Finish.CUT_OFF and request.max_tokens == reservation.max_tokens
+            cut_by = reservation.shortfall if is_cut else None
             call = self._event(number, request, reply, None if cut_by else reply.finish)
+        except DiscardedReplyError as error:
+            call = self._event(number, request, error.reply, None)
+            raise
         except Exception as error:
             message = str(error) if isinstance(error, ForeplanError) else repr(error)
             call = ModelFailed(step, self.name, number, self.redact(message))
@@ -341,6 +392,12 @@ class TrackedModel:
             self.warn(f"{self.name} ignores max_tokens, so a limit can be passed.")
         if cut_by:
             raise LimitError(cut_by)
+        has_reasoned = reply.reasoning or reply.reasoning_tokens
+        if is_cut and has_reasoned and reply.output_tokens == request.max_tokens:
+            self.warn(
+                f"{self.name} was cut off after reasoning, at the {request.max_tokens:,} tokens "
+                "that the limits allow for one reply. Raise them, or lower --reasoning-effort."
+            )
         return reply
 
     def _event(
@@ -352,6 +409,8 @@ class TrackedModel:
             output_tokens = _byte_length(reply.text + reply.reasoning)
         # A step's result is concealed. A plan must stay exact, for a resume to run the same one.
         vault = CURRENT_VAULT.get() if request.is_streamed and self.context.step else None
+        cached = reply.cache_read_tokens, reply.cache_write_tokens
+        cost = self.pricing.price_at(input_tokens).of(input_tokens, output_tokens, *cached)
         return ModelCalled(
             step=self.context.step,
             model=self.name,
@@ -361,9 +420,11 @@ class TrackedModel:
             output_tokens=reply.output_tokens,
             finish=finish,
             charged_tokens=input_tokens + output_tokens if is_estimated else None,
-            dollars=self.pricing.price and self.pricing.price.of(input_tokens, output_tokens),
+            dollars=cost if self.pricing.price else None,
             number=number,
             reasoning=self.redact(reply.reasoning),
+            cache_read_tokens=reply.cache_read_tokens,
+            cache_write_tokens=reply.cache_write_tokens,
         )
 
 
@@ -371,6 +432,12 @@ def standalone_model(model: Model, pricing: Pricing, limits: Limits, emit: Emit)
     """Wrap a model for use outside a run. The limits hold, and all events go to `emit`."""
     usage = LocalUsageTracker(pricing, limits, emit=emit)
     return TrackedModel(model, pricing, usage.context("", None, "", {}), usage, emit)
+
+
+def _with_settings(request: Request, settings: ModelSettings) -> Request:
+    """Fill in what a request leaves unset. One that asks for a sample keeps its temperature."""
+    unset = {k: v for k, v in settings.to_dict().items() if getattr(request, k) is None}
+    return replace(request, **unset) if unset else request
 
 
 def _prompt_parts(request: Request) -> Iterator[tuple[str, str]]:

@@ -35,7 +35,7 @@ from foreplan.models.protocol import TextCallback
 from foreplan.plan import Effect, ToolSpec
 from foreplan.plan.spec import Schema
 from foreplan.planners.trials import Trial
-from foreplan.runtime.executor import ChildRef, Prices
+from foreplan.runtime.executor import ChildRef, GivenSettings, Prices
 from foreplan.runtime.planning import PlanningCommand
 from foreplan.runtime.tool_calls import Attempt
 from foreplan.runtime.trials import RunTrial
@@ -137,8 +137,8 @@ class ActivityExecutor:
             await asyncio.sleep(delay)
             delay = min(delay * 1.5, _LONGEST_POLL_SECONDS)
 
-    async def pricing(self, prices: Prices, limits: Limits) -> Pricing:
-        message = messages.PricingInput(self.path, prices, limits)
+    async def pricing(self, prices: Prices, limits: Limits, settings: GivenSettings) -> Pricing:
+        message = messages.PricingInput(self.path, prices, limits, settings)
         pricing: Pricing = await self.activities.run(ActivityName.PRICING, message, Pricing)
         return pricing
 

@@ -21,7 +21,7 @@ from foreplan.engine.events import ChargeRequested, Event, ModelCalled, ModelFai
 from foreplan.errors import Diagnostic, ForeplanError, PlanError
 from foreplan.plan import Plan
 from foreplan.planners.trials import Trial
-from foreplan.runtime.executor import ChildRef, Prices
+from foreplan.runtime.executor import ChildRef, GivenSettings, Prices
 from foreplan.runtime.planning import PlanningCommand
 from foreplan.runtime.tool_calls import Attempt
 from foreplan.runtime.usage import Pricing, Reservation, WorkContext
@@ -241,6 +241,7 @@ class PricingInput:
     path: AgentPath
     prices: Prices
     limits: Limits
+    settings: GivenSettings = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

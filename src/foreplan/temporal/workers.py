@@ -201,8 +201,10 @@ class Activities:
     @activity.defn(name=ActivityName.RESUME_EVENT)
     async def resume_event(self, message: messages.ResumeEventInput) -> RunResumed:
         """Validate a resume request."""
-        given = message.request.options  # the worker's limits were applied when the run began
-        options = replace(given.with_defaults(self.options), limits=given.limits)
+        given = message.request.options
+        # The worker's limits and model settings were applied when the run began.
+        options = given.with_defaults(self.options)
+        options = replace(options, limits=given.limits, model_settings=given.model_settings)
         request = replace(message.request, options=options)
         event = await _in_thread(
             lambda: self.validator.resume_event(_load(message.log, message.run_id), request)
@@ -283,8 +285,8 @@ class Activities:
     @activity.defn(name=ActivityName.PRICING)
     async def pricing(self, message: messages.PricingInput) -> Pricing:
         """Run `Executor.pricing`."""
-        prices, limits = message.prices, message.limits
-        return await _in_thread(lambda: self._executor(message.path).pricing(prices, limits))
+        given = message.prices, message.limits, message.settings
+        return await _in_thread(lambda: self._executor(message.path).pricing(*given))
 
     @activity.defn(name=ActivityName.COMPATIBLE_SPECS)
     async def compatible_specs(

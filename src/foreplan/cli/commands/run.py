@@ -195,8 +195,8 @@ def execute(
         kwargs = policy.agent_kwargs()
         kwargs.update(limits=limits.to_limits(), watch=view.watch)
         if store.service:
-            ignored = [tools, model, executor, record]
-            agent = create_temporal_client(store.service, ignored=ignored, **kwargs)
+            ignored = [tools, executor, record]
+            agent = create_temporal_client(store.service, model, ignored=ignored, **kwargs)
         else:
             kwargs |= {"executor": executor}
             agent = create_agent(tools, model, store=store.path, record=record, **kwargs)

@@ -52,13 +52,11 @@ class TurnSettings:
     Attributes:
         instructions: The start of the system prompt.
         load_skill: Returns the instructions of the skill with a given name.
-        temperature: The sampling temperature, or `None` for the model's default.
         response_type: The type of the run's output, if it has one.
     """
 
     instructions: str
     load_skill: Callable[[str], str]
-    temperature: float | None = None
     response_type: ResponseType | None = None
 
 
@@ -69,7 +67,7 @@ async def take_turn(brief: Brief, settings: TurnSettings, context: TurnContext) 
 
     Args:
         brief: The model, checker and inputs. Its goal is the first user message.
-        settings: The agent's instructions, skills and temperature.
+        settings: The agent's instructions and skills.
         context: The state of the run, and the conversation so far.
 
     Returns:
@@ -113,9 +111,7 @@ async def take_turn(brief: Brief, settings: TurnSettings, context: TurnContext) 
     # A final message is sent back once if steps are still to run.
     attempts, may_finish = 0, bool(context.cap) or not context.runnable
     while True:
-        request = Request(
-            messages, schema, grammar, temperature=settings.temperature, is_streamed=True
-        )
+        request = Request(messages, schema, grammar, is_streamed=True)
         reply = await lookup.complete(request, lambda: _Echo(brief))
         logger.debug("%s replied: %s", brief.model.name, reply.text)
         try:
