@@ -57,6 +57,7 @@ async def test_a_run_pauses_in_one_request_and_ends_in_another(example):
     async with httpx2.AsyncClient(transport=transport, base_url="http://shop") as client:
         started = await client.post("/orders/A-1042/refund")
         assert (started.status_code, refunded()) == (202, [])
+        assert (await client.post("/orders/A-1042/refund")).json() == started.json()
         run = f"/runs/{started.json()['id']}"
 
         async def approve(amount, run=run):

@@ -1,4 +1,6 @@
-"""Foreplan behind FastAPI. A run pauses in one request, and continues in another, in any worker.
+"""Foreplan behind FastAPI. A run pauses in one request, and continues in another, in any process.
+
+A worker carries the runs out, so a request that is dropped interrupts none of them.
 
 Try it with `uvicorn --app-dir examples/frameworks fastapi_route:app`. It has no log-in: in a real
 service, check who is approving.
@@ -6,6 +8,7 @@ service, check who is approving.
 
 import json
 from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import asdict
 from typing import Any
 
@@ -16,7 +19,14 @@ from refunds import REFUND, agent
 
 from foreplan import InputError, Run, RunStatus
 
-app = FastAPI()
+
+@asynccontextmanager
+async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+    async with agent.worker():
+        yield
+
+
+app = FastAPI(lifespan=lifespan)
 
 
 class Approval(BaseModel):
@@ -40,13 +50,15 @@ def whole_id(run_id: str) -> str:
 
 @app.post("/orders/{order_id}/refund")
 async def refund(order_id: str) -> Response:
-    return reply(await agent.execute(REFUND, inputs={"order_id": order_id}))
+    run_id = await agent.start(plan=REFUND, inputs={"order_id": order_id}, key=f"refund {order_id}")
+    return reply(await agent.wait(run_id))
 
 
 @app.post("/runs/{run_id}/approval")
 async def approve(run_id: str, approval: Approval) -> Response:
     step, edits, question = approval.step, approval.edits, approval.question
-    return reply(await agent.approve(whole_id(run_id), step, args=edits, question=question))
+    agent.desk.approve(whole_id(run_id), step, args=edits, question=question)
+    return reply(await agent.wait(run_id))
 
 
 @app.get("/runs/{run_id}/events")

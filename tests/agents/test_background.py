@@ -120,6 +120,25 @@ async def test_wait_returns_at_a_question_and_acts_on_a_recorded_decision():
     assert ((await agent.wait(run_id)).output, len(shop.calls)) == ("refunded", 1)
 
 
+@pytest.fixture(params=["local", "temporal"])
+def store(request):
+    """A store whose worker, unlike with `both_drivers`, the test has to start."""
+    return request.getfixturevalue("queue").store if request.param == "temporal" else None
+
+
+async def test_a_worker_acts_on_a_recorded_decision_and_approve_still_waits(store):
+    shop = Shop()
+    agent = shop.agent(approve="writes", store=store)
+    async with agent.worker(grace=0):
+        run_id = await agent.start(plan="paid = refund('A1', 5)\nreturn refund(paid, 6)")
+        first = (await agent.wait(run_id)).questions[0]
+        await asyncio.to_thread(agent.desk.approve, run_id, first.step)
+        kinds = [event.kind async for event in agent.events(run_id)]
+        assert (kinds.count("run_ended"), len(shop.calls)) == (2, 1)
+        [second] = agent.load(run_id).questions
+        assert (await agent.approve(run_id, second.step)).output == "refunded"
+
+
 @pytest.mark.both_drivers
 async def test_giving_up_on_a_wait_leaves_the_run_going():
     till = Till()

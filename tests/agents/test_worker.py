@@ -56,6 +56,15 @@ async def test_a_worker_takes_a_started_run_and_then_its_decision(store):
     assert till.paid == [7]
 
 
+async def test_a_worker_takes_a_signal_and_a_timer():
+    agent = Till(is_open=True).agent()
+    timed = "try:\n    wait_for('more', timeout=0.3)\nexcept TimeoutError:\n    return 1"
+    waiting = await agent.execute(f"pay(wait_for('amount'))\n{timed}")
+    async with agent.worker():
+        agent.desk.signal(waiting.id, "amount", 5)
+        assert (await until_status(agent, waiting.id, "completed")).output == 1
+
+
 async def test_workers_that_share_a_store_take_each_run_once():
     tills = [Till(is_open=True) for _ in range(3)]
     first, second, client = (till.agent() for till in tills)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cache
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -152,7 +153,10 @@ class TemporalRunner:
                     with suppress(LeaseError):
                         return await self.resume(run_id, request, {})
                 elif stored.state.status not in IN_PROGRESS:
-                    return build_run(stored)
+                    run = build_run(stored)
+                    if run.status is not RunStatus.WAITING or (run.due_at or inf) > time.time():
+                        return run
+                    await asyncio.sleep(_MIN_POLL_SECONDS)  # its workflow's timer is about to fire
 
     def worker(
         self, agent: Agent, max_runs: int | None, grace: float
@@ -166,9 +170,14 @@ class TemporalRunner:
     async def resume(self, prefix: str, request: ResumeRequest, inputs: Mapping[str, Any]) -> Run:
         with self.journal() as replica:
             run_id = await asyncio.to_thread(replica.find_root, prefix)
-            if await asyncio.to_thread(replica.owner, run_id):
-                raise _already_running(run_id)
+            is_running = await asyncio.to_thread(replica.owner, run_id)
             stored, position = StoredRun.load(replica, run_id), Journal.position(replica, run_id)
+            if is_running:
+                changes = inputs or request.retry or request.limits not in (None, Limits())
+                if changes or not stored.start.is_queued:
+                    raise _already_running(run_id)
+                _notify_on_run(run_id)  # a decision has woken it, before this call could
+                return await self._follow(replica, run_id, position)
             if not stored.can_resume(retry=request.retry):
                 return build_run(stored)
             self._require_local_worker(inputs)

@@ -147,8 +147,12 @@ class RunWorkflow:
         self._journal.add_decision(self._id, *batch)
 
     async def _wait_for_resume(self) -> None:
-        """Wait for someone to resume the run, or resume it for a signal or at a deadline."""
-        state = StoredRun.load(self._journal, self._id).state
+        """Wait for someone to resume the run, or resume it for a signal or at a deadline.
+
+        A run that was started in the background is resumed for a decision too.
+        """
+        stored = StoredRun.load(self._journal, self._id)
+        state = stored.state
         # After an error it would only fail again, without end.
         can_wake = state.status is RunStatus.WAITING and not self._error
         received, due_at = state.waits.received, state.waits.due_at if can_wake else None
@@ -159,11 +163,19 @@ class RunWorkflow:
         def has_new_signal() -> bool:
             return can_wake and not received.issuperset(self._journal.signal_numbers)
 
+        def has_new_decision() -> bool:
+            decided = (
+                self._journal.decisions(self._id) if can_wake and stored.start.is_queued else ()
+            )
+            return any(decision.question in state.questions for decision in decided)
+
         seconds = RETRY_DAYS * 86_400 if state.is_over else None
         if due_at is not None:
             seconds = _timer_seconds(due_at - self._journal.now())
         try:
-            await self._wait_until(lambda: must_wake() or has_new_signal(), seconds)
+            await self._wait_until(
+                lambda: must_wake() or has_new_signal() or has_new_decision(), seconds
+            )
         except TimeoutError:
             self._has_expired = state.is_over
         if not (must_wake() or self._has_expired):
