@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from pydantic import SecretStr
 
 from foreplan import Agent, InputError, tool
 from foreplan.testing import ScriptedModel
@@ -113,6 +114,13 @@ async def test_a_think_leaves_room_for_them():
     run = await agent.execute(plan, inputs={"words": ["a word or two"] * 1000})
     assert run.output == ["fig", "plum"]
     assert [rules in request.text for request in model.requests[1:]] == [True, True]
+
+
+async def test_a_secret_that_they_quote_is_concealed():
+    model = ScriptedModel(["return 1"])
+    agent = Agent([], model, instructions="Sign with sk-123456789.")
+    await agent.run("Count", inputs={"key": SecretStr("sk-123456789")})
+    assert "Sign with ***key:" in model.requests[0].text
 
 
 def test_they_must_be_a_string():

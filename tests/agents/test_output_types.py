@@ -123,6 +123,23 @@ async def test_a_misfit_goes_back_and_no_write_is_repeated(desk):
 
 
 @pytest.mark.local
+async def test_a_misfit_is_no_reason_to_write_again_with_other_arguments(desk):
+    agent = desk.agent(
+        "code = open_ticket('Jam')\nreturn Ticket(code=code)",
+        "again = open_ticket('JAM')\nreturn Ticket(code=again.upper())",
+        "return Ticket(code=open_ticket('Jam').upper())",
+    )
+    run = await agent.run("Open a ticket")
+    assert (run.output, desk.opened) == (Ticket(code="T-1"), ["Jam"])
+    assert "would act a second time" in desk.model.requests[2].messages[-1].content
+
+
+async def test_a_run_in_the_background_has_its_type(desk):
+    agent = desk.agent("return Ticket(code=latest().upper())")
+    assert (await agent.wait(await agent.start("Which is it?"))).output == Ticket(code="T-0")
+
+
+@pytest.mark.local
 async def test_a_misfit_that_a_trial_can_see_goes_back_before_any_write(desk):
     plan = "code = latest()\nopen_ticket({!r})\nreturn Ticket(code=code{})"
     run = await desk.agent(plan.format("Old", ""), plan.format("New", ".upper()")).run("Open one")

@@ -1,13 +1,15 @@
 import asyncio
 import json
+import sys
 from base64 import b64encode
 from collections import defaultdict
+from contextlib import nullcontext
 from urllib.parse import quote
 
 import pytest
 from pydantic import SecretStr
 
-from foreplan import Agent, ModelError, tool
+from foreplan import Agent, ModelError, RunEvent, tool
 from foreplan.agents.streamed_text import StreamedText
 from foreplan.engine import Limits, Turns, events
 from foreplan.plan.values.secrets import Secret
@@ -126,6 +128,30 @@ async def test_an_answer_waits_for_the_write_that_it_reports(screen):
     later = Screen()
     await later.watch(agent, agent.approve(waiting.id, "done"))
     assert (later.pieces("answer"), later.pieces("plan")) == (["Refunded."], [])
+
+
+async def test_a_run_that_a_worker_carries_out_is_followed_from_its_start(screen, request):
+    agent = agent_with(ANSWERING, screen.reply("Hello", "answer", "Hello", " you"))
+    has_worker = request.node.callspec.params["driver"] == "temporal"
+    async with asyncio.timeout(60), nullcontext() if has_worker else agent.worker():
+        run_id = await agent.start("Greet me")
+        await screen.follow(agent.events(run_id))
+        late = Screen()
+        await late.watch(agent, agent.wait(run_id))
+    assert (screen.text["plan"], screen.pieces("answer")) == (ANSWERING, ["Hello", " you"])
+    assert late.pieces("answer") == ["Hello you"]
+
+
+@pytest.mark.local
+async def test_another_process_follows_the_pieces(screen):
+    agent = agent_with(screen.reply("Hello", "answer", "Hello", " you"))
+    run_id = await agent.start(plan=ANSWERING)
+    command = sys.executable, "-m", "foreplan", "events", run_id
+    follower = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE)
+    printed = (RunEvent(**json.loads(line)) async for line in follower.stdout)
+    async with asyncio.timeout(120):
+        await asyncio.gather(screen.follow(printed), agent.wait(run_id))
+    assert (screen.pieces("answer"), await follower.wait()) == (["Hello", " you"], 0)
 
 
 @pytest.mark.local

@@ -4,7 +4,7 @@ import os
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Generic, Self
 
 from foreplan._util.concurrency import run_blocking
 from foreplan._util.text import suggest
@@ -42,7 +42,7 @@ from foreplan.plan import Checked, Plan, ToolSpec
 from foreplan.plan.values.display import to_jsonable
 from foreplan.planners import Planner
 from foreplan.runtime import Run, Watcher
-from foreplan.runtime.run import ignore_progress
+from foreplan.runtime.run import Output, ignore_progress
 from foreplan.runtime.run_context import stored_context
 from foreplan.runtime.secrets import Vault
 from foreplan.runtime.threads import Thread
@@ -53,13 +53,17 @@ from foreplan.tools import Tool
 from foreplan.tools.functions import as_tools, tool_credentials
 
 if TYPE_CHECKING:
+    from types import UnionType
+
+    from typing_extensions import TypeForm
+
     from foreplan.runtime.dry_run import DryRun
 
 Inputs = Mapping[str, Any] | None
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 
-class Agent:
+class Agent(Generic[Output]):
     """Plans how to reach a goal with a set of tools, checks the plan, and runs it.
 
     The model writes the plan as a Python script. Steps run as soon as their dependencies are done,
@@ -143,7 +147,7 @@ class Agent:
         model: str | Model | None = None,
         *,
         instructions: str | None = None,
-        output_type: Any = None,
+        output_type: "TypeForm[Output] | UnionType | dict[str, Any] | None" = None,
         name: str | None = None,
         base_url: str | None = None,
         model_settings: ModelSettings | None = None,
@@ -264,7 +268,7 @@ class Agent:
         thread: str | None = None,
         context: Inputs = None,
         planning_override: bool | None = None,
-    ) -> Run:
+    ) -> Run[Output]:
         """Plan how to reach a goal, check the plan, run it, and repair it if a step fails.
 
         Args:
@@ -299,7 +303,7 @@ class Agent:
         thread: str | None = None,
         context: Inputs = None,
         planning_override: bool | None = None,
-    ) -> Run:
+    ) -> Run[Output]:
         """Call `run` from synchronous code, with the same arguments, result and errors."""
         return run_blocking(
             self.run(
@@ -393,7 +397,7 @@ class Agent:
         thread: str | None = None,
         context: Inputs = None,
         repair: bool = False,
-    ) -> Run:
+    ) -> Run[Output]:
         """Check and run an existing plan, without calling the planner.
 
         Args:
@@ -455,7 +459,7 @@ class Agent:
         key = key if key is None else background.require_name("a key", key)
         return await self.runner.enqueue(await with_thread_variables(self.runner, request), key)
 
-    async def wait(self, run_id: str, *, timeout: float | None = None) -> Run:  # noqa: ASYNC109
+    async def wait(self, run_id: str, *, timeout: float | None = None) -> Run[Output]:  # noqa: ASYNC109
         """Wait until a run has ended, or waits for a person, a signal or a timer.
 
         If the run has work to do and this agent has no worker, the work is done in this process.
@@ -529,7 +533,7 @@ class Agent:
         guidance: str | None = None,
         retry: bool = False,
         inputs: Inputs = None,
-    ) -> Run:
+    ) -> Run[Output]:
         """Resume a run that has paused or was interrupted. Finished steps are not repeated.
 
         Args:
@@ -566,7 +570,7 @@ class Agent:
         choose: int | None = None,
         question: int | None = None,
         by: str | None = None,
-    ) -> Run:
+    ) -> Run[Output]:
         """Approve waiting calls, or a plan under review, and resume the run.
 
         If another process is running the run, that process picks the decision up, and this method
@@ -604,7 +608,7 @@ class Agent:
         reason: str | None = None,
         *,
         by: str | None = None,
-    ) -> Run:
+    ) -> Run[Output]:
         """Leave out calls that wait for approval, and resume the run without a revision.
 
         The plan gets `None` in place of a result, and the steps that need one are skipped too.
@@ -627,7 +631,7 @@ class Agent:
 
     async def reject(
         self, run_id: str, step: str, reason: str | None = None, *, by: str | None = None
-    ) -> Run:
+    ) -> Run[Output]:
         """Reject a call, a question, a plan under review or an escalation, and resume the run.
 
         Args:
@@ -646,7 +650,9 @@ class Agent:
         """
         return await resume_after_decision(self, self.desk.reject(run_id, step, reason, by=by))
 
-    async def answer(self, run_id: str, step: str, value: Any, *, by: str | None = None) -> Run:
+    async def answer(
+        self, run_id: str, step: str, value: Any, *, by: str | None = None
+    ) -> Run[Output]:
         """Answer an `ask_user` question or an escalation, and resume the run.
 
         Args:
@@ -673,7 +679,7 @@ class Agent:
         result: Any = None,
         *,
         by: str | None = None,
-    ) -> Run:
+    ) -> Run[Output]:
         """Decide on an interrupted write, whose status is `unknown`, and resume the run.
 
         Args:
@@ -703,7 +709,7 @@ class Agent:
         untrusted: bool = False,
         key: str | None = None,
         by: str | None = None,
-    ) -> Run:
+    ) -> Run[Output]:
         """Send a signal to a run, and resume the run if a `wait_for` of it takes the signal.
 
         A signal that comes early is kept for the next wait of its name, also in a sub-agent.
@@ -731,7 +737,7 @@ class Agent:
         run = self.load(self.desk.signal(run_id, name, value, untrusted=untrusted, key=key, by=by))
         return run if name in run.kept_signals else await resume_after_decision(self, run.id)
 
-    async def cancel(self, run_id: str) -> Run:
+    async def cancel(self, run_id: str) -> Run[Output]:
         """Cancel a run permanently, even if another process is running it.
 
         Args:
@@ -769,7 +775,7 @@ class Agent:
         """
         return await self.runner.undo(run_id, self.run_options())
 
-    def load(self, run_id: str) -> Run:
+    def load(self, run_id: str) -> Run[Output]:
         """Load a run from the store, without resuming it.
 
         Args:
@@ -833,7 +839,7 @@ class Agent:
             model_settings=self.model_settings,
         )
 
-    def _typed(self, run: Run) -> Run:
+    def _typed(self, run: Run) -> Run[Output]:
         return self._output_type.convert(run)
 
     def _request(self, inputs: Inputs, context: Inputs = None, **fields: Any) -> RunRequest:

@@ -226,7 +226,9 @@ class LocalExecutor:
             agent = self.agent.delegate(child.name)
             model, own = self.own_models.get(agent), agent.definition.model_settings
             shared = ModelSettings(context_tokens=self.model_settings.context_tokens)
-        executor = replace(self, agent=agent, library=None, model_settings=shared | own)
+        executor = replace(
+            self, agent=agent, library=None, model_settings=shared | own, output_type=OutputType()
+        )
         if model and model is not self.model:
             return replace(executor, model=model, price=None, model_settings=own)
         return executor

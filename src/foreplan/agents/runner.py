@@ -225,8 +225,12 @@ class LocalRunner:
     def _concealed(self, run_id: str, initial_events: Sequence[Event]) -> list[Event]:
         start, *others = initial_events
         assert isinstance(start, RunStarted)
-        concealed = self._vault(run_id).conceal_request(start.goal, start.inputs, start.context)
-        return [replace(start, **concealed), *others]
+        vault = self._vault(run_id)
+        concealed = vault.conceal_request(start.goal, start.inputs, start.context)
+        return [
+            replace(start, **concealed, instructions=vault.conceal(start.instructions)),
+            *others,
+        ]
 
     def _vault(self, run_id: str) -> Vault:
         return Vault(run_id, self.validator.executor.credentials)

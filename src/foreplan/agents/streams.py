@@ -65,8 +65,13 @@ async def stream(
     """Run `work` in a task and stream its events. Leaving the block cancels the task."""
     with runner.journal(must_exist=False) as journal:
         starts, context = list[tuple[str, int]](), copy_context()
-        # The driver reports which run `work` drives, and the stream starts at that run's end.
-        context.run(ON_RUN.set, lambda run_id: starts.append((run_id, journal.position(run_id))))
+
+        def start_at_end(run_id: str) -> None:
+            """Take the first run that `work` drives. Others may inherit the callback."""
+            if not starts:
+                starts.append((run_id, journal.position(run_id)))
+
+        context.run(ON_RUN.set, start_at_end)
         task = asyncio.create_task(work, context=context)
 
         async def events() -> AsyncIterator[RunEvent]:
@@ -114,6 +119,8 @@ async def _tail(
             if not isinstance(entry.event, ReplyStreamed):
                 yield _event_of(entry)
         if is_last_poll:
+            for kind, data in texts.changes():  # the answer of a run that had already completed
+                yield RunEvent(run_id, journal.now(), kind, None, data)
             return
         await asyncio.sleep(_POLL_SECONDS)
 

@@ -57,7 +57,7 @@ class LiveView:
         self._logged_statuses: dict[str, StepStatus] = {}
         self._logged_revisions = 0
         self._is_paused = self._has_logged_wait = False
-        self._texts, self._events_seen = StreamedText(), 0
+        self._followed, self._texts, self._events_seen = "", StreamedText(), 0
         self.last_drawn: Run | None = None
 
     @property
@@ -165,6 +165,8 @@ class LiveView:
         return Group(*parts)
 
     def _answer_so_far(self, run: Run) -> str:
+        if run.id != self._followed:
+            self._followed, self._texts, self._events_seen = run.id, StreamedText(), 0
         records = internals(run).records
         for record in records[self._events_seen :]:
             self._texts.observe(record.event)

@@ -7,7 +7,9 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic
+
+from typing_extensions import TypeVar
 
 from foreplan.engine import Limits, RunStatus, StepStatus, events
 from foreplan.engine.questions import Decided, Question
@@ -22,6 +24,9 @@ from foreplan.store.codec import Record
 
 if TYPE_CHECKING:
     from foreplan.reasoning.trees.tree import SearchTree
+
+Output = TypeVar("Output", default=Any, covariant=True)
+"""An agent's `output_type`, for type checkers."""
 
 _ATTEMPTED = StepStatus.COMPLETED, StepStatus.FAILED, StepStatus.UNKNOWN
 _AFTER_A_PAUSE = events.RunResumed, events.ThreadLoaded
@@ -182,7 +187,7 @@ class Internals:
 
 
 @dataclass(frozen=True)
-class Run:
+class Run(Generic[Output]):
     """A snapshot of a run. It does not change when the run continues.
 
     Attributes:
@@ -221,7 +226,7 @@ class Run:
 
     id: str
     status: RunStatus
-    output: Any
+    output: Output
     reason: str | None
     goal: str | None
     usage: Usage

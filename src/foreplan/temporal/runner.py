@@ -247,8 +247,10 @@ class TemporalRunner:
             places = self.store.request(ActivityName.SECRET_INPUTS, blank, SecretPlaces)
             request = request.with_secrets(await in_background(places))
             self._require_local_worker(request.inputs)
-        concealed = Vault(run_id).conceal_request(request.goal, request.inputs, request.context)
-        request = replace(request, **concealed)
+        vault, options = Vault(run_id), request.options
+        concealed = vault.conceal_request(request.goal, request.inputs, request.context)
+        options = replace(options, instructions=vault.conceal(options.instructions))
+        request = replace(request, **concealed, options=options)
         initial_events: list[Event] = await in_background(
             self.store.request(ActivityName.INITIAL_EVENTS, request, list[Event])
         )

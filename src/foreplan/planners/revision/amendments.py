@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from foreplan.engine import Cause, Remedy
 from foreplan.engine.snapshots import RevisionContext
+from foreplan.engine.tasks import OUTPUT
 from foreplan.errors import Diagnostic, PlanError
 from foreplan.plan import Checked, Checker, Plan
 from foreplan.plan.amendment import Amendment, PlanProgress, amend
@@ -24,6 +25,7 @@ from foreplan.plan.steps import (
     BlockStep,
     CallStep,
     ParseResult,
+    ReturnStep,
     Step,
     has_blocks,
     names_used,
@@ -86,6 +88,7 @@ def validate_amendment(amendment: Amendment, context: RevisionContext, checker: 
         *_forbidden_remedies(amendment, context.progress.plan, context.remedies),
         *_dropped_expectations(amendment.plan, context, checker),
         *_dropped_block_guards(amendment.plan, context, checker),
+        *_writes_for_output(amendment.plan, context, checker),
     ]
     if diagnostics := diagnostics or context.check_replay(amendment.plan):
         raise PlanError(diagnostics)
@@ -197,6 +200,26 @@ def _dropped_block_guards(
                 yield Diagnostic(
                     f"the plan must still stop on `{guard}`. Keep that, or leave the writes out."
                 )
+
+
+def _writes_for_output(
+    plan: Plan, context: RevisionContext, checker: Checker
+) -> Iterator[Diagnostic]:
+    """Report a write that is made again with other arguments, only to get an output that fits."""
+    old = context.progress.plan.steps
+    returns = {OUTPUT, *(step.id for step in old if isinstance(step, ReturnStep))}
+    is_misfit = checker.returns and all(failure.step in returns for failure in context.failures)
+    if not is_misfit or context.is_guided:
+        return
+    made = tools_called(*(step for step in old if step.id in context.progress.committed))
+    before = [(step.tool, step.args) for step in walk(old) if isinstance(step, CallStep)]
+    for step in (step for step in walk(plan.steps) if isinstance(step, CallStep)):
+        is_repeat = step.tool in made and is_write_tool(step.tool, checker)
+        if is_repeat and (step.tool, step.args) not in before:
+            yield Diagnostic(
+                f"`{write_call(step)}` would act a second time. Keep the finished call as it was, "
+                "and make the output from its result."
+            )
 
 
 def _guard_conditions(step: Step) -> list[str]:
