@@ -86,6 +86,15 @@ async def test_the_example_on_untrusted_data_runs(monkeypatch, capsys):
     assert capsys.readouterr().out.splitlines() == re.findall(r"print\(.*# (.*)", example)
 
 
+async def test_the_examples_on_waiting_run():
+    waiting, declared = blocks("docs/waiting.md", "python")
+    names = await run_python(waiting, {})
+    assert names["run"].output == "It came at noon."
+    assert not (await run_python(declared, names))["agent"].check(names["plan"]).faults
+    Path("clerk.md").write_text(f"---\n{blocks('docs/waiting.md', 'yaml')[0]}---\nWait.")
+    assert list(Agent.from_file("clerk.md").definition.signals) == ["delivered", "weighed"]
+
+
 async def test_the_example_on_secrets_runs(monkeypatch):
     monkeypatch.setattr("foreplan.agents.config.resolve_model", lambda *_: ScriptedModel([]))
     run = (await run_python(blocks("docs/secrets.md", "python")[0], {}))["run"]

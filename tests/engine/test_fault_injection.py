@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 from support.fault_injection import FaultyRun
 from support.random_undo import UNDO_CASES
+from support.random_waits import WAIT_CASES, WaitingRun
 
 _RARE_SEEDS = (
     *(199, 614),  # equal reads before and after a write, in a plan that a revision replays
@@ -47,9 +48,22 @@ def pytest_generate_tests(metafunc):
 
 @pytest.mark.timeout(3600)
 def test_the_guarantees_hold_for_random_plans(seeds):
+    seen = _simulate(seeds, lambda seed: FaultyRun(seed, has_batches=seed not in _RARE_SEEDS))
+    assert all(seen[kind] for kind in (*_COMMON, *_RISKY, *_CARRIED_OVER, *_BATCHED))
+    assert all(seen[kind] for kind in UNDO_CASES)
+
+
+@pytest.mark.timeout(3600)
+def test_the_guarantees_hold_with_timers_signals_and_expiring_approvals(seeds):
+    seen = _simulate(seeds[: len(seeds) // 4], WaitingRun)
+    assert all(seen[kind] for kind in WAIT_CASES)
+
+
+def _simulate(seeds, new_run):
+    """Run each seed, and return how often each case occurred."""
     seen, errors = Counter(), []
     for seed in seeds:
-        run = FaultyRun(seed, has_batches=seed not in _RARE_SEEDS)
+        run = new_run(seed)
         try:
             seen += run.run()
         except Exception as error:
@@ -57,5 +71,4 @@ def test_the_guarantees_hold_for_random_plans(seeds):
             errors.append(error)
     if errors:
         raise ExceptionGroup("some seeds failed", errors)
-    assert all(seen[kind] for kind in (*_COMMON, *_RISKY, *_CARRIED_OVER, *_BATCHED))
-    assert all(seen[kind] for kind in UNDO_CASES)
+    return seen

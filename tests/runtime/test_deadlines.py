@@ -1,12 +1,14 @@
 """A long sleep holds no process, and an approval that nobody gives in time is rejected."""
 
 import asyncio
+from contextlib import nullcontext
 
 import pytest
 from support.depot import DAY
 from support.turns import ScriptedAgents, call, final, write_agent
 
 from foreplan import Agent, AlreadyDecidedError, Limits, tool
+from foreplan.agents.runner import LocalRunner
 from foreplan.errors import ToolError
 
 SLEEP = "label('a')\ntime.sleep(86400)\ntrack('a')\nreturn refund('a')"
@@ -119,3 +121,36 @@ async def test_an_approval_expires_while_the_rest_of_the_run_is_busy():
 def test_a_bad_approval_timeout_is_refused(seconds):
     with pytest.raises(ToolError, match="approval_timeout must be"):
         tool(approval_timeout=seconds)
+
+
+@pytest.mark.both_drivers
+async def test_a_worker_resumes_a_run_at_its_time_out_and_for_a_recorded_signal():
+    agent = Agent()
+    plan = "try:\n    wait_for('a', timeout=0.2)\nexcept TimeoutError:\n    return wait_for('b')"
+    run = await agent.execute(plan)
+    async with agent.worker() if isinstance(agent.runner, LocalRunner) else nullcontext():
+        await until(agent, run.id, lambda run: [wait.signal for wait in run.waits] == ["b"])
+        agent.desk.signal(run.id, "b", 7)
+        assert (await until(agent, run.id, lambda run: run.is_over)).output == 7
+
+
+@pytest.mark.both_drivers
+async def test_a_worker_ends_a_long_sleep_and_expires_an_approval(monkeypatch):
+    monkeypatch.setattr("foreplan.runtime.waits.LONG_SLEEP_SECONDS", 0.1)
+
+    @tool(approve=True, approval_timeout=1)
+    def pay() -> None: ...
+
+    agent = Agent([pay])
+    run = await agent.execute("time.sleep(0.5)\npay()")
+    async with agent.worker() if isinstance(agent.runner, LocalRunner) else nullcontext():
+        run = await until(agent, run.id, lambda run: run.is_over)
+    assert "its approval expired" in run.reason
+    assert run.decisions[0].is_expiry
+
+
+async def until(agent, run_id, condition):
+    """Watch a run without driving it."""
+    while not condition(run := await asyncio.to_thread(agent.load, run_id)):  # noqa: ASYNC110
+        await asyncio.sleep(0.05)
+    return run

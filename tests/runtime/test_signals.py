@@ -42,6 +42,8 @@ async def test_a_run_stops_at_a_wait_and_a_signal_resumes_it_in_order(depot, pla
     assert (wait.signal, wait.due_at) == ("arrived", run.due_at)
     assert run.reason == f"`{wait.step}` waits for the signal `arrived`"
     assert depot.agent().load(run.id) == run
+    while not [one for one in depot.agent().runs() if one.reason == run.reason]:  # noqa: ASYNC110
+        await asyncio.sleep(0.05)  # Temporal's list lags
 
     run = await depot.agent().signal(run.id, "arrived", "b")
     assert (run.status, run.output, run.waits, run.due_at) == ("completed", "refund b", [], None)

@@ -593,8 +593,10 @@ class FaultyRun(Simulation):
             assert state.returned and all(task.is_settled for task in state.tasks.values())
         if self.is_fair:
             assert state.status == "completed", state.reason
-            outcome = state.returned.result, self.world.writes
-            assert outcome == _in_python(self.script)
+            self._check_outcome()
+
+    def _check_outcome(self):
+        assert (self.state.returned.result, self.world.writes) == _in_python(self.script)
 
 
 def _short_script(rng):

@@ -86,6 +86,18 @@ async def test_a_live_run_is_watched_approved_with_an_edit_and_finishes():
         await expect(page.get_by_role("alert").first).to_contain_text("is not responding")
 
 
+async def test_the_page_says_what_a_run_waits_for_and_follows_its_signal():
+    agent = Agent([tool(name="pay", approve=True, approval_timeout=3600)(lambda: None)])
+    run = await agent.execute(f"came = wait_for({MARKUP!r}, timeout=3600)\npay()")
+    async with serve(agent) as served, new_page() as page:
+        await page.goto(served + "#run=last")
+        notices = page.locator(".head .notice")
+        await expect(notices).to_contain_text([f"came waits for the signal {MARKUP} until"])
+        await agent.signal(run.id, MARKUP)
+        await expect(notices).to_contain_text(["an approval counts as rejected"])
+        await expect(node(page, "came")).to_contain_class("completed")
+
+
 async def test_markup_stays_text_on_the_server_and_in_a_saved_page():
     echo = tool(name="echo", effect="read")(lambda value: value)
     script = f"constructor = echo({MARKUP + chr(0x202E)!r})\nreturn subgoal(constructor)"

@@ -183,7 +183,7 @@ class Agent(Generic[Output]):
         loaded = load_agent(
             self.tools, Path(file) if file else None, sources["subagents"], sources["skills"]
         )
-        declared = declare_signals(loaded, signals)
+        declared_signals = declare_signals(loaded, signals)
         self.definition, self.name = loaded.definition, background.agent_name(name, loaded)
         recorder = Recorder(record) if isinstance(record, str | os.PathLike) else record
         self.model, own_models = resolve_agent_models(loaded, model, base_url, recorder)
@@ -194,7 +194,7 @@ class Agent(Generic[Output]):
         self.origin: dict[str, Any] = {"price": price, "record": recorder and str(recorder.path)}
         self.origin["name"] = self.name
         self.origin |= {key: [str(p.absolute()) for p in paths] for key, paths in sources.items()}
-        self.origin |= {"signals": declared} if declared else {}
+        self.origin |= declared_signals
         if isinstance(model, str | None):
             # If a resume named the model, it would override the sub-agents' own models.
             model_name = model if own_models else self.model.name
@@ -735,7 +735,7 @@ class Agent(Generic[Output]):
             PlanError: The run's tools have changed.
         """
         run = self.load(self.desk.signal(run_id, name, value, untrusted=untrusted, key=key, by=by))
-        return run if name in run.kept_signals else await resume_after_decision(self, run.id)
+        return await resume_after_signal(self, run, name)
 
     async def cancel(self, run_id: str) -> Run[Output]:
         """Cancel a run permanently, even if another process is running it.
@@ -862,6 +862,21 @@ async def resume_after_decision(
     except LeaseError:
         if_owned()
         return agent.load(run_id)
+
+
+async def resume_after_signal(
+    agent: Agent,
+    run: Run,
+    name: str,
+    if_owned: Callable[[], None] = lambda: None,
+    inputs: Inputs = None,
+) -> Run:
+    """Resume a run that was loaded after a signal was recorded, unless it only keeps the signal."""
+    if name in run.kept_signals:
+        return run
+    if not isinstance(agent.runner, LocalRunner) and not inputs:  # a workflow resumes by itself
+        return await agent.wait(run.id)
+    return await resume_after_decision(agent, run.id, if_owned, inputs)
 
 
 def _paths(given: Paths | None) -> list[Path]:

@@ -210,7 +210,8 @@ class LocalExecutor:
         self.require_own(stored)
         specs = self.undo_specs if stored.state.undo else self.specs
         require_compatible_tools(stored.state, specs)
-        return tuple(specs[name] for name in stored.state.tools if name in specs)
+        current = (specs[name] for name in stored.state.tools if name in specs)
+        return tuple(spec for spec in current if spec != WAIT_FOR)  # it keeps its declared signals
 
     def require_own(self, stored: StoredRun) -> None:
         """Raise `InputError` if a run belongs to another agent file."""

@@ -1,13 +1,17 @@
 """`Signal`, with which an agent declares an outside event that its plans may wait for."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from foreplan.agents.files.definition import LoadedAgent
 from foreplan.errors import InputError
 from foreplan.plan.schemas.types import inline_refs
+from foreplan.plan.signals import value_type
 from foreplan.plan.spec import WAIT_FOR, Schema
+from foreplan.runtime.signals import ORIGIN_KEY
+
+_GIVEN_KEY = "given_signals"
 
 
 @dataclass(frozen=True)
@@ -39,11 +43,11 @@ class Signal:
                 raise InputError(f"a signal needs a {what}, and {text!r} is none.")
 
 
-def declare_signals(agent: LoadedAgent, signals: Iterable[Signal]) -> dict[str, Schema]:
+def declare_signals(agent: LoadedAgent, signals: Iterable[Signal]) -> dict[str, Any]:
     """Add signals to a newly loaded agent. One replaces a signal of the same name in its file.
 
     Returns:
-        The schema and the description of each signal of the agent and its sub-agents, by name.
+        What a run's origin must have, to validate a signal and to rebuild the agent.
 
     Raises:
         InputError: An item is not a `Signal`, a name is used twice, a type has no JSON form, or an
@@ -65,7 +69,14 @@ def declare_signals(agent: LoadedAgent, signals: Iterable[Signal]) -> dict[str, 
         ):
             raise InputError("an agent with signals needs the name `wait_for`. Rename that tool.")
     everyone = reversed(agent.all_agents())
-    return {name: schema for each in everyone for name, schema in each.definition.signals.items()}
+    known = {name: schema for each in everyone for name, schema in each.definition.signals.items()}
+    return {ORIGIN_KEY: known, _GIVEN_KEY: list(schemas)} if known else {}
+
+
+def given_signals(origin: Mapping[str, Any]) -> list[Signal]:
+    """Return the signals that were passed to the agent which started a run."""
+    schemas = {name: origin[ORIGIN_KEY][name] for name in origin.get(_GIVEN_KEY, ())}
+    return [Signal(name, part["description"], value_type(part)) for name, part in schemas.items()]
 
 
 def _schema(signal: Signal) -> Schema:

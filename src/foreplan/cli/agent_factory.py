@@ -14,6 +14,7 @@ from foreplan import Agent, Answerer
 from foreplan._util.files import read_text
 from foreplan.agents.library import PlanLibrary, SavedPlan, is_plan_name, library_folder
 from foreplan.agents.runner import Service
+from foreplan.agents.signals import given_signals
 from foreplan.cli.option_groups import ModelOptions, PlannerOptions, StoreOptions, ToolOptions
 from foreplan.cli.output import eprint
 from foreplan.errors import InputError
@@ -128,6 +129,7 @@ def restore_agent(
     if "folder" not in origin and not any(sources.values()):
         return RestoredAgent(Agent(model=DEFAULT_MODEL, store=path), stored.id, has_tools=False)
 
+    kwargs["signals"] = tools.agent_kwargs().get("signals") or given_signals(origin)
     tools = _from_sources({key: paths or origin.get(key) for key, paths in sources.items()})
     if Path(origin.get("folder", ".")).is_dir():
         os.chdir(origin.get("folder", "."))  # a tool may open files by relative paths
@@ -151,7 +153,7 @@ def resolve_plan(
     if store.service or any(sources.values()):
         return saved, tools
     own = _from_sources({key: saved.origin.get(key) for key in sources})
-    return saved, replace(own, agent_name=tools.agent_name)
+    return saved, replace(own, agent_name=tools.agent_name, signal=tools.signal)
 
 
 def _model_kwargs(model: ModelOptions, origin: dict[str, Any]) -> dict[str, Any]:

@@ -27,7 +27,7 @@ from foreplan.cli.option_groups import expand_option_groups
 
 app = typer.Typer(
     help="Turn a goal into a readable plan, check it, and run it concurrently.",
-    epilog="Exit codes: 0 success, 1 failed or cancelled, 2 invalid input, 3 waiting for a person.",
+    epilog="Exit codes: 0 success, 1 failed or cancelled, 2 invalid input, 3 waiting.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -59,6 +59,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "reject": approve.reject,
     "answer": approve.answer,
     "settle": approve.settle,
+    "signal": approve.signal,
     "cancel": approve.cancel,
     "undo": approve.undo,
     "backup": runs.backup,
@@ -68,7 +69,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "serve-mcp": serve_mcp.serve_mcp,
 }
 for name, command in _COMMANDS.items():
-    settings = {"ignore_unknown_options": name == "answer"}  # an answer such as -5 is not an option
+    settings = {"ignore_unknown_options": name in ("answer", "signal")}  # -5 is a value
     app.command(name, context_settings=settings)(expand_option_groups(command))
 
 

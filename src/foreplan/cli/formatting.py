@@ -2,7 +2,6 @@
 
 import shlex
 from collections.abc import Container, Iterable, Iterator, Sequence
-from datetime import datetime
 from functools import partial
 from typing import Any
 
@@ -12,7 +11,7 @@ from foreplan.cli.option_groups import StoreOptions
 from foreplan.documents import Passage
 from foreplan.engine import QuestionKind, RunStatus, StepStatus
 from foreplan.engine.holds import WEAK_AUTHOR_REASON
-from foreplan.engine.questions import format_call
+from foreplan.engine.questions import format_call, format_time
 from foreplan.plan.formats.outline import Subtask, outline_of, step_id, write_outline
 from foreplan.plan.values.display import as_text, json_text
 from foreplan.planners.findings import ReviewFinding
@@ -91,9 +90,13 @@ def run_to_json(run: Run) -> dict[str, Any]:
 def run_list_lines(runs: Sequence[RunSummary], crashed: Container[str] = ()) -> Iterator[str]:
     """Yield a line for each run. `crashed` has the ids of those whose process has died."""
     for run in runs:
-        started = datetime.fromtimestamp(run.started_at).strftime("%Y-%m-%d %H:%M:%S")
+        started = format_time(run.started_at)
         title = "(its process has died) " * (run.id in crashed) + (run.goal or "(no goal)")
-        yield f"{run.id}  {started}  {run.status:<9}  {one_line(title, 70)}"
+        due = run.due_at and f"due {format_time(run.due_at)}"
+        why = "; ".join(filter(None, [run.reason and one_line(run.reason, 70), due]))
+        yield f"{run.id}  {started}  {run.status:<9}  {one_line(title, 70)}" + f"  ({why})" * bool(
+            why
+        )
 
 
 def status_lines(run: Run) -> Iterator[str]:
@@ -101,6 +104,8 @@ def status_lines(run: Run) -> Iterator[str]:
     yield f"Run {run.id} {run.status}: {totals(run)}"
     if run.reason:
         yield f"{'error' if failed_in_planning(run) else 'reason'}: {run.reason}"
+    if kept := dict.fromkeys(run.kept_signals):
+        yield one_line(f"No wait has taken these signals: {', '.join(kept)}", 300)
     if run.undone_by:
         yield f"It has an undo, which is run {run.undone_by}."
 
@@ -212,10 +217,11 @@ def next_action_lines(run: Run, store: StoreOptions) -> Iterator[str]:
     questions = run.questions
     if (batch := run.batch) and len(batch.rows) > 1:
         yield from ("", *batch_lines(batch), "")
+        yield from _expiry_lines(batch.rows)
         yield from batch_commands(run.id, batch, store)
         questions = [other for other in questions if other.kind is not QuestionKind.APPROVAL]
     for question in questions[:_MAX_QUESTIONS]:
-        yield from ("", question.text, *source_lines(question))
+        yield from ("", question.text, *source_lines(question), *_expiry_lines([question]))
         yield from (command(*words) for words in _decision_commands(question))
         if question.kind is QuestionKind.ESCALATION and internals(run).can_undo:
             yield command("undo")
@@ -223,7 +229,13 @@ def next_action_lines(run: Run, store: StoreOptions) -> Iterator[str]:
         yield f"\n{len(hidden):,} more questions are waiting. Use --json to list them all."
     if hint := weak_model_hint(run.questions):
         yield from ("", hint)
-    is_waiting_for_answer = run.status is RunStatus.WAITING and run.questions
+    for wait in run.waits[:_MAX_QUESTIONS]:
+        yield from ("", f"{wait}.")
+        if wait.signal is not None:
+            yield command("signal", shlex.quote(wait.signal), "VALUE" * bool(wait.schema))
+    if run.waits and run.due_at:
+        yield from ("A worker resumes the run when it is due. Without one:", command("resume"))
+    is_waiting_for_answer = run.status is RunStatus.WAITING and (run.questions or run.waits)
     if run.status is RunStatus.FAILED and run.is_over and not run.undone_by:
         yield from internals(run).retry_warnings
         yield "To retry the failed steps and keep the completed ones:"
@@ -234,6 +246,12 @@ def next_action_lines(run: Run, store: StoreOptions) -> Iterator[str]:
         yield from ("To continue:", command("resume"))
     if run.is_over and run.status is not RunStatus.COMPLETED and internals(run).can_undo:
         yield from ("To undo its writes:", command("undo"))
+
+
+def _expiry_lines(questions: Iterable[Question]) -> list[str]:
+    if not (times := [question.due_at for question in questions if question.due_at]):
+        return []
+    return [f"Without a decision by {format_time(min(times))}, it counts as rejected."]
 
 
 def batch_commands(run_id: str, batch: Batch, store: StoreOptions) -> Iterator[str]:

@@ -19,6 +19,7 @@ from typer import Option
 from foreplan._util.files import read_json, read_text
 from foreplan.agents.output_types import output_schema_problem
 from foreplan.agents.runner import Service, runner_for
+from foreplan.agents.signals import Signal
 from foreplan.cli import options
 from foreplan.cli.output import enter_for_command
 from foreplan.engine import Approval, Limits, Recovery, Remedy
@@ -67,6 +68,13 @@ class ToolOptions:
     skills: Annotated[
         list[Path] | None, Option(metavar="DIR", help="Folder of skills. Repeatable.")
     ] = None
+    signal: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME=TEXT",
+            help="A signal that plans may wait for, and what has then happened. Repeatable.",
+        ),
+    ] = None
     agent_name: Annotated[
         str | None,
         Option(
@@ -78,9 +86,11 @@ class ToolOptions:
     ] = None
 
     def agent_kwargs(self) -> dict[str, Any]:
-        """Return the `Agent` arguments for the name, the agent file, sub-agents and skills."""
+        """Return the `Agent` arguments for the name, the files and the signals."""
         paths = {"file": self.agent, "subagents": self.subagent or (), "skills": self.skills or ()}
-        return paths | ({} if self.agent_name is None else {"name": self.agent_name})
+        signals = [Signal(*pair) for pair in options.parse_pairs("--signal", self.signal).items()]
+        others = {"name": self.agent_name, "signals": signals or None}
+        return paths | {key: value for key, value in others.items() if value is not None}
 
     def load(self) -> list[Tool]:
         """Load the tools. MCP servers are started, and run until the command ends."""
@@ -268,6 +278,10 @@ class LimitOptions(BudgetOptions):
     max_depth: Annotated[
         int | None, Option(metavar="N", help="Maximum nesting depth of sub-agents. Default: 5.")
     ] = None
+    approval_seconds: Annotated[
+        float | None,
+        Option(metavar="SECONDS", help="Time after which a waiting approval counts as rejected."),
+    ] = None
 
     def to_limits(self, **others: Any) -> Limits:
         by_tool = options.parse_pairs("--tool-concurrency", self.tool_concurrency)
@@ -275,6 +289,7 @@ class LimitOptions(BudgetOptions):
             revisions=self.max_revisions,
             seconds=self.max_seconds,
             depth=self.max_depth,
+            approval_seconds=self.approval_seconds,
             concurrency=self.concurrency,
             tool_concurrency={
                 name: parse_user_input(text, {"type": "number"}) for name, text in by_tool.items()

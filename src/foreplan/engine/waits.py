@@ -115,6 +115,8 @@ def _expire_reads(state: RunState) -> None:
     """Have later steps read again, unless a replay still needs the results that led to writes."""
     trials.expire_reads(state)
     for results in () if state.reuse.unaccounted else state.reuse.results.values():
+        for result in results:  # a later replay of the plan up to here needs them again
+            result.task.reuse.is_offered &= result.task.node.commits
         results[:] = [result for result in results if result.task.node.commits]
 
 

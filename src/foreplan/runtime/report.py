@@ -6,8 +6,10 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
+from foreplan._util.text import escape_line
 from foreplan.engine import events
 from foreplan.engine.events import Event
+from foreplan.engine.questions import format_time
 from foreplan.engine.tasks import OUTPUT
 from foreplan.runtime.run import Run, internals, running_seconds, shown_steps
 from foreplan.runtime.transcript import ModelCall, Transcript
@@ -158,6 +160,14 @@ def _describe(event: Event) -> str | None:
             return f"question {question}: approved"
         case events.Skipped(question):
             return f"question {question}: skipped"
+        case events.Rejected(question, is_expiry=True):
+            return f"question {question}: expired"
+        case events.WaitStarted(step, _, due_at):
+            return f"{step} waits" + ("" if due_at is None else f" until {format_time(due_at)}")
+        case events.WaitExpired():
+            return "a wait reached its deadline"
+        case events.Signalled(_, name, untrusted=is_untrusted):
+            return f"{'untrusted ' * is_untrusted}signal {escape_line(name)} came"
         case events.Rejected(question):
             return f"question {question}: rejected"
         case events.Answered(question):

@@ -35,6 +35,12 @@ UNDO_PREFIX = "undo-"
 _DIGEST = re.compile(r'"([0-9a-f]{64})"')
 # Matches a run and its descendants, using the index on `id`: "/" is the character after ".".
 _IN_RUN_TREE = "(id = ?1 OR id > ?1 || '.' AND id < ?1 || '/')"
+_WAITING = """
+    CASE status WHEN 'waiting' THEN (
+        SELECT json_extract(data, '$.reason') FROM events
+        WHERE run = runs.number ORDER BY number DESC LIMIT 1
+    ) END, CASE status WHEN 'waiting' THEN due_at END
+"""
 _INDEXED = {RunStarted.kind, RunResumed.kind, RunEnded.kind}
 _FINAL_STATUSES = (RunStatus.COMPLETED, RunStatus.FAILED, RunStatus.CANCELLED)
 
@@ -53,6 +59,8 @@ class RunSummary:
         status: Its last stored status, which is still `running` after a crash.
         started_at: Its start, in seconds since the epoch.
         thread: The name of its conversation, if it has one.
+        reason: What it waits for, if it is waiting.
+        due_at: When it is to be resumed, if it is waiting. See `Run.due_at`.
     """
 
     id: str
@@ -60,6 +68,8 @@ class RunSummary:
     status: RunStatus
     started_at: float
     thread: str | None = None
+    reason: str | None = None
+    due_at: float | None = None
 
 
 class Entry(NamedTuple):
@@ -375,7 +385,7 @@ class Journal:
         return bool(added.rowcount)
 
     def _summaries(self, where: str, *values: Any) -> list[RunSummary]:
-        query = f"SELECT id, goal, status, started_at, thread FROM runs WHERE {where}"
+        query = f"SELECT id, goal, status, started_at, thread, {_WAITING} FROM runs WHERE {where}"
         rows = self.store.rows(query, *values)
         return [RunSummary(id_, goal, RunStatus(state), *rest) for id_, goal, state, *rest in rows]
 

@@ -6,6 +6,7 @@ import weakref
 from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
+from typing import Any
 
 from foreplan.engine import RunStatus
 from foreplan.engine.events import Decision, Signalled
@@ -97,6 +98,7 @@ class JournalReplica(WorkflowJournal):
         self._client = client
         self._lines_read = Counter[str]()
         self._is_running: dict[str, bool] = {}
+        self._listed: dict[str, RunSummary] = {}
 
     async def refresh(self, run_id: str) -> LogPage | None:
         """Copy the new lines of a root run's log, and return them. `None` if there is no run."""
@@ -143,6 +145,7 @@ class JournalReplica(WorkflowJournal):
         with self.store.transaction() as database:
             for summary, is_open in listed:
                 _insert_summary(database, summary)
+                self._listed[summary.id] = summary
                 is_running = summary.status is RunStatus.RUNNING
                 self._is_running.setdefault(summary.id, is_open and is_running)
 
@@ -154,6 +157,11 @@ class JournalReplica(WorkflowJournal):
         if not super().position(run_id):
             raise InputError(f"run {run_id} has not begun. Check that its queue has a worker.")
         return run_id
+
+    def _summaries(self, where: str, *values: Any) -> list[RunSummary]:
+        """For a run whose log has not been read, only its memo says what it waits for."""
+        found = super()._summaries(where, *values)
+        return [one if self._lines_read[one.id] else self._listed.get(one.id, one) for one in found]
 
     def _fetch(self, run_id: str) -> None:
         if _FULL_RUN_ID.fullmatch(root := root_id(run_id)):

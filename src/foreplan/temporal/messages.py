@@ -92,7 +92,8 @@ def thread_workflow_id(queue: str, thread: str) -> str:
 
 def memo_of(summary: RunSummary) -> dict[str, RunSummary]:
     """Return the workflow memo from which `foreplan runs` lists a run."""
-    return {SUMMARY_MEMO: replace(summary, goal=summary.goal and summary.goal[:300])}
+    goal, reason = (text and text[:300] for text in (summary.goal, summary.reason))
+    return {SUMMARY_MEMO: replace(summary, goal=goal, reason=reason)}
 
 
 # Errors

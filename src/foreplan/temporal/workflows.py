@@ -232,7 +232,9 @@ class RunWorkflow:
 
     def _memo(self, status: RunStatus | None = None) -> dict[str, RunSummary] | None:
         summary = self._journal.summary(self._id)
-        return summary and messages.memo_of(replace(summary, status=status or summary.status))
+        if summary and status:
+            summary = replace(summary, status=status, reason=None, due_at=None)
+        return summary and messages.memo_of(summary)
 
     async def _wait_until(
         self, condition: Callable[[], bool], seconds: float | None = None

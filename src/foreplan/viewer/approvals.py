@@ -49,7 +49,7 @@ def other_decisions(run: Run, history: Iterable[Event]) -> list[Json]:
 
 
 def _decision(decided: Decided) -> Json:
-    names = "number", "kind", "step", "verdict", "by", "at", "reason", "edited"
+    names = "number", "kind", "step", "verdict", "by", "at", "reason", "edited", "is_expiry"
     return {name: getattr(decided, name) for name in names}
 
 

@@ -133,6 +133,8 @@ class CriticalPath:
                 activity = Activity.BACK_OFF if step in self._finished else Activity.SLEEP
                 before = self._waiting.get(step, self._latest)
                 self._latest = Segment(activity, self._now, before, step)
+            case events.Signalled() | events.SignalDelivered() | events.WaitExpired():
+                self._latest = self._after(Activity.SLEEP)
             case _ if isinstance(event, events.Decision):
                 self._latest = self._after(Activity.PERSON, self._waiting.get(event.question))
 

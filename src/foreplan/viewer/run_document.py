@@ -102,6 +102,9 @@ class RunDocument:
             "predates_prompts": self._transcript.predates_prompts,
             "phases": list(map(self._phase, self._transcript.phases)),
             "has_questions": bool(run.questions),
+            "waits": list(map(vars, run.waits)),
+            "kept_signals": list(dict.fromkeys(run.kept_signals)),
+            "expires_at": min(filter(None, (q.due_at for q in run.questions)), default=None),
             "approvals": approval_tables(run, self.stored.state.tools),
             "questions": [self._question(q) for q in run.questions if q.kind is not _APPROVAL],
             "decisions": other_decisions(

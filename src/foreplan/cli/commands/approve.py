@@ -1,4 +1,4 @@
-"""The commands that decide on a stored run's questions, and `resume`, `cancel` and `undo`."""
+"""The commands that decide on a stored run's questions, or signal, resume, cancel or undo it."""
 
 import asyncio
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from foreplan import Agent, Run, RunStatus
 from foreplan._util.files import read_text
-from foreplan.agents.agent import resume_after_decision
+from foreplan.agents.agent import resume_after_decision, resume_after_signal
 from foreplan.agents.approvals import Approvals
 from foreplan.cli import options
 from foreplan.cli.agent_factory import restore_agent
@@ -29,6 +29,8 @@ from foreplan.models.resolve import DEFAULT_MODEL
 from foreplan.plan.schemas.types import fields
 from foreplan.plan.schemas.validation import parse_user_input
 from foreplan.plan.spec import Schema
+from foreplan.runtime.run import internals
+from foreplan.runtime.signals import ORIGIN_KEY
 from foreplan.store.journal import undo_id
 
 _NO_TOOLS = "was started by a Python program. Resume it there, or name its tools with --tools."
@@ -39,20 +41,26 @@ Step = Annotated[
 
 
 @dataclass(frozen=True)
-class DecisionOptions:
-    """The options of every command that records a decision."""
+class SenderOptions:
+    """The options of every command that records something for a run, and resumes it."""
 
     tools: ToolOptions
     model: ModelOptions
     store: StoreOptions
-    question: Annotated[
-        int | None,
-        Option(metavar="N", help="Fail unless the step's open question still has this number."),
-    ] = None
     by: Annotated[
         str | None, Option(metavar="NAME", help="Who decides. The default is your login name.")
     ] = None
     as_json: options.AsJson = False
+
+
+@dataclass(frozen=True)
+class DecisionOptions(SenderOptions):
+    """The options of every command that records a decision."""
+
+    question: Annotated[
+        int | None,
+        Option(metavar="N", help="Fail unless the step's open question still has this number."),
+    ] = None
 
 
 def approve(
@@ -216,6 +224,36 @@ def settle(
     _decide_and_resume(run_id, common, record)
 
 
+def signal(
+    run_id: options.RunId,
+    name: Annotated[str, Argument(metavar="NAME", help="The name that the plan waits for.")],
+    common: SenderOptions,
+    value: Annotated[
+        str | None, Argument(metavar="[VALUE]", help="What `wait_for` returns, as text or JSON.")
+    ] = None,
+    untrusted: Annotated[
+        bool, Option("--untrusted", help="Have writes that depend on the value wait for approval.")
+    ] = False,
+    key: Annotated[
+        str | None,
+        Option(metavar="TEXT", help="Ignore the signal if it has been sent with this key."),
+    ] = None,
+) -> None:
+    """Send a signal to a run, and resume the run if it waits for that.
+
+    A signal that comes early is kept until the plan waits for it.
+    """
+
+    def record(approvals: Approvals, run: Run) -> None:
+        schemas = internals(run).origin.get(ORIGIN_KEY, {}) | {
+            wait.signal: wait.schema for wait in run.waits if wait.schema
+        }
+        parsed = None if value is None else parse_user_input(value, schemas.get(name, {}))
+        approvals.signal(run.id, name, parsed, untrusted=untrusted, key=key, by=common.by)
+
+    _decide_and_resume(run_id, common, record, signal=name)
+
+
 def resume(
     run_id: options.RunId,
     tools: ToolOptions,
@@ -300,7 +338,10 @@ def _schema(run: Run, step: str) -> Schema:
 
 
 def _decide_and_resume(
-    run_id: str, common: DecisionOptions, record: Callable[[Approvals, Run], None]
+    run_id: str,
+    common: SenderOptions,
+    record: Callable[[Approvals, Run], None],
+    signal: str | None = None,
 ) -> None:
     """Have `record` decide on the run as it is now, and resume it if its tools are available."""
     with command_output(common.as_json) as output:
@@ -310,12 +351,15 @@ def _decide_and_resume(
         before = agent.load(run_id)
         record(agent.desk, before)
         if not restored.has_tools:
-            eprint(f"The decision is recorded. The run {_NO_TOOLS}")
+            eprint(f"The {'signal' if signal else 'decision'} is recorded. The run {_NO_TOOLS}")
             run = agent.load(run_id)
             code = ExitCode.SUCCESS if run.status is RunStatus.RUNNING else ExitCode.WAITING
             output.finish(code, None, run.to_dict())
         view.skip_history(before)
         resume_run = partial(resume_after_decision, agent, run_id, print_handoff_notice)
+        if signal:
+            after = agent.load(run_id)
+            resume_run = partial(resume_after_signal, agent, after, signal, print_handoff_notice)
         try:
             run_in_foreground(agent, resume_run(), view, output, store)
         except MissingSecretError as error:

@@ -52,6 +52,16 @@ export function Controls({ run }) {
     <${Notice}>${error}<//>`;
 }
 
+// The signals and times that the run waits for.
+export function Waits({ run }) {
+  const describe = ({ step, signal, due_at }) => html`
+    <code>${step}</code> ${signal === null ? "sleeps" : html`waits for the signal <code>${signal}</code>`}${due_at && ` until ${formatTime(due_at)}`}.`;
+  return html`
+    ${run.waits.slice(0, MAX_QUESTIONS).map((wait) => html`<${Notice} kind="waiting">${describe(wait)}<//>`)}
+    <${Notice} kind="waiting">${run.expires_at && `Without a decision by ${formatTime(run.expires_at)}, an approval counts as rejected.`}<//>
+    <${Notice} kind="waiting">${run.kept_signals.length > 0 && `No wait has taken these signals: ${run.kept_signals.join(", ")}`}<//>`;
+}
+
 // Why the run did not continue after the last action.
 export function Remark({ run }) {
   const [remark, setRemark] = useState();
@@ -63,8 +73,8 @@ export function Remark({ run }) {
   return html`<${Notice} kind="waiting">${!run.is_over && !run.is_live && remark}<//>`;
 }
 
-export function Decision({ decision: { verdict, by, at, reason, reply } }) {
-  const detail = reason ?? reply;
+export function Decision({ decision: { verdict, by, at, reason, reply, is_expiry } }) {
+  const detail = is_expiry ? "nobody decided in time" : reason ?? reply;
   const rest = `${by ? ` by ${by}` : ""}${at ? `, ${formatTime(at)}` : ""}${detail ? `: ${detail}` : ""}`;
   return html`<span class="decision ${verdict}" title=${verdict + rest}><b>${verdict}</b>${rest}</span>`;
 }

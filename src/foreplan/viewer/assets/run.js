@@ -2,7 +2,7 @@
 import { useEffect, useMemo, useRef } from "hooks";
 import { Approvals } from "approvals";
 import { Calls } from "calls";
-import { Controls, Questions, Remark } from "decisions";
+import { Controls, Questions, Remark, Waits } from "decisions";
 import { Evidence } from "evidence";
 import { count, dollars, duration, formatTime } from "format";
 import { Graph } from "graph";
@@ -66,9 +66,10 @@ function LoadedRun({ run, route, error }) {
       <${Heading} run=${run} now=${now} />
       ${approvals}
       <${Questions} run=${run} />
+      <${Waits} run=${run} />
       <${Notice}>${error}<//>
       <${Remark} run=${run} />
-      ${(!run.has_questions || run.has_decisions) && html`
+      ${(!(run.has_questions || (run.waits.length > 0 && run.status === "waiting")) || run.has_decisions) && html`
         <${Notice} kind=${run.status === "failed" ? "failed" : "waiting"}>
           ${run.has_decisions ? !run.is_live && "The decision is recorded. The run has not resumed yet." : run.reason}
         <//>`}
