@@ -1,12 +1,17 @@
 import sqlite3
 from datetime import date
 from decimal import Decimal
+from pathlib import Path
 
 import pytest
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from pydantic import SecretStr
 from support.turns import ScriptedAgents, call, delegate, final, write_agent
 
-from foreplan import Agent, InputError, current_step, tool
+from foreplan import Agent, InputError, current_step, otel, tool
+from foreplan.evals import evaluate, load_cases
 from foreplan.runtime import secrets
 from foreplan.testing import ScriptedModel
 
@@ -104,7 +109,7 @@ async def test_a_read_that_is_repeated_for_its_secret_gets_the_context():
     [
         ("u7", "must be a dict"),
         ({1: "u7"}, "string keys"),
-        ({"db": [sqlite3]}, "`db` holds a module, which cannot be stored"),
+        ({"db": [sqlite3]}, "`db` holds an object of type module, which cannot be stored"),
         ({"auth": {"token": SecretStr("hunter2")}}, "`auth` holds a secret"),
     ],
 )
@@ -121,6 +126,43 @@ async def test_a_secret_that_the_context_quotes_is_not_stored(tools, seen):
     run = await agent.execute("look()", inputs=inputs, context=context)
     assert seen == [context]
     assert "k9Zx71Qw0Lm3" not in agent.load(run.id).context["header"]
+
+
+@pytest.mark.local
+async def test_a_call_waits_for_a_secret_of_the_context_that_has_gone(tools, seen):
+    inputs, context = {"key": SecretStr("k9Zx71Qw0Lm3")}, {"header": "Bearer k9Zx71Qw0Lm3"}
+
+    @tool
+    def forget() -> None:
+        del secrets._texts_by_run[current_step().run_id]
+
+    agent = Agent([*tools, forget])
+    run = await agent.execute("forget()\nlook()", inputs=inputs, context=context)
+    assert (run.status, seen) == ("waiting", [])
+    await agent.resume(run.id, inputs=inputs)
+    assert seen == [context]
+
+
+@pytest.mark.local
+async def test_a_case_gives_its_context(tools, seen):
+    Path("look.plan").write_text("return look()")
+    Path("case.md").write_text("---\nplan: look.plan\ncontext: {user: ann}\n---\n")
+    assert (await evaluate(load_cases("case.md")[0], Agent(tools))).passed
+    assert seen == [{"user": "ann"}]
+
+
+@pytest.mark.local
+async def test_no_span_has_the_context(tools):
+    provider, spans = TracerProvider(), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(spans))
+    otel.instrument(provider, content=True)
+    try:
+        await Agent(tools, ScriptedModel(["return look()"])).run("Look up", context=CONTEXT)
+    finally:
+        otel.uninstrument()
+    exported = "".join(span.to_json() for span in spans.get_finished_spans())
+    assert "Look up" in exported
+    assert "zq-user" not in exported
 
 
 @pytest.mark.local

@@ -119,6 +119,31 @@ async def test_inputs_results_and_repeated_calls_become_variables(desk):
     assert 'Called: cancel(order="A1"), cancel(order="A2"), which gave results_1' in desk.asked
 
 
+async def test_a_written_answer_is_shown_without_the_prompt_behind_it(desk):
+    script = 'tone = think("Pick a tone")\nreturn think("Describe", data=[tone, list_orders()])'
+    agent = desk.agent("calm", "Two orders.", "return 1")
+    await agent.execute(script, thread="t")
+    await agent.run("Thanks", thread="t")
+    assert (desk.asked.count("80.00"), "Describe" in desk.asked) == (1, False)
+    assert 'Answer: answer_1 = "Two orders."' in desk.asked
+
+
+async def test_a_large_run_keeps_its_calls_and_a_stream_has_none_of_it(desk):
+    agent = desk.agent("return results_1[99]")
+    await agent.execute("for n in range(100):\n    cancel(f'order {n}')", thread="t")
+    async with agent.stream(agent.run("And the last?", thread="t")) as events:
+        loaded = [event.data async for event in events if event.kind == "thread_loaded"]
+        assert ((await events).output, loaded) == ("order 99 cancelled", [{"number": 2}])
+
+
+@pytest.mark.parametrize("planner", ["linear", "hierarchical", "refine", "contingent", "tot"])
+async def test_other_planners_are_shown_the_thread(desk, planner):
+    agent = desk.agent(planner=planner)
+    await agent.execute("return list_orders()", thread="t")
+    await agent.run("Cancel the second one, and then list the rest", thread="t")
+    assert "answer_1 = [" in desk.model.requests[0].text
+
+
 async def test_a_runs_own_input_keeps_its_name(desk):
     agent = desk.agent("return [answer_1, answer_1_]")
     await agent.execute("return 1", thread="t")

@@ -142,10 +142,9 @@ class LocalExecutor:
     ) -> Event:
         # Even an empty vault is activated, since this or a concurrent call may return a secret.
         (vault := Vault(context.run_id, self.credentials)).activate()
-        needs_secrets = attempt.spec.name not in MODEL_STEPS and has_secrets(attempt.args)
-        if needs_secrets:
-            share_context(attempt, context.run_id)
-        if needs_secrets and (missing := await vault.unresolved(attempt.args, self.agent.tools)):
+        is_tool = attempt.spec.name not in MODEL_STEPS
+        needs_secrets = is_tool and has_secrets([attempt.args, attempt.context])
+        if needs_secrets and (missing := await self._prepare(attempt, context.run_id, vault)):
             return LimitReached(
                 missing_secret_reason(attempt.step, missing), attempt.step, attempt.number
             )
@@ -157,8 +156,7 @@ class LocalExecutor:
 
     async def validate(self, call: Attempt, run_id: str) -> Event:
         (vault := Vault(run_id, self.credentials)).activate()
-        share_context(call, run_id)
-        if missing := await vault.unresolved(call.args, self.agent.tools):
+        if missing := await self._prepare(call, run_id, vault):
             return LimitReached(missing_secret_reason(call.step, missing), call.step)
         event = validate_call(self.tools.get(call.spec.name), call)
         error = event.error and vault.redact(event.error)
@@ -188,6 +186,13 @@ class LocalExecutor:
         return self.run_planner(stored.start, model, on_text, stored.state.thread).answer(
             command, stored, emit, run_trial
         )
+
+    async def _prepare(self, call: Attempt, run_id: str, vault: Vault) -> list[str]:
+        """Share a call's context and get its secrets again. Return those that are missing."""
+        if missing := vault.missing(call.context):
+            return missing
+        share_context(call, run_id)
+        return await vault.unresolved(call.args, self.agent.tools)
 
     async def load_thread(self, stored: StoredRun) -> list[Event]:
         warnings = await wait_for_turn(stored, self.take_over)

@@ -23,6 +23,7 @@ _KEYS = (
     "agent",
     "plan",
     "inputs",
+    "context",
     "planning_override",
     "status",
     "result_field",
@@ -42,6 +43,7 @@ class Case:
         inputs: The run's inputs, as parsed from YAML.
         raw_inputs: The source text of each scalar input. A string parameter of the agent gets this
             instead, so that `3.10` does not become 3.1.
+        context: What the run's tools get as `current_step().context`.
         agent: The agent file that `foreplan eval` uses for this case.
         plan: A plan file to execute, in place of planning for the prompt.
         planning_override: Whether to plan, whatever the agent file says.
@@ -56,6 +58,7 @@ class Case:
     prompt: str | None
     inputs: dict[str, Any]
     raw_inputs: dict[str, str]
+    context: dict[str, Any]
     agent: Path | None
     plan: Path | None
     planning_override: bool | None
@@ -108,6 +111,7 @@ def _read_case(path: Path, name: str) -> Case:
         title=keys["title"].text(name),
         prompt=prompt.text.strip() or None,
         inputs={key: entry.value() for key, entry in inputs.items()},
+        context={key: entry.value() for key, entry in keys["context"].keys().items()},
         raw_inputs={
             key: entry.text()
             for key, entry in inputs.items()

@@ -116,8 +116,10 @@ async def _run_case(case: Case, agent: Agent) -> Run:
     strings = {name for name, p in parameters.items() if p.schema.get("type") == "string"}
     inputs = case.inputs | {name: text for name, text in case.raw_inputs.items() if name in strings}
     if case.plan:
-        return await agent.execute(read_text(case.plan), inputs=inputs)
-    return await agent.run(case.prompt, inputs=inputs, planning_override=case.planning_override)
+        return await agent.execute(read_text(case.plan), inputs=inputs, context=case.context)
+    return await agent.run(
+        case.prompt, inputs=inputs, context=case.context, planning_override=case.planning_override
+    )
 
 
 def _missing_content(case: Case, result: Any) -> Iterator[str]:

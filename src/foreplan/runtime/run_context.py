@@ -32,7 +32,11 @@ def stored_context(context: Mapping[str, Any] | None) -> dict[str, Any]:
     for key, value in stored.items():
         for part in walk_value(value):
             if isinstance(part, Unrepresentable):
-                what = "a secret" if isinstance(part, Secret) else f"a {part.type_name}"
+                what = (
+                    "a secret"
+                    if isinstance(part, Secret)
+                    else f"an object of type {part.type_name}"
+                )
                 raise InputError(
                     f"the context is stored with the run, and its `{key}` holds {what}, which "
                     "cannot be stored. Give an id instead, by which a tool can look it up."

@@ -22,6 +22,7 @@ the text, and the writes that a model might copy from it. The engine holds both 
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, NamedTuple, Self
@@ -35,7 +36,7 @@ from foreplan.engine.tasks import Task
 from foreplan.engine.undo import is_undone
 from foreplan.errors import InputError, StoreError
 from foreplan.plan import Effect
-from foreplan.plan.spec import EXPECT, TIMERS, script_name
+from foreplan.plan.spec import EXPECT, THINK, TIMERS, script_name
 from foreplan.plan.values.display import json_text
 from foreplan.plan.values.preview import fair_share, preview, preview_budget
 from foreplan.plan.values.secrets import MASK, REFERENCE, Secret, has_secrets
@@ -51,6 +52,7 @@ MAX_RUNS = 30
 """The most earlier runs that a run is told of."""
 
 _MAX_BYTES = 32_000
+_MARKER_BYTES = 70  # what `preview` adds where it cuts
 _UNLISTED_TOOLS = (EXPECT.name, *TIMERS)
 _ENDINGS = {
     RunStatus.WAITING: "Not finished yet, and waiting",
@@ -143,8 +145,12 @@ def read_thread(journal: Journal, run_ids: Sequence[str]) -> Thread:
                 return stored.state.thread.number + distance
         return len(run_ids) - index
 
-    loaded = enumerate(map(load, recent))
-    return Thread(number_of(0), (_earlier_run(run, number_of(n)) for n, run in loaded if run))
+    def runs() -> Iterator[EarlierRun]:
+        for index, stored in enumerate(map(load, recent)):
+            with suppress(StoreError):  # one of its child runs is damaged
+                yield from [_earlier_run(stored, number_of(index))] if stored else ()
+
+    return Thread(number_of(0), runs())
 
 
 def _earlier_run(stored: StoredRun, number: int) -> EarlierRun:
@@ -167,14 +173,17 @@ def _earlier_run(stored: StoredRun, number: int) -> EarlierRun:
     if run.undone_by:
         outcome.append(Line(_describe_undo(StoredRun.load(stored.journal, run.undone_by).state)))
     calls = []
-    for tasks in _completed_calls(state):
-        text = (
-            f"Called: {', '.join(format_call(t.tool, t.approval.shown or t.args) for t in tasks)}"
-        )
+    for tool, tasks in _completed_calls(state).items():
         results = [task.result for task in tasks]
         result = results if len(tasks) > 1 else results[0]
-        is_known = all(one is None for one in results) or _is_same(result, run.output)
-        calls.append(Line(text) if is_known else line(f"{text}, which gave", _stem(tasks), result))
+        is_new = any(one is not None for one in results) and not _is_same(result, run.output)
+        if tool == THINK.name:  # its prompt repeats the data that it was given
+            calls += [line("Worked out:", _stem(tasks), result)] if is_new else []
+        else:
+            text = f"Called: {', '.join(map(_format_call, tasks))}"
+            calls.append(
+                line(f"{text}, which gave", _stem(tasks), result) if is_new else Line(text)
+            )
     inputs = {
         name: line("Input:", script_name(name), value)
         for name, value in stored.start.inputs.items()
@@ -208,7 +217,7 @@ def _describe_undo(undo: RunState) -> str:
     return f"Undone afterwards: {', '.join(counts) or 'nothing'}"
 
 
-def _completed_calls(state: RunState) -> Iterable[list[Task]]:
+def _completed_calls(state: RunState) -> dict[str, list[Task]]:
     """Return a run's completed calls by tool. Of a replaced plan, only the writes matter."""
     current = sorted(state.tasks.values(), key=lambda task: task.position)
     reused = {task.reuse.source for task in current}
@@ -217,7 +226,11 @@ def _completed_calls(state: RunState) -> Iterable[list[Task]]:
     for task in *(task for task in replaced if not task.reuse.source), *current:
         if task.tool and task.tool not in _UNLISTED_TOOLS and task.status is StepStatus.COMPLETED:
             by_tool[task.tool].append(task)
-    return by_tool.values()
+    return by_tool
+
+
+def _format_call(task: Task) -> str:
+    return format_call(task.tool, task.approval.shown or task.args)
 
 
 def _stem(tasks: list[Task]) -> str:
@@ -231,7 +244,8 @@ def _stem(tasks: list[Task]) -> str:
 
 def _open_ends(state: RunState) -> Iterator[str]:
     """Describe the calls that a person has refused or has yet to decide, or that may have acted."""
-    yield from describe_risks(state)
+    if risks := describe_risks(state):
+        yield " ".join(risks)
     skipped = (one for one in state.decided.values() if one.verdict == "skipped")
     if calls := [format_call(one.tool, one.args) for one in skipped]:
         yield f"Skipped by a person: {', '.join(calls)}"
@@ -239,7 +253,8 @@ def _open_ends(state: RunState) -> Iterator[str]:
     waiting = (one for one in questions if one.kind is QuestionKind.APPROVAL)
     if calls := [format_call(one.tool, one.args) for one in waiting]:
         yield f"Waits for approval: {', '.join(calls)}"
-    yield from (f"Asked: {one.text}" for one in questions if one.kind is QuestionKind.INPUT)
+    if texts := [one.text for one in questions if one.kind is QuestionKind.INPUT]:
+        yield f"Asked: {' '.join(texts)}"
 
 
 def _signatures(states: list[RunState], statuses: list[StepStatus]) -> set[str]:
@@ -351,16 +366,20 @@ class _Writer:
         self._inputs_seen |= inputs.keys()
         asked = Line(f"User: {run.goal or '(no message)'}")
         text = self._fit([asked, *details, *run.outcome], wanted)
-        if text.size <= most or not (details or run.outcome[:-1]):
+        if text.size <= most or not details:
             return text
-        brief = [asked, Line("[... details omitted ...]"), run.outcome[-1]]
+        brief = [asked, Line("[... calls omitted ...]"), *run.outcome]
         return self._fit(brief, wanted)._replace(is_cut=True)
 
     def _fit(self, lines: list[Line], budget: int) -> _Text:
         # No part has a line break, so that none can pass for another line.
         texts = [" ".join(REFERENCE.sub(MASK, line.text).split()) for line in lines]
         values = [json_text(line.value) if line.name else "" for line in lines]
-        share = fair_share([*texts, *values], budget)
+        parts = *texts, *values
+        sizes = [len(part.encode(errors="replace")) for part in parts]
+        budget -= sum(len(line.name or "") + len(" =  ") for line in lines)
+        share = fair_share([*parts], budget)
+        share = fair_share([*parts], budget - _MARKER_BYTES * sum(size > share for size in sizes))
         written, variables = [], {}
         for line, text, value in zip(lines, texts, values, strict=True):
             words = [preview(text, share)]
@@ -368,8 +387,7 @@ class _Writer:
                 variables[name := self._free_name(line.name, line.value)] = line.value
                 words.append(f"{name} =")
             written.append(" ".join([*words, preview(value, share)]).rstrip())
-        is_cut = any(len(part.encode(errors="replace")) > share for part in (*texts, *values))
-        return _Text("\n".join(written), variables, is_cut)
+        return _Text("\n".join(written), variables, is_cut=max(sizes) > share)
 
     def _free_name(self, name: str, value: Any) -> str:
         while name in self._taken or not _is_same(self._own.get(name, value), value):

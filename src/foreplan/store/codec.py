@@ -32,7 +32,7 @@ from foreplan.engine import (
     Settlement,
     Turns,
 )
-from foreplan.engine.events import Event
+from foreplan.engine.events import Event, ThreadLoaded
 from foreplan.engine.questions import Audience, Question
 from foreplan.engine.undo import Doubt, Write
 from foreplan.plan import Effect, Plan, ToolSpec
@@ -138,6 +138,8 @@ def readable_fields(event: Event) -> dict[str, Any]:
     data.pop(_PROMPT, None)  # it is large, and applications pass events on to their users
     data.pop("context", None)  # it is for the tools alone
     data.pop("instructions", None)  # likewise
+    if isinstance(event, ThreadLoaded):  # the rest is a part of the prompt
+        return {"number": event.number}
     if "asked" in data:
         data["asked"] = untag_values(data["asked"])
     if "expected" in data:
