@@ -233,7 +233,7 @@ async def test_a_damaged_run_does_not_end_its_thread(desk):
 
 @pytest.mark.parametrize("thread", ["", " ", 42, "a\nb"])
 async def test_a_thread_needs_a_name(desk, thread):
-    with pytest.raises(InputError, match="a thread is named by"):
+    with pytest.raises(InputError, match="a thread's name must be"):
         await desk.agent().run("Hello", thread=thread)
 
 

@@ -28,6 +28,7 @@ from foreplan.agents.requests import (
     ResumeRequest,
     RunOptions,
     RunRequest,
+    require_name,
     stored_inputs,
 )
 from foreplan.agents.runner import LocalRunner, Service, runner_for
@@ -456,7 +457,7 @@ class Agent(Generic[Output]):
         request = self._request(
             inputs, context, goal=goal, plan=plan, thread=thread, by_weak_model=is_weak
         )
-        key = key if key is None else background.require_name("a key", key)
+        key = key if key is None else require_name("a key", key)
         return await self.runner.enqueue(await with_thread_variables(self.runner, request), key)
 
     async def wait(self, run_id: str, *, timeout: float | None = None) -> Run[Output]:  # noqa: ASYNC109

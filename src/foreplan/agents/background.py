@@ -23,7 +23,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from foreplan.agents.files.definition import LoadedAgent
-from foreplan.agents.requests import ResumeRequest, RunOptions
+from foreplan.agents.requests import ResumeRequest, RunOptions, require_name
 from foreplan.engine import Limits, RunState, RunStatus, StepStatus, events
 from foreplan.engine.events import Event
 from foreplan.engine.limits import require_number
@@ -66,13 +66,6 @@ def agent_name(given: str | None, agent: LoadedAgent) -> str:
     if agent.definition.path:
         return agent.definition.id
     return "agent-" + hashlib.sha256(repr(sorted(agent.specs)).encode()).hexdigest()[:8]
-
-
-def require_name(what: str, name: object) -> str:
-    """Return a key or a name. Raise `InputError` unless it is a printable string."""
-    if not isinstance(name, str) or not name.strip() or not name.isprintable():
-        raise InputError(f"{what} must be a printable string that is not empty, and not {name!r}.")
-    return name
 
 
 def queued_records(initial_events: Sequence[Event], key: str | None, at: float) -> list[Record]:

@@ -103,7 +103,7 @@ class RunRequest:
         if self.plan is not None:
             _require_plan(self.plan)
         if self.thread is not None:
-            _require_thread_name(self.thread)
+            require_name("a thread's name", self.thread)
 
     def with_secrets(self, places: SecretPlaces) -> Self:
         """Return the request with a secret in place of each plain input in these places."""
@@ -316,6 +316,13 @@ class RequestValidator:
         await self.executor.pricing(prices, limits, {})
 
 
+def require_name(what: str, name: object) -> str:
+    """Return a key or a name. Raise `InputError` unless it is a printable string."""
+    if not isinstance(name, str) or not name.strip() or not name.isprintable():
+        raise InputError(f"{what} must be a printable string that is not empty, and not {name!r}.")
+    return name
+
+
 def stored_inputs(inputs: Mapping[str, Any] | None) -> dict[str, Any]:
     """Convert a caller's inputs to the values that plans use and the journal stores."""
     return {str(name): to_value(value) for name, value in (inputs or {}).items()}
@@ -336,13 +343,6 @@ def _require_plan(plan: object) -> None:
         raise InputError(
             f"a plan is a `Plan` or its text, and not a {type(plan).__name__}. "
             "Use `Plan.load(path)` for a file, or `Plan.from_dict(data)` for parsed JSON."
-        )
-
-
-def _require_thread_name(thread: object) -> None:
-    if not isinstance(thread, str) or not thread.strip() or not thread.isprintable():
-        raise InputError(
-            f'a thread is named by a printable string, such as "chat-42", and not {thread!r}.'
         )
 
 
