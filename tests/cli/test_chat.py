@@ -127,10 +127,14 @@ def test_at_a_terminal_lines_are_edited_and_approvals_are_asked_in_place():
         assert process.wait() == 0
 
 
-def test_sigterm_ends_a_chat():
+@pytest.mark.parametrize(
+    ("message", "shown", "number", "code"),
+    [("hang()", "hanging", signal.SIGTERM, 1), ("cancel('a')", "[l]ater: ", signal.SIGINT, 0)],
+)
+def test_sigterm_ends_a_chat_and_so_does_ctrl_c_at_a_question(message, shown, number, code):
     with terminal() as (process, type_until):
         type_until("", "> ")
-        type_until("hang()\n", "hanging")
-        process.terminate()
-        type_until("", "the run was interrupted", "To continue this conversation")
-        assert process.wait() == 1
+        type_until(f"{message}\n", shown)
+        process.send_signal(number)
+        type_until("", "To continue this conversation")
+        assert process.wait() == code

@@ -6,6 +6,7 @@ agent from that, so they need no options and work from any folder. Its keys must
 """
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -72,7 +73,7 @@ def create_agent(
 
 
 def create_temporal_client(
-    service: Service, model: ModelOptions, *, ignored: list[object], **kwargs: Any
+    service: Service, model: ModelOptions, *, ignored: Sequence[object], **kwargs: Any
 ) -> Agent:
     """Create an agent that leaves its runs to Temporal workers.
 

@@ -8,6 +8,7 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
+from dataclasses import replace
 from itertools import takewhile
 from types import FrameType
 from typing import Any
@@ -47,7 +48,7 @@ class Conversation:
     ) -> None:
         self._is_new = settings.thread is None
         self._thread = f"chat-{secrets.token_hex(4)}" if self._is_new else str(settings.thread)
-        self._request = settings.run_kwargs() | {"thread": self._thread, "inputs": inputs}
+        self._request = replace(settings, thread=self._thread).run_kwargs(inputs)
         self._output, self._store, self._view = output, store, LiveView()
         self._is_terminated = False
 

@@ -206,9 +206,10 @@ class ConversationOptions:
         ),
     ] = None
 
-    def run_kwargs(self) -> dict[str, Any]:
-        """Return the `thread` and `context` arguments of `Agent.run`."""
-        return {"thread": self.thread, "context": options.parse_context(self.context)}
+    def run_kwargs(self, inputs: dict[str, Any]) -> dict[str, Any]:
+        """Return the `inputs`, `thread` and `context` arguments of `Agent.run`."""
+        context = options.parse_context(self.context)
+        return {"inputs": inputs, "thread": self.thread, "context": context}
 
 
 @dataclass(frozen=True)

@@ -132,7 +132,8 @@ class ActivityExecutor:
         while True:
             message = messages.LoadThreadInput(self.journal.log, stored.id)
             events: list[Event]
-            if events := await self.activities.run(ActivityName.LOAD_THREAD, message, list[Event]):
+            events = await self.activities.run(ActivityName.LOAD_THREAD, message, list[Event])
+            if events:
                 return events
             await asyncio.sleep(delay)
             delay = min(delay * 1.5, _LONGEST_POLL_SECONDS)

@@ -36,6 +36,7 @@ def chat(
     """
     with command_output(as_json=False) as output:
         talk = Conversation(conversation, read_inputs(inputs, secrets), output, store)
-        kwargs = policy.agent_kwargs() | {"limits": limits.to_limits(), "watch": talk.watch}
+        kwargs = policy.agent_kwargs()
+        kwargs.update(limits=limits.to_limits(), watch=talk.watch)
         agent = create_running_agent(tools, model, planner, store, record, **kwargs)
         output.finish(talk.hold(agent), None, {})

@@ -72,7 +72,7 @@ def run(
         kwargs.update(limits=limits.to_limits(), watch=view.watch)
         store = _local(store, conversation) if dry_run.is_enabled else store
         agent = create_running_agent(tools, model, planner, store, record, **kwargs)
-        request = conversation.run_kwargs() | {"inputs": values}
+        request = conversation.run_kwargs(values)
         if dry_run.is_enabled:
             writing = agent.plan(goal, inputs=values, thread=conversation.thread)
             _dry_run(agent, asyncio.run(view.display_during(writing)), request, dry_run, output)
@@ -200,7 +200,7 @@ def execute(
         else:
             kwargs |= {"executor": executor}
             agent = create_agent(tools, model, store=store.path, record=record, **kwargs)
-        request = conversation.run_kwargs() | {"inputs": values}
+        request = conversation.run_kwargs(values)
         if dry_run.is_enabled:
             _dry_run(agent, source, request, dry_run, output)
         work = agent.execute(source, repair=repair, **request)

@@ -61,9 +61,10 @@ def start(
     """
     with command_output(as_json) as output:
         source, tools = resolve_plan(plan, tools, planner.library, store) if plan else (None, tools)
-        kwargs = policy.agent_kwargs() | {"limits": limits.to_limits()}
+        kwargs = policy.agent_kwargs()
+        kwargs.update(limits=limits.to_limits())
         agent = create_running_agent(tools, model, planner, store, **kwargs)
-        request = conversation.run_kwargs() | {"inputs": options.parse_inputs(inputs)}
+        request = conversation.run_kwargs(options.parse_inputs(inputs))
         run = agent.load(asyncio.run(agent.start(goal, plan=source, key=key, **request)))
         if has_secrets(run.inputs) and not run.is_over:
             eprint("note: its secret inputs are not stored, so only `foreplan resume` can run it.")
