@@ -69,7 +69,7 @@ def test_a_message_keeps_its_stored_fields(message, fields):
 
 def test_activities_and_handlers_keep_their_stored_names():
     activities = "greet opening resumed edited child_start fitting_specs tariff vet perform consult"
-    activities += " secret_inputs check_output load_thread"
+    activities += " secret_inputs check_output load_thread undo_events"
     assert set(messages.ActivityName) == {f"foreplan.{name}" for name in activities.split()}
     assert list(messages.PLANNING_COMMANDS) == ["plan", "revision", "diagnosis", "turn"]
     assert (messages.RUN_WORKFLOW, messages.REQUEST_WORKFLOW) == ("ForeplanRun", "ForeplanErrand")
