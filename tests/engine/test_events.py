@@ -7,6 +7,7 @@ import pytest
 
 from foreplan.engine import events
 from foreplan.engine.events import Event
+from foreplan.store.blobs import BlobReader
 from foreplan.store.codec import decode, encode
 
 STORED_KINDS = """
@@ -51,7 +52,10 @@ def test_a_new_event_is_stored_under_its_kind(scratch_registry):
         step: str
 
     row = encode(Renamed("a"))
-    assert (row.kind, decode(row.kind, row.data, row.blobs.get)) == ("Pinged", Renamed("a"))
+    assert (row.kind, decode(row.kind, row.data, BlobReader(row.blobs.get))) == (
+        "Pinged",
+        Renamed("a"),
+    )
 
 
 def test_a_field_that_cannot_be_stored_is_reported_with_its_event(scratch_registry):

@@ -8,6 +8,7 @@ from support.simulation import Simulation
 
 from foreplan import Plan
 from foreplan.engine import replay
+from foreplan.store.blobs import BlobReader
 from foreplan.store.codec import decode, encode
 
 SCRIPTS_PER_SEED = 30
@@ -97,5 +98,5 @@ def test_stored_events_replay_to_the_same_state():
     for script, _ in scripts(rng):
         simulation, _ = run_in_random_order(script, rng)
         stored = (encode(event) for event in simulation.history)
-        replayed = replay(decode(row.kind, row.data, row.blobs.get) for row in stored)
+        replayed = replay(decode(row.kind, row.data, BlobReader(row.blobs.get)) for row in stored)
         assert view(replayed) == view(simulation.state), script

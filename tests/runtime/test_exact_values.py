@@ -15,6 +15,7 @@ from support.values import EXACT, exactly
 from foreplan import Agent, tool
 from foreplan.agents.library import PlanLibrary
 from foreplan.errors import InputError
+from foreplan.plan.values.serialization import dump_value
 from foreplan.store import Journal, StoredRun
 from foreplan.viewer.actions import Action, record_action
 from foreplan.viewer.page import to_page_json
@@ -150,8 +151,11 @@ async def test_json_that_looks_like_a_tag_keeps_its_meaning_in_a_store_of_versio
     tools, fixture = Tools(), Path(__file__).parents[1] / "fixtures" / "store-v2.db"
     run = await tools.agent().execute("kept = keep(x)\nreturn kept", inputs={"x": lookalike})
     with closing(sqlite3.connect("runs.db")) as database, database:
-        # Plain JSON is written just as version 2 wrote it.
-        assert not database.execute("SELECT 1 FROM events WHERE data LIKE '%tagged%'").fetchall()
+        database.execute(  # version 2 had no tags, and wrote plain JSON as it is
+            "UPDATE events SET data = replace(json_remove(data, '$.tagged'), json(?), json(?))",
+            [json.dumps(dump_value(lookalike)), json.dumps(lookalike)],
+        )
+        database.commit()
         database.execute("ATTACH ? AS old", [shutil.copy(fixture, "old.db")])
         for table in "runs", "events":
             columns = ", ".join(c[1] for c in database.execute(f"PRAGMA old.table_info({table})"))

@@ -1,6 +1,5 @@
 """A driver for tests, with no event loop: the test chooses what happens next."""
 
-import json
 import weakref
 from collections import deque
 
@@ -16,6 +15,7 @@ from foreplan.runtime.evaluation import Evaluator
 from foreplan.runtime.planning import check_revision
 from foreplan.runtime.predictions import count_calls, predict_calls
 from foreplan.runtime.questions import open_questions
+from foreplan.store.blobs import BlobReader
 from foreplan.store.codec import decode, encode
 
 
@@ -185,4 +185,4 @@ class Simulation:
 
 def _stored_and_loaded(event):
     row = encode(event)
-    return decode(row.kind, row.data, lambda digest: json.loads(row.blobs[digest]))
+    return decode(row.kind, row.data, BlobReader(row.blobs.get))

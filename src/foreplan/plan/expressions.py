@@ -19,6 +19,7 @@ from foreplan.plan.interpreter import (
     Expression,
     Host,
     PlanRuntimeError,
+    SharedValues,
     export_value,
     find_unsupported,
 )
@@ -192,6 +193,9 @@ class EvaluationError(ExpressionError):
 class Scope(Host):
     """Resolves an expression's names. This base class looks them up in a mapping."""
 
+    shared: SharedValues | None = None
+    """If its values and the results never change, where to remember the large ones."""
+
     def __init__(self, values: Mapping[str, Any] | None = None) -> None:
         self._values = values or {}
 
@@ -228,7 +232,7 @@ class _LazyVariables(Mapping[str, Any]):
 
 
 def evaluate(expr: Expr, scope: Scope) -> Any:
-    """Evaluate an expression. The result is a copy that aliases none of the values read.
+    """Evaluate an expression. The result aliases no value that it read, unless `scope.shared`.
 
     Raises:
         EvaluationError: If it raises, or exceeds a bound.
@@ -244,8 +248,9 @@ def evaluate(expr: Expr, scope: Scope) -> Any:
             except KeyError:
                 pass  # it is a built-in, or the interpreter reports it
             else:
-                return export_value(value)
-        return export_value(value := expr.compiled.evaluate(_LazyVariables(expr, scope), scope))
+                return export_value(value, scope.shared)
+        value = expr.compiled.evaluate(_LazyVariables(expr, scope), scope)
+        return export_value(value, scope.shared)
     except (Exception, BoundExceeded, PlanRuntimeError) as error:
         # Python has no error for a value that is computed and cannot be stored.
         is_catchable = isinstance(error, Exception) and value is None

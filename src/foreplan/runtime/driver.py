@@ -63,6 +63,7 @@ from foreplan.runtime.tool_calls import Attempt, idempotency_key
 from foreplan.runtime.trials import TrialRunner
 from foreplan.runtime.usage import LocalUsageTracker, Payer, Pricing, WorkContext
 from foreplan.runtime.waits import start_wait, store_expiries
+from foreplan.store.blobs import BlobWriter
 from foreplan.store.codec import Record
 from foreplan.store.connection import Write
 from foreplan.store.journal import Journal
@@ -194,6 +195,7 @@ class Driver:
         self._executor, self._host, self._limits, self._parent = executor, host, limits, parent
         self._run, self._state, self._records = stored, stored.state, stored.records
         self._records_encoded = len(self._records)
+        self._blobs = BlobWriter()
         self._writes: deque[Write] = deque()
         """What is encoded, and not known to be on disk."""
         self._clock = asyncio.get_running_loop().time
@@ -549,7 +551,7 @@ class Driver:
         """Put every recorded event on disk. A write that failed or was interrupted goes first."""
         journal = self._run.journal
         if records := self._records[self._records_encoded :]:
-            self._writes.append(journal.prepare_append(self._lease, records))
+            self._writes.append(journal.prepare_append(self._lease, records, self._blobs))
             self._records_encoded = len(self._records)
         while self._writes:
             if self._lease.has_neighbours and not self._writes[0].is_committed:

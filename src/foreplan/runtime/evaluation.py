@@ -10,7 +10,7 @@ import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
@@ -31,7 +31,7 @@ from foreplan.engine.snapshots import describe_edits
 from foreplan.engine.tasks import Iteration, Task
 from foreplan.plan.expressions import EvaluationError, Expr, ExpressionError, Scope, evaluate
 from foreplan.plan.formats.templates import blank_missing, is_path
-from foreplan.plan.interpreter import BoundExceeded, export_value, import_value
+from foreplan.plan.interpreter import BoundExceeded, SharedValues, export_value, import_value
 from foreplan.plan.schemas.validation import mismatches
 from foreplan.plan.spec import ASK_USER, CLOCK, SUBGOAL, THINK, script_name
 from foreplan.plan.steps import BlockStep, CallStep, LoopStep, ReturnStep, ValueStep
@@ -56,6 +56,7 @@ class _Scope(Scope):
     state: RunState
     iteration: Iteration | None
     time_left: Callable[[], float]
+    shared: SharedValues
 
     def value(self, name: str) -> Any:
         iteration = self.iteration
@@ -99,6 +100,7 @@ class Evaluator:
     now: Callable[[], float] = time.time
     seconds_left: Callable[[], float] = lambda: math.inf
     _blocks: dict[Task, "BlockRun"] = field(default_factory=dict)
+    _shared: SharedValues = field(default_factory=SharedValues)
 
     def evaluate(self, state: RunState, task: Task) -> Event:
         """Evaluate a step, and return its next event. An error in the plan becomes `StepFailed`.
@@ -139,7 +141,7 @@ class Evaluator:
         """Return whether a step has no condition, or one that can be evaluated and holds."""
         condition = task.node.step.when
         with suppress(ExpressionError):
-            scope = _Scope(state, task.iteration, self.seconds_left)
+            scope = self._scope(state, task.iteration)
             return not condition or _is_true(condition, scope)
         return False
 
@@ -151,7 +153,7 @@ class Evaluator:
         assert isinstance(step, BlockStep)
         mentioned = {node.id for node in step.code.nodes() if isinstance(node, ast.Name)}
         variables = {k: v for k, v in _run_inputs(state).items() if k in mentioned}
-        scope = _Scope(state, None, self.seconds_left)
+        scope = self._scope(state, None)
         for name, value in step.inputs.items():
             try:
                 # A whole result is passed as it is, since it may be too large for an expression.
@@ -174,6 +176,9 @@ class Evaluator:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _scope(self, state: RunState, iteration: Iteration | None) -> _Scope:
+        return _Scope(state, iteration, self.seconds_left, self._shared)
 
     def _block_event(self, state: RunState, task: Task) -> Event:
         if task not in self._blocks:
@@ -198,7 +203,7 @@ class Evaluator:
         return args, validation_error(self.tools.get(name), args) if needs_approval else None
 
     def _evaluate_step(self, state: RunState, task: Task) -> Event:
-        step, scope = task.node.step, _Scope(state, task.iteration, self.seconds_left)
+        step, scope = task.node.step, self._scope(state, task.iteration)
         try:
             if isinstance(step, LoopStep) and task.status is StepStatus.RUNNING:
                 return StepCompleted(task.id, task.attempt, _collect(task, step, scope))
@@ -304,7 +309,9 @@ def _loop_items(state: RunState, loop: LoopStep, scope: _Scope) -> list[Any]:
             f"a loop over {len(items):,} items would take the run past {MAX_TASKS:,} steps. "
             "Give the tool a batch of items at a time."
         )
-    return list(import_value(items))  # `imported` puts a set in a deterministic order
+    if isinstance(items, set | frozenset):
+        return export_value(list(import_value(items)))  # in the interpreter's deterministic order
+    return items if type(items) is list else list(items)
 
 
 def _enclosing_iterations(iteration: Iteration | None) -> int:
@@ -315,9 +322,9 @@ def _enclosing_iterations(iteration: Iteration | None) -> int:
 
 def _collect(task: Task, loop: LoopStep, scope: _Scope) -> Any:
     """Return a finished loop's result, with one value for each iteration that it keeps."""
-    scopes = [_Scope(scope.state, iteration, scope.time_left) for iteration in task.iterations]
+    scopes = [replace(scope, iteration=iteration) for iteration in task.iterations]
     kept = (inner for inner in scopes if not loop.keep or _unless_skipped(loop.keep.truth, inner))
-    return export_value([_unless_skipped(loop.collect, inner) for inner in kept])
+    return export_value([_unless_skipped(loop.collect, inner) for inner in kept], scope.shared)
 
 
 def _unless_skipped(expression: Expr, scope: _Scope) -> Any:

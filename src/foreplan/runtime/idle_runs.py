@@ -13,7 +13,6 @@ built only if it is read.
 """
 
 import asyncio
-import json
 import threading
 from collections.abc import Sequence
 from copy import deepcopy
@@ -32,6 +31,7 @@ from foreplan.runtime.questions import open_question
 from foreplan.runtime.run import Run, Watcher, deferred_run
 from foreplan.runtime.run_builder import build_run
 from foreplan.store import Journal, StoredRun
+from foreplan.store.blobs import BlobReader
 from foreplan.store.codec import Record, decode, encode
 from foreplan.store.lease import Lease
 
@@ -114,7 +114,7 @@ def _build_copy(journal: Journal, run_id: str, records: Sequence[Record], count:
 
 def _copy_record(record: Record) -> Record:
     row = encode(record.event)
-    return Record(record.at, decode(row.kind, row.data, lambda key: json.loads(row.blobs[key])))
+    return Record(record.at, decode(row.kind, row.data, BlobReader(row.blobs.__getitem__)))
 
 
 class IdleRuns:

@@ -46,7 +46,7 @@ def build_run(stored: StoredRun) -> Run:
     return Run(
         id=stored.id,
         status=state.status,
-        output=returned,
+        output=to_value(returned),  # a copy, as equal parts of a run's values may be one object
         reason=state.reason,
         goal=state.goal,
         thread=stored.start.thread,

@@ -36,6 +36,7 @@ from foreplan.plan.spec import EXPECT, THINK, Schema
 from foreplan.plan.values.conversion import to_value
 from foreplan.plan.values.display import to_jsonable
 from foreplan.plan.values.secrets import MASK
+from foreplan.plan.values.serialization import is_plain_json
 from foreplan.runtime import overdue, tool_errors, tracing
 from foreplan.runtime.builtins import INSTRUCTIONS, expect, think
 from foreplan.runtime.evaluation import invalid_value_cause
@@ -83,7 +84,8 @@ def idempotency_key(run_id: str, task: Task) -> str:
     """Return the key that identifies a call across attempts, restarts and revisions."""
     step, args = (task.key.step, task.key.args) if task.key else (task.id, task.args or {})
     # Stored runs depend on this exact text.
-    text = f"{run_id} {step} {task.tool} {json.dumps(to_jsonable(args, nan=True))}"
+    data = args if is_plain_json(args) else to_jsonable(args, nan=True)
+    text = f"{run_id} {step} {task.tool} {json.dumps(data)}"
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 

@@ -4,6 +4,7 @@ Each run is an append-only list of events in a SQLite file. From the bottom up:
 
 - `connection` shares one connection to the file within a process, and groups its commits.
 - `sqlite` opens, migrates and backs up the file.
+- `blobs` stores each large value once.
 - `codec` converts events to JSON and back.
 - `lease` ensures that only one process, the run's owner, appends to a run.
 - `schedule` tracks which runs need a worker, and when.

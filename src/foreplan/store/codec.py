@@ -2,11 +2,11 @@
 
 Some fields hold a plan's values, such as arguments and results. Two things are done to them:
 
-- Tagging. A field that holds more than plain JSON, such as a Decimal, is written as tagged JSON
-  (see `plan.values`), and its name is listed under the key `tagged`. Every other field is read
-  literally, so stored JSON is never mistaken for a tag.
-- Boxing. A large value becomes a blob, which is stored once, and the event holds its digest. A
-  small value is wrapped in a list, so that a string result is never mistaken for a digest.
+- Tagging. A field that holds more than plain JSON, such as a Decimal or a large value, is written
+  as tagged JSON (see `plan.values` and `blobs`), and its name is listed under the key `tagged`.
+  Every other field is read literally, so stored JSON is never mistaken for a tag.
+- Boxing. Each value is wrapped in a list. Stores before version 4 have the digest of a large
+  value's blob in the place of that list.
 
 A `prompt` is cut into pieces of a fixed length, and each piece is a blob. So the prefix that
 prompts share, within a run or across runs, is stored once.
@@ -15,11 +15,11 @@ Fields are converted by name, whichever event has them. A new field that is not 
 entry in `_WRITERS` and `_READERS`, or in `_VALUE_FIELDS` or `_VALUE_MAPS` if it holds values.
 """
 
-import hashlib
 import json
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import partial
+from operator import is_
 from typing import Any, NamedTuple
 
 from foreplan.engine import (
@@ -41,8 +41,7 @@ from foreplan.plan.script import read_script
 from foreplan.plan.spec import Callee
 from foreplan.plan.values.display import to_jsonable
 from foreplan.plan.values.serialization import dump_value, is_plain_json, load_value
-
-LARGE_VALUE_CHARACTERS = 2048
+from foreplan.store.blobs import BlobReader, BlobWriter, compact_json
 
 # Fields that hold one value, and fields that hold a dict of values, each converted by itself.
 _VALUE_FIELDS = frozenset({"result", "items", "reply"})
@@ -51,12 +50,6 @@ _HOLDS_VALUES = _VALUE_FIELDS | _VALUE_MAPS
 _TAGGED = "tagged"
 _PROMPT = "prompt"
 _PIECE_CHARACTERS = 1024
-
-# Scalars below these bounds are small without being measured. JSON may escape every character.
-_SHORT_STRING = (LARGE_VALUE_CHARACTERS - len('""')) // len(r"\ud83d\ude00")
-_SMALL_INT = 2**64
-
-_compact_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 class Record(NamedTuple):
@@ -80,41 +73,44 @@ class Encoded(NamedTuple):
     blobs: dict[str, str]
 
 
-def encode(event: Event) -> Encoded:
-    """Convert an event to its stored form."""
+def encode(event: Event, writer: BlobWriter | None = None) -> Encoded:
+    """Convert an event to its stored form, without the blobs that `writer` has made before."""
     data: dict[str, Any] = {}
-    blobs: dict[str, str] = {}
-    # This does the work of `stored_fields` and the boxing in one pass, as it runs for every event.
-    tagged = []
+    writer, tagged = writer or BlobWriter(), []
     for name in event.__match_args__:
         value = getattr(event, name)
         if name in _WRITERS:
             value = _WRITERS[name](value)
-        elif name in _HOLDS_VALUES:
-            if not is_plain_json(value):
-                value = _convert(name, value, dump_value)
+        elif name in _VALUE_FIELDS:
+            if (dumped := writer.dump(value)) is not value:
                 tagged.append(name)
-            value = _convert(name, value, partial(_box, blobs))
+            value = [dumped]
+        elif name in _VALUE_MAPS:
+            parts = list(map(writer.dump, value.values()))
+            if not all(map(is_, parts, value.values())):
+                tagged.append(name)
+            value = {key: [part] for key, part in zip(value, parts, strict=True)}
         elif name == _PROMPT:
-            value = _cut_into_blobs(blobs, value)
+            value = _cut_into_blobs(writer, value)
         data[name] = value
     if tagged:
         data[_TAGGED] = tagged
     try:
-        return Encoded(event.kind, _compact_json(data), blobs)
+        return Encoded(event.kind, compact_json(data), writer.take_blobs())
     except TypeError as error:
         error.add_note(f"{event.kind} has a field that is not plain JSON. See {__name__}.")
         raise
 
 
-def decode(kind: str, text: str, load_blob: Callable[[str], Any]) -> Event:
-    """Restore the event that `encode` converted. `load_blob` returns the value for a digest."""
+def decode(kind: str, text: str, reader: BlobReader) -> Event:
+    """Restore the event that `encode` converted."""
     data = json.loads(text)
+    tagged = data.pop(_TAGGED, ())
     for name in data:
         if name in _HOLDS_VALUES:
-            data[name] = _convert(name, data[name], partial(_unbox, load_blob))
+            data[name] = _convert(name, data[name], partial(_unbox, reader, name in tagged))
         elif name == _PROMPT:
-            data[name] = json.loads("".join(map(load_blob, data[name])))
+            data[name] = json.loads("".join(map(reader.blob, data[name])))
     return event_from_fields(kind, data)
 
 
@@ -179,34 +175,16 @@ def _convert(name: str, field: Any, convert: Callable[[Any], Any]) -> Any:
     return convert(field)
 
 
-def _box(blobs: dict[str, str], value: Any) -> list[Any] | str:
-    """Wrap a small value in a list. Add a large one to `blobs`, and return its digest."""
-    kind = type(value)
-    if (
-        value is None
-        or kind in (bool, float)
-        or (kind is int and -_SMALL_INT < value < _SMALL_INT)
-        or (kind is str and len(value) < _SHORT_STRING)
-        or len(text := json.dumps(value)) < LARGE_VALUE_CHARACTERS
-    ):
-        return [value]
-    return _add_blob(blobs, text)
-
-
-def _cut_into_blobs(blobs: dict[str, str], value: Any) -> list[str]:
-    text = _compact_json(value)
+def _cut_into_blobs(writer: BlobWriter, value: Any) -> list[str]:
+    text = compact_json(value)
     pieces = (text[at : at + _PIECE_CHARACTERS] for at in range(0, len(text), _PIECE_CHARACTERS))
-    return [_add_blob(blobs, json.dumps(piece)) for piece in pieces]
+    return list(map(writer.add, pieces))
 
 
-def _add_blob(blobs: dict[str, str], text: str) -> str:
-    digest = hashlib.sha256(text.encode()).hexdigest()
-    blobs[digest] = text
-    return digest
-
-
-def _unbox(load_blob: Callable[[str], Any], box: Any) -> Any:
-    return box[0] if type(box) is list else load_blob(box)
+def _unbox(reader: BlobReader, has_tags: bool, box: Any) -> Any:
+    if type(box) is not list:
+        return reader.blob(box, has_tags)
+    return reader.load(box[0]) if has_tags else box[0]
 
 
 def read_plan(stored: dict[str, Any]) -> Plan:

@@ -8,10 +8,8 @@ A child run's id is its parent's id, a dot and a suffix. Nothing else links the 
 is a range of ids. The id of an undo is a prefix and the id of the run that it undoes.
 """
 
-import functools
 import json
 import os
-import re
 import secrets
 import sqlite3
 import time
@@ -25,6 +23,7 @@ from foreplan.engine import RunStatus
 from foreplan.engine.events import Decision, Event, RunEnded, RunResumed, RunStarted
 from foreplan.errors import InputError, StoreError
 from foreplan.store import schedule
+from foreplan.store.blobs import REFERENCE_PREFIX, BlobReader, BlobWriter, delete_unused
 from foreplan.store.codec import Record, decode, encode
 from foreplan.store.connection import Write
 from foreplan.store.lease import Lease, owner
@@ -32,7 +31,6 @@ from foreplan.store.sqlite import Store
 
 UNDO_PREFIX = "undo-"
 
-_DIGEST = re.compile(r'"([0-9a-f]{64})"')
 # Matches a run and its descendants, using the index on `id`: "/" is the character after ".".
 _IN_RUN_TREE = "(id = ?1 OR id > ?1 || '.' AND id < ?1 || '/')"
 _WAITING = """
@@ -156,14 +154,17 @@ class Journal:
         Raises:
             LeaseError: Another process has taken the run over.
         """
-        self.store.commit(self.prepare_append(lease, records))
+        self.store.commit(self.prepare_append(lease, records, BlobWriter()))
 
-    def prepare_append(self, lease: Lease, records: Sequence[Record]) -> Write:
-        """Return the write that appends events to the leased run, for the store to commit."""
+    def prepare_append(self, lease: Lease, records: Sequence[Record], writer: BlobWriter) -> Write:
+        """Return the write that appends events to the leased run, for the store to commit.
+
+        It leaves out the blobs that `writer` has made before, so commit its writes in order.
+        """
         rows: list[Row] = []
         blobs: list[tuple[str, str]] = []
         for at, event in records:
-            kind, data, large_values = encode(event)
+            kind, data, large_values = encode(event, writer)
             rows.append((at, kind, data))
             if large_values:
                 blobs += large_values.items()
@@ -221,28 +222,25 @@ class Journal:
 
     def rows_mentioning(self, run_id: str, kinds: Sequence[str], text: str) -> Sequence[Any]:
         """Return the kind and JSON of a run tree's events that have a text, or a large argument."""
-        placeholders = ", ".join(f"?{4 + index}" for index in range(len(kinds)))
+        placeholders = ", ".join(f"?{5 + index}" for index in range(len(kinds)))
         return self.store.rows(
             f"SELECT kind, data FROM runs JOIN events ON runs.number = run WHERE {_IN_RUN_TREE} "
-            f"AND kind IN ({placeholders}) AND (data LIKE ?2 OR data GLOB ?3 AND "
-            "EXISTS (SELECT 1 FROM json_each(data, '$.args') WHERE type = 'text'))",
+            f"AND kind IN ({placeholders}) AND (data LIKE ?2 OR instr(data, ?4) "
+            "OR data GLOB ?3 "  # as before version 4
+            "AND EXISTS (SELECT 1 FROM json_each(data, '$.args') WHERE type = 'text'))",
             run_id,
             f"%{text}%",
             f'*":"{"[0-9a-f]" * 16}*',  # the start of a digest, which is quicker to rule out
+            REFERENCE_PREFIX,
             *kinds,
         )
 
     def decode(self, run_id: str, rows: Iterable[Any]) -> list[Event]:
         """Restore a run's events from the kind and the JSON of each."""
-
-        @functools.cache
-        def load_blob(digest: str) -> Any:
-            return json.loads(
-                self.store.rows("SELECT json FROM blobs WHERE digest = ?", digest)[0][0]
-            )
-
+        query = "SELECT json FROM blobs WHERE digest = ?"
+        reader = BlobReader(lambda digest: self.store.rows(query, digest)[0][0])
         try:
-            return [decode(kind, data, load_blob) for kind, data in rows]
+            return [decode(kind, data, reader) for kind, data in rows]
         except (LookupError, TypeError, ValueError, AttributeError) as error:
             raise StoreError(
                 f"run {run_id} in {self.location} is damaged, or was written by a newer Foreplan "
@@ -418,8 +416,4 @@ def _delete_runs(database: sqlite3.Connection, runs: list[str]) -> None:
         database.execute("DELETE FROM decisions WHERE run = ?", [run_id])
         database.execute("DELETE FROM leases WHERE run = ?", [run_id])
         database.execute("DELETE FROM runs WHERE number = ?", [number])
-    # Runs share blobs, so delete only those that no remaining row mentions.
-    unused = {digest for (digest,) in database.execute("SELECT digest FROM blobs")}
-    for (data,) in database.execute("SELECT data FROM events UNION ALL SELECT data FROM decisions"):
-        unused.difference_update(_DIGEST.findall(data))
-    database.executemany("DELETE FROM blobs WHERE digest = ?", [[digest] for digest in unused])
+    delete_unused(database)  # runs share blobs

@@ -37,7 +37,7 @@ from foreplan.plan.interpreter.program import Expression, Program
 from foreplan.plan.interpreter.run import Host
 from foreplan.plan.interpreter.stdlib.library import MODULES, PREDEFINED
 from foreplan.plan.interpreter.stdlib.methods import METHOD_NAMES, MUTATING_NAMES
-from foreplan.plan.interpreter.transfer import export_value, import_value
+from foreplan.plan.interpreter.transfer import SharedValues, export_value, import_value
 
 __all__ = [
     "METHOD_NAMES",
@@ -51,6 +51,7 @@ __all__ = [
     "PlanRuntimeError",
     "Program",
     "Returned",
+    "SharedValues",
     "export_value",
     "find_unsupported",
     "import_value",

@@ -1,6 +1,7 @@
 """The interpreter's fixed resource limits, and the measurement of a value against them."""
 
 from collections import OrderedDict, deque
+from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -96,13 +97,17 @@ def decimal_digits(number: Decimal) -> int:
 _ZERO_SIZE = Decimal().__sizeof__()
 
 
-def measure(value: Any) -> Size:
+def measure(value: Any, known: Mapping[int, tuple[Any, Size]] | None = None) -> Size:
     """Measure a value level by level, and stop as soon as it is known to be too large.
+
+    Args:
+        value: The value.
+        known: By `id`, containers and their sizes. Only their items, characters and depth count.
 
     Raises:
         BoundExceeded: It has too many items, characters or levels.
     """
-    items = characters = cost = 0
+    items = characters = cost = deepest = 0
     has_native_set = has_secret = False
     level = [value]
     for depth in range(MAX_NESTING + 2):
@@ -123,6 +128,10 @@ def measure(value: Any) -> Size:
                     characters += part.bit_length() // 4
                 elif kind in _FIXED_SIZE:
                     pass
+                elif known and id(part) in known:
+                    size = known[id(part)][1]
+                    items, characters = items + size.items, characters + size.characters
+                    deepest = max(deepest, depth + size.depth)
                 elif isinstance(part, dict):
                     items += len(part)
                     below += part.keys()
@@ -143,9 +152,11 @@ def measure(value: Any) -> Size:
                 if items > MAX_ITEMS or len(below) > 2 * MAX_ITEMS:
                     require_size(max(items, len(below)))
         require_size(items, characters)
+        if deepest > MAX_NESTING + 1:
+            break
         if not below:
             cost += characters // 100
-            return Size(items, characters, depth, cost, has_native_set, has_secret)
+            return Size(items, characters, max(depth, deepest), cost, has_native_set, has_secret)
         level = below
     raise too_nested()
 

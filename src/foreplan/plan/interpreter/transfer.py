@@ -1,8 +1,15 @@
-"""Copies of the values that enter and leave the interpreter."""
+"""Copies of the values that enter and leave the interpreter.
 
+A block may change its objects, so they are copied both ways. An expression changes nothing that it
+reads, and nothing changes its result. So that result can share its parts with the run's other
+values, and a step that only refers to a large value takes no longer than any other.
+"""
+
+from collections import OrderedDict
 from collections.abc import Callable
 from datetime import date, time, timedelta
 from decimal import Decimal
+from operator import is_
 from typing import Any
 from uuid import UUID
 
@@ -13,8 +20,13 @@ from foreplan.plan.values.types import JsonDict, JsonList, Row, Unrepresentable,
 
 _PLAIN = frozenset({type(None), bool, int, float, str})
 _SHORT_STRING = 1000
+_MANY_ITEMS = 64
+_MAX_SHARED = 256  # it may hold values that were only tried, so it must not grow without end
 _LISTED: tuple[type[Any], ...] = (range, *bounds.COLLECTIONS)
 _IMMUTABLE = (int, float, str, bytes, Decimal, date, time, timedelta, UUID, Unrepresentable)
+
+SharedValues = OrderedDict[int, tuple[Any, bounds.Size]]
+"""By `id`, the large values that were exported most recently, and their sizes."""
 
 
 def import_value(value: Any) -> Any:
@@ -36,8 +48,11 @@ def import_value(value: Any) -> Any:
     return value
 
 
-def export_value(value: Any) -> Any:
+def export_value(value: Any, shared: SharedValues | None = None) -> Any:
     """Return a deep, plain copy of one of a plan's objects.
+
+    With `shared`, the caller promises that the object never changes. Its plain parts are then not
+    copied, and the large ones are remembered there, so that they are not read again.
 
     A range, view, deque or iterator becomes a list, any mapping a dict, and an exception its
     message. An iterator is used up, which may run plan code and call tools.
@@ -48,18 +63,20 @@ def export_value(value: Any) -> Any:
     """
     if type(value) in _PLAIN and (type(value) is not str or len(value) < _SHORT_STRING):
         return value
-    return _Exporter().export(value)
+    return (_Exporter() if shared is None else _SharingExporter(shared)).export(value)
 
 
 class _Exporter:
     """Copies one value, and keeps its total size and depth within the bounds."""
+
+    _shared: SharedValues | None = None
 
     def __init__(self) -> None:
         self._items = self._characters = self._depth = 0
 
     def export(self, value: Any) -> Any:
         # What iterators yield is measured as it appears, and counts towards the same bounds.
-        size = bounds.measure(value)
+        size = bounds.measure(value, self._shared)
         self._items += size.items
         self._characters += size.characters
         bounds.require_size(self._items, self._characters)
@@ -98,3 +115,38 @@ class _Exporter:
             f"a '{type(value).__name__}' object cannot be returned or passed to a tool. "
             "Use data, such as a string, a number, a list or a dict."
         )
+
+
+class _SharingExporter(_Exporter):
+    """Copies only the containers that are not plain data, or hold something that is not."""
+
+    _shared: SharedValues
+
+    def __init__(self, shared: SharedValues) -> None:
+        super().__init__()
+        self._shared, self._items_read = shared, 0
+
+    def _container(self, value: Any, copy: Callable[[Any], Any]) -> Any:
+        shared, before = self._shared, self._items_read
+        if id(value) in shared:
+            shared.move_to_end(id(value))
+            return value
+        copied = super()._container(value, copy)
+        self._items_read += len(copied)
+        exported = value if _has_same_parts(copied, value) else copied
+        if self._items_read - before >= _MANY_ITEMS:
+            shared[id(exported)] = exported, bounds.measure(exported, shared)
+            if len(shared) > _MAX_SHARED:
+                shared.popitem(last=False)
+        return exported
+
+
+def _has_same_parts(copied: Any, value: Any) -> bool:
+    if type(copied) is not type(value):
+        return False
+    if isinstance(value, dict):
+        has_same_keys = all(map(is_, copied.keys(), value.keys()))
+        return has_same_keys and all(map(is_, copied.values(), value.values()))
+    if isinstance(value, set | frozenset):
+        return set(map(id, copied)) == set(map(id, value))
+    return all(map(is_, copied, value))

@@ -3,7 +3,7 @@
 import base64
 import json
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from typing import Any
@@ -27,56 +27,71 @@ TAG = "$python"
 INT_LIMIT = 10**4300  # Python refuses to convert longer integers to or from decimal digits
 
 _MIN_INT = -INT_LIMIT
+_STRING = {str}
 _JSON_SCALARS = frozenset({str, float, bool, type(None)})
 
 
-def dump_value(value: Any) -> Any:
+def dump_value(value: Any, dump_part: Callable[[Any], Any] | None = None) -> Any:
     """Return a value as strict JSON data, from which `load_value` restores it exactly.
 
     Plain JSON is unchanged, except for a dict whose only key is `TAG`.
+
+    Args:
+        value: The value.
+        dump_part: Converts each of its parts, in place of this function.
     """
     kind = type(value)
     if kind is str or kind is bool or value is None:
         return value
+    dump = dump_part or dump_value
     if kind is list:
-        return list(map(dump_value, value))
-    if kind is dict and all(type(key) is str for key in value) and value.keys() != {TAG}:
-        return dict(zip(value, map(dump_value, value.values()), strict=True))
+        return list(map(dump, value))
+    if kind is dict and set(map(type, value)) <= _STRING and not _is_tag(value):
+        return dict(zip(value, map(dump, value.values()), strict=True))
     if (kind is int and abs(value) < INT_LIMIT) or (kind is float and math.isfinite(value)):
         return value
-    if kind not in _DUMPERS:
-        return dump_value(to_value(value))
-    return {TAG: [kind.__name__, *_DUMPERS[kind](value)]}
+    if kind not in _PARTS:
+        return dump(to_value(value))
+    return {TAG: [kind.__name__, *map(dump, _PARTS[kind](value))]}
 
 
-def load_value(data: Any) -> Any:
+def load_value(data: Any, loaders: Mapping[str, Callable[..., Any]] | None = None) -> Any:
     """Restore the value that `dump_value` wrote.
+
+    Args:
+        data: The JSON data.
+        loaders: For each further tag, the function that makes a value from its parts.
 
     Raises:
         ValueError: A tag is unknown or malformed.
     """
     if isinstance(data, list):
-        return list(map(load_value, data))
+        return [load_value(part, loaders) for part in data]
     if not isinstance(data, dict):
         return data
-    if len(data) != 1 or TAG not in data:
-        return dict(zip(data, map(load_value, data.values()), strict=True))
+    if not _is_tag(data):
+        return {key: load_value(part, loaders) for key, part in data.items()}
     try:
         name, *parts = data[TAG]
-        return _LOADERS[name](*map(load_value, parts))
+        load = _LOADERS.get(name) or (loaders or {})[name]
+        return load(*[load_value(part, loaders) for part in parts])
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise ValueError(f"{str(data)[:200]} is not a valid tagged value") from error
 
 
-def _dump_pairs(mapping: dict[Any, Any]) -> list[Any]:
-    return [dump_value(part) for pair in mapping.items() for part in pair]
+def _is_tag(record: dict[Any, Any]) -> bool:
+    return len(record) == 1 and TAG in record
+
+
+def _flattened(mapping: dict[Any, Any]) -> list[Any]:
+    return [part for pair in mapping.items() for part in pair]
 
 
 def _pairs(parts: tuple[Any, ...]) -> Iterator[tuple[Any, Any]]:
     return zip(parts[::2], parts[1::2], strict=True)
 
 
-def _dump_clock(value: datetime | time) -> list[Any]:
+def _clock_parts(value: datetime | time) -> list[Any]:
     zone: Any = value.tzinfo
     if isinstance(zone, timezone):
         offset = zone.utcoffset(None)
@@ -84,7 +99,7 @@ def _dump_clock(value: datetime | time) -> list[Any]:
         zone = [offset.total_seconds(), *([name] if name != str(timezone(offset)) else [])]
     elif zone is not None:
         if type(zone).__name__ != "ZoneInfo" or not zone.key:
-            return _dump_clock(to_value(value))
+            return _clock_parts(to_value(value))
         zone = zone.key
     return [value.replace(tzinfo=None).isoformat(), zone, value.fold]
 
@@ -100,27 +115,27 @@ def _load_clock(kind: type[datetime] | type[time], text: str, zone: Any, fold: i
 
 
 # A class's name is its stored tag, so `_LOADERS` must keep the old name of a renamed class.
-_DUMPERS: dict[type, Callable[[Any], Iterable[Any]]] = {
+_PARTS: dict[type, Callable[[Any], Iterable[Any]]] = {
     int: lambda value: [hex(value)],
     float: lambda value: [repr(value)],
     bytes: lambda value: [base64.b64encode(value).decode()],
     Decimal: lambda value: [str(value)],
     UUID: lambda value: [str(value)],
     date: lambda value: [value.isoformat()],
-    time: _dump_clock,
-    datetime: _dump_clock,
+    time: _clock_parts,
+    datetime: _clock_parts,
     timedelta: lambda value: [value.days, value.seconds, value.microseconds],
-    tuple: lambda value: map(dump_value, value),
-    set: lambda value: map(dump_value, stable_sorted(value)),
-    frozenset: lambda value: map(dump_value, stable_sorted(value)),
-    dict: _dump_pairs,
-    Row: _dump_pairs,
-    JsonList: lambda value: [value.text, *map(dump_value, value)],
-    JsonDict: lambda value: [value.text, *_dump_pairs(value)],
+    tuple: list,
+    set: lambda value: stable_sorted(value),
+    frozenset: lambda value: stable_sorted(value),
+    dict: _flattened,
+    Row: _flattened,
+    JsonList: lambda value: [value.text, *value],
+    JsonDict: lambda value: [value.text, *_flattened(value)],
     JsonInt: lambda value: [value.text],
     JsonFloat: lambda value: [value.text],
     Unrepresentable: lambda value: [value.type_name],
-    Secret: lambda value: [value.reference, value.is_string, dump_value(value.sources)],
+    Secret: lambda value: [value.reference, value.is_string, value.sources],
 }
 
 _LOADERS: dict[str, Callable[..., Any]] = {
