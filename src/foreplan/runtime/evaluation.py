@@ -310,7 +310,7 @@ def _loop_items(state: RunState, loop: LoopStep, scope: _Scope) -> list[Any]:
             "Give the tool a batch of items at a time."
         )
     if isinstance(items, set | frozenset):
-        return export_value(list(import_value(items)))  # in the interpreter's deterministic order
+        return list(map(export_value, import_value(items)))  # in a deterministic order
     return items if type(items) is list else list(items)
 
 

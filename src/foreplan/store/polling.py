@@ -16,6 +16,7 @@ from foreplan.store.connection import SharedConnection
 from foreplan.store.sqlite import Store
 
 DECISION_POLL_SECONDS = 0.1
+_MAX_SECONDS = 10  # a deadline is by the wall clock, and the loop's stops while the machine sleeps
 
 _COUNTS = (
     "SELECT run, count(*) FROM decisions WHERE run IN (SELECT value FROM json_each(?)) GROUP BY run"
@@ -31,7 +32,7 @@ class _Waiter(NamedTuple):
 async def wait_for_decision(store: Store, run_id: str, seen: int, seconds: float) -> None:
     """Wait until a run has more than `seen` decisions, for at most `seconds`.
 
-    It also returns if the store cannot be read, so that the caller's own read reports why.
+    It may return early. It does if the store cannot be read, so that the caller's read reports why.
     """
     loop = asyncio.get_running_loop()
     key, woken = (id(loop), store.connection), loop.create_future()
@@ -39,7 +40,7 @@ async def wait_for_decision(store: Store, run_id: str, seen: int, seconds: float
     poller.waiters[woken] = _Waiter(store, run_id, seen)
     try:
         with suppress(TimeoutError):
-            async with asyncio.timeout(None if math.isinf(seconds) else seconds):
+            async with asyncio.timeout(None if math.isinf(seconds) else min(seconds, _MAX_SECONDS)):
                 await woken
     finally:
         del poller.waiters[woken]
