@@ -241,13 +241,13 @@ async def test_a_thread_needs_a_name(desk, thread):
 
 
 async def test_a_write_that_a_model_copies_from_the_thread_waits(desk):
-    agent = desk.agent(*['return cancel("A2")'] * 3)
-    goals = "Cancel A2", "Cancel A2", "Drop it, thanks"
-    first, again, copied = [await agent.run(goal, thread="t") for goal in goals]
+    agent = desk.agent('return cancel("A2")', 'return cancel("A2")', 'return cancel("A1")')
+    goals = "Cancel A2", "Yes", "Cancel A1 too"
+    first, copied, other = [await agent.run(goal, thread="t") for goal in goals]
     given = await agent.execute('cancel("A2")', thread="t")
-    assert [run.status for run in (first, again, given)] == ["completed"] * 3
+    assert [run.status for run in (first, other, given)] == ["completed"] * 3
     assert "An earlier run of this thread has made" in copied.questions[0].text
-    assert desk.calls == ["A2"] * 3
+    assert desk.calls == ["A2", "A1", "A2"]
 
 
 async def test_a_sub_agent_does_not_see_the_thread_or_repeat_its_writes(desk):

@@ -54,6 +54,7 @@ MAX_RUNS = 30
 _MAX_BYTES = 32_000
 _MARKER_BYTES = 70  # what `preview` adds where it cuts
 _UNLISTED_TOOLS = (EXPECT.name, *TIMERS)
+_MAY_ACT = (StepStatus.WAITING, StepStatus.RUNNING, StepStatus.UNKNOWN, StepStatus.COMPLETED)
 _ENDINGS = {
     RunStatus.WAITING: "Not finished yet, and waiting",
     RunStatus.FAILED: "Failed",
@@ -81,8 +82,7 @@ class EarlierRun:
         calls: A line for each tool that it has called.
         outcome: Lines on what it has left open or undone, and on how it ended.
         untrusted: The untrusted tools on which any of this may depend.
-        writes: The signatures of the writes that it has made.
-        open_writes: Those of the writes that it may have made, or waits to make.
+        writes: The signatures of the writes that it has made, may have made, or waits to make.
     """
 
     id: str
@@ -93,7 +93,6 @@ class EarlierRun:
     outcome: list[Line]
     untrusted: set[str]
     writes: set[str]
-    open_writes: set[str]
 
     @property
     def variables(self) -> dict[str, Any]:
@@ -199,10 +198,7 @@ def _earlier_run(stored: StoredRun, number: int) -> EarlierRun:
         calls,
         outcome,
         untrusted.entered(state) | untrusted.steering(state),
-        writes=_signatures(states, [StepStatus.COMPLETED]),
-        open_writes=_signatures(
-            states, [StepStatus.WAITING, StepStatus.RUNNING, StepStatus.UNKNOWN]
-        ),
+        _write_signatures(states),
     )
 
 
@@ -257,14 +253,14 @@ def _open_ends(state: RunState) -> Iterator[str]:
         yield f"Asked: {' '.join(texts)}"
 
 
-def _signatures(states: list[RunState], statuses: list[StepStatus]) -> set[str]:
-    """Return the signatures of the writes with these statuses that are unsafe to repeat."""
+def _write_signatures(states: list[RunState]) -> set[str]:
+    """Return the signatures of the writes that are made or under way, and unsafe to repeat."""
     found = set()
     for state in states:
         for task in *state.superseded, *state.tasks.values():
             spec = state.tools.get(task.tool or "")
             is_write = spec and spec.effect is Effect.WRITE and not spec.is_delegate
-            if spec and is_write and task.status in statuses and not seems_to_read(spec):
+            if spec and is_write and task.status in _MAY_ACT and not seems_to_read(spec):
                 found |= signatures(state, task)
     return found
 
@@ -324,9 +320,7 @@ def describe_thread(
     inputs = {name: value for _, text in shown for name, value in text.variables.items()}
     hint = " Use its variables by name." * bool(inputs)
     conversation = prompt("conversation", variables=hint, runs="\n".join(parts)) if parts else ""
-    # To send the same message again is to ask for the same write again.
-    made = (run.writes for run, _ in shown if run.goal != start.goal)
-    writes = set[str]().union(*made, *(run.open_writes for run, _ in shown))
+    writes = set[str]().union(*(run.writes for run, _ in shown))
     tools = set[str]().union(*(run.untrusted for run, _ in shown))
     loaded = ThreadLoaded(thread.length + 1, conversation, inputs, sorted(tools), sorted(writes))
     is_read = problems and (start.needs_plan or start.turns)

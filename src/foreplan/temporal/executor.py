@@ -131,8 +131,9 @@ class ActivityExecutor:
         delay = _FIRST_POLL_SECONDS
         while True:
             message = messages.LoadThreadInput(self.journal.log, stored.id)
-            events: list[Event]
-            events = await self.activities.run(ActivityName.LOAD_THREAD, message, list[Event])
+            events: list[Event] = await self.activities.run(
+                ActivityName.LOAD_THREAD, message, list[Event]
+            )
             if events:
                 return events
             await asyncio.sleep(delay)
