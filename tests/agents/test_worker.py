@@ -128,6 +128,16 @@ async def test_a_stopping_worker_finishes_the_write_of_a_sub_agent():
     assert ((await agent.wait(run_id)).output, till.paid) == ("done", [1, 2])
 
 
+async def test_a_stopping_worker_also_finishes_the_write_of_a_run_that_wait_has_taken():
+    till = Till()
+    agent = till.agent()
+    await agent.wait(run_id := await agent.start(plan=TWO_PAYMENTS), timeout=0)
+    async with agent.worker():
+        await till.entered.wait()
+        asyncio.get_running_loop().call_later(0.05, till.release.set)
+    assert (agent.load(run_id).status, till.paid) == ("queued", [1])
+
+
 async def test_a_write_that_outlasts_the_grace_goes_to_a_person():
     till = Till()
     agent = till.agent()

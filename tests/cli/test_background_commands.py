@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from support.cli import foreplan
-from support.gates import until
+from support.gates import Till, until
 
 TOOLS = """
 import time
@@ -73,6 +73,15 @@ def test_a_wait_that_times_out_leaves_the_run_for_the_next():
     assert (waited.exit_code, shown(run_id)["status"]) == (3, "queued")
     assert foreplan("wait", run_id).stdout == "3\n"
     assert Path("paid").read_text().split() == ["1", "2"]
+
+
+async def test_a_decision_on_a_programs_run_is_left_to_its_worker():
+    agent = Till(is_open=True).agent(approve="writes")
+    run = await agent.execute("paid = pay(1)\nreturn paid")
+    async with agent.worker():
+        approved = foreplan("approve", run.id, "paid")
+        assert (approved.exit_code, "a worker" in approved.stderr) == (0, True)
+        assert (await agent.wait(run.id)).output == 1
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGTERM")

@@ -50,6 +50,14 @@ def test_revisions_and_decisions_of_version_2_are_read_back():
     assert (run.output, len(run.revisions), run.steps["refund"].args["amount"]) == ("No.", 2, 1)
 
 
+async def test_a_queued_run_of_version_4_keeps_its_key_and_is_taken_by_a_worker():
+    agent = Shop().agent(store=copy_of(4), name="shop")
+    [queued] = agent.runs(status="queued", thread="chat")
+    assert await agent.start(plan="return refund('A1', 5)", key="k", thread="chat") == queued.id
+    async with agent.worker():
+        assert (await agent.wait(queued.id)).output == "refunded"
+
+
 def test_tagged_values_of_version_3_are_read_back():
     journal = Journal(copy_of(3))
     run = build_run(StoredRun.load(journal, journal.runs()[1].id))

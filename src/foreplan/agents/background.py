@@ -173,12 +173,13 @@ class BackgroundRun:
     """Resumes a run that is due, in a task of its own.
 
     Attributes:
+        runner: The runner of its agent.
         task: Returns the run when it stops, or `None` if it had nothing to do. It raises what
             `Agent.resume` would.
     """
 
     def __init__(self, runner: "LocalRunner", options: RunOptions, run_id: str) -> None:
-        self._runner, self._options, self._host = runner, options, _StoppableHost()
+        self.runner, self._options, self._host = runner, options, _StoppableHost()
         self.task = asyncio.create_task(self._resume(run_id))
 
     async def stop(self, grace: float) -> None:
@@ -192,14 +193,14 @@ class BackgroundRun:
             await asyncio.wait([self.task])
 
     async def _resume(self, run_id: str) -> Run | None:
-        with self._runner.journal() as journal:
+        with self.runner.journal() as journal:
             run = schedule.scheduled(journal.store, run_id)
             if not run or not is_due(journal, run):
                 return None
             if run.status is RunStatus.RUNNING and (failed := _fail_if_crashing(journal, run_id)):
                 return failed
             request = _resume_request(journal, run, self._options)
-        return await self._runner.resume(run_id, request, {}, self._host)
+        return await self.runner.resume(run_id, request, {}, self._host)
 
 
 async def stop_all(runs: Iterable[BackgroundRun], grace: float) -> None:
@@ -292,9 +293,11 @@ async def within(seconds: float | None, waiting: Coroutine[Any, Any, Run]) -> Ru
     return None
 
 
-async def stop_waited_runs() -> None:
-    """Stop the runs that `wait` still drives, as a worker would. Call it before the loop ends."""
-    await stop_all(list(_DRIVEN_BY_WAIT), GRACE_SECONDS)
+def driven_by_wait(runner: object) -> list[BackgroundRun]:
+    """Return the runs of a runner that `wait` still drives on this event loop."""
+    loop = asyncio.get_running_loop()
+    driven = _DRIVEN_BY_WAIT.copy()  # other threads have loops of their own
+    return [run for run in driven if run.runner is runner and run.task.get_loop() is loop]
 
 
 async def _must_drive(

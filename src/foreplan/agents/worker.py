@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
-from foreplan.agents.background import POLL_SECONDS, BackgroundRun, stop_all
+from foreplan.agents.background import POLL_SECONDS, BackgroundRun, driven_by_wait, stop_all
 from foreplan.agents.requests import RunOptions
 from foreplan.engine import RunStatus
 from foreplan.engine.limits import require_number
@@ -55,7 +55,7 @@ async def local_worker(
                 finally:
                     polling.cancel()
         finally:
-            await stop_all(list(worker.running.values()), grace)
+            await stop_all([*worker.running.values(), *driven_by_wait(runner)], grace)
 
 
 @dataclass

@@ -128,7 +128,9 @@ def restore_agent(
         return RestoredAgent(Answerer(**settings | kwargs).agent, stored.id, has_tools=True)
     sources = _to_sources(tools)
     if "folder" not in origin and not any(sources.values()):
-        return RestoredAgent(Agent(model=DEFAULT_MODEL, store=path), stored.id, has_tools=False)
+        # With the default name, it would take the runs of any agent that has no tools for its own.
+        observer = Agent(model=DEFAULT_MODEL, store=path, name="command line")
+        return RestoredAgent(observer, stored.id, has_tools=False)
 
     kwargs["signals"] = tools.agent_kwargs().get("signals") or given_signals(origin)
     tools = _from_sources({key: paths or origin.get(key) for key, paths in sources.items()})

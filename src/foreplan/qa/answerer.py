@@ -100,7 +100,8 @@ class Answerer:
         )
         planner, tools = _planner_and_tools(method, library, embedder, threshold, retries)
         options.setdefault("recovery", Recovery(remedies=(), escalate=False))
-        self.agent = Agent(tools, model, planner=planner, **{"name": "answerer"} | options)
+        options.setdefault("name", "answerer")
+        self.agent = Agent(tools, model, planner=planner, **options)
         self.agent.origin["ask"] = {
             "docs": library and str(library.source),
             "method": method,

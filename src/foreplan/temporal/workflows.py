@@ -169,7 +169,7 @@ class RunWorkflow:
             )
             return any(decision.question in state.questions for decision in decided)
 
-        seconds = RETRY_DAYS * 86_400 if state.is_over else None
+        seconds: float | None = RETRY_DAYS * 86_400 if state.is_over else None
         if due_at is not None:
             seconds = _timer_seconds(due_at - self._journal.now())
         try:
@@ -234,7 +234,7 @@ class RunWorkflow:
         summary = self._journal.summary(self._id)
         if summary and status:
             summary = replace(summary, status=status, reason=None, due_at=None)
-        return summary and messages.memo_of(summary)
+        return messages.memo_of(summary) if summary else None
 
     async def _wait_until(
         self, condition: Callable[[], bool], seconds: float | None = None

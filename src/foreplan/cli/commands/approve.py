@@ -32,6 +32,7 @@ from foreplan.plan.spec import Schema
 from foreplan.runtime.run import internals
 from foreplan.runtime.signals import ORIGIN_KEY
 from foreplan.store.journal import undo_id
+from foreplan.store.schedule import has_worker
 
 _NO_TOOLS = "was started by a Python program. Resume it there, or name its tools with --tools."
 
@@ -351,10 +352,13 @@ def _decide_and_resume(
         before = agent.load(run_id)
         record(agent.desk, before)
         if not restored.has_tools:
-            eprint(f"The {'signal' if signal else 'decision'} is recorded. The run {_NO_TOOLS}")
-            run = agent.load(run_id)
-            code = ExitCode.SUCCESS if run.status is RunStatus.RUNNING else ExitCode.WAITING
-            output.finish(code, None, run.to_dict())
+            name = internals(before).origin.get("name")
+            with agent.runner.journal() as journal:
+                is_taken = journal.owner(run_id) or has_worker(journal.store, name)
+            what_next = "will be continued by its owner or a worker." if is_taken else _NO_TOOLS
+            eprint(f"The {'signal' if signal else 'decision'} is recorded. The run {what_next}")
+            code = ExitCode.SUCCESS if is_taken else ExitCode.WAITING
+            output.finish(code, None, agent.load(run_id).to_dict())
         view.skip_history(before)
         resume_run = partial(resume_after_decision, agent, run_id, print_handoff_notice)
         if signal:

@@ -10,7 +10,7 @@ from typing import Annotated, Any, TypeVar
 from typer import Option
 
 from foreplan import Agent, Run
-from foreplan.agents.background import GRACE_SECONDS, stop_waited_runs
+from foreplan.agents.background import GRACE_SECONDS, driven_by_wait, stop_all
 from foreplan.cli import formatting, options
 from foreplan.cli.agent_factory import (
     create_agent,
@@ -131,7 +131,7 @@ async def _wait(agent: Agent, run_id: str, seconds: float | None) -> Run:
     try:
         return await agent.wait(run_id, timeout=seconds)
     finally:
-        await stop_waited_runs()
+        await stop_all(driven_by_wait(agent.runner), GRACE_SECONDS)
 
 
 async def _serve(agent: Agent, max_runs: int | None, grace: float) -> None:
