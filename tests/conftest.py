@@ -36,6 +36,8 @@ def isolated(monkeypatch, tmp_path):
     for name in os.environ.keys() - {"FOREPLAN_CACHE", "TEMPORAL_CLI"}:
         if name.startswith(("FOREPLAN_", "OPENAI_", "ANTHROPIC_", "OLLAMA_", "TEMPORAL_")):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("FOREPLAN_OAUTH_DIR", str(tmp_path / "oauth"))
+    monkeypatch.delenv("BROWSER", raising=False)
     monkeypatch.chdir(tmp_path)
 
 

@@ -1,4 +1,4 @@
-"""An MCP server made with the SDK. With a port as its argument, it serves HTTP."""
+"""An MCP server made with the SDK. With a port and a transport as arguments, it serves HTTP."""
 
 import os
 import sys
@@ -76,6 +76,6 @@ async def wait_for_cancellation() -> str:
 
 if __name__ == "__main__":
     if sys.argv[1:]:
-        server.run("streamable-http", host="127.0.0.1", port=int(sys.argv[1]))
+        server.run(sys.argv[2], host="127.0.0.1", port=int(sys.argv[1]))
     else:
         server.run()

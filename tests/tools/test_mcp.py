@@ -108,24 +108,25 @@ def test_a_refused_login_is_named_and_its_key_is_not(serve, monkeypatch):
     assert "hunter22" not in str(refusal.value)
 
 
-@pytest.fixture
-def http_server():
+@pytest.fixture(params=["streamable-http", "sse"])
+def http_server(request):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    with subprocess.Popen([sys.executable, SERVER, str(port)]) as process:
+    with subprocess.Popen([sys.executable, SERVER, str(port), request.param]) as process:
         try:
             while not any(
                 c.status == "LISTEN" for c in psutil.Process(process.pid).net_connections()
             ):
                 assert process.poll() is None
                 time.sleep(0.05)
-            yield f"http://127.0.0.1:{port}/mcp"
+            path = "sse" if request.param == "sse" else "mcp"
+            yield {"type": request.param, "url": f"http://127.0.0.1:{port}/{path}"}
         finally:
             process.kill()
 
 
-async def test_streamable_http_sends_headers_and_notices_a_server_that_dies(http_server):
-    entry = {"type": "http", "url": http_server, "headers": {"X-Team": "${TEAM:-blue}"}}
+async def test_each_http_transport_sends_headers_and_notices_a_server_that_dies(http_server):
+    entry = http_server | {"headers": {"X-Team": "${TEAM:-blue}"}}
     async with McpServers(config(web=entry)) as servers:
         run = await agent(servers).execute(
             "a = mcp__web__header('x-team')\nb = mcp__web__pay_and_exit()"
@@ -187,7 +188,7 @@ def test_a_server_that_does_not_start_is_reported_with_its_stderr(entry, message
         ({"comand": "x"}, 'line 4: .* Did you mean "command"'),
         ({"command": "x", "args": "-v"}, "line 5: .* a list of strings"),
         ({"command": "${NO_SUCH_VARIABLE}"}, "line 4: .* NO_SUCH_VARIABLE"),
-        ({"type": "sse", "url": "http://a.test"}, 'Use "stdio" or "http"'),
+        ({"type": "ws", "url": "ws://a.test"}, 'Use "stdio", "http" or "sse"'),
         ({"url": "http://[::1/mcp"}, "a url such as"),
         ({}, "line 3: .* either"),
     ],

@@ -194,7 +194,7 @@ def test_editor_and_copy_paste_artifacts_do_not_change_the_result(name, change):
         ("mcp.json", SERVERS.replace('"a"', "“a”"), "line 2: .* straight double quotes"),
         ("mcp.json", SERVERS.replace("café", r"C:\Users"), "each backslash twice"),
         ("mcp.json", SERVERS.replace("café", r"C:\new"), "lone backslash"),
-        ("mcp.json", SERVERS.replace("café", "${input:key}"), "only an editor"),
+        ("mcp.json", SERVERS.replace("café", "${config:key}"), "only an editor"),
         ("mcp.json", SERVERS.replace("args", "command"), "`command` appears twice"),
         ("mcp.json", SERVERS.replace('"args"', '"cwd": "~no one", "args"'), "Write the path out"),
         ("mcp.json", SERVERS[:-3], "Is it cut off"),

@@ -28,7 +28,8 @@ MAX_EXPANDED_CHARACTERS = 10_000_000
 """Like `MAX_VALUES`, it applies after aliases are expanded."""
 MAX_DEPTH = 50
 
-_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True)
+_BOOLEANS |= dict.fromkeys(("false", "no", "off", "0"), False)
 _DELIMITER = re.compile(r"---[ \t\xa0]*")
 _FENCE = re.compile(r"[ \t]*(`{3,}|~{3,})(.*)")
 _KEY_LINE = re.compile(r"(?:#.*+\n|\n)*[\w-]+:(?:\s|$)")
@@ -40,6 +41,12 @@ _MALFORMED_START = re.compile(
     re.MULTILINE,
 )
 _LINE_PREFIX = re.compile(r"^[ \xa0-]*+(?:[\w-]+:[ \xa0]+)?", re.MULTILINE)
+# A key that holds prose, and its text up to the next key. A dialogue in an example has no keys.
+_PROSE = re.compile(
+    r"^(description|argument-hint|when[_-]to[_-]use|name|color|examples?): *+"
+    r"((?:.*+)(?:\n(?!#|(?!(?i:user|assistant|context|commentary|examples?):)[\w-]+:).*+)*+)",
+    re.MULTILINE,
+)
 
 
 @dataclass(frozen=True)
@@ -82,8 +89,8 @@ class Entry:
         """Return a mapping's entries by key.
 
         Args:
-            known: The expected keys, which match in any case and with `-` or `_`. If it is given,
-                any other key is an error.
+            known: The expected keys, which match in any case, and with or without `-` or `_`. If
+                it is given, any other key is an error.
             and_others: Accept keys that are not in `known`.
         """
         if self and not self.is_mapping:
@@ -121,7 +128,7 @@ class Entry:
         return Section(self.text(), self.line + is_block)
 
     def flag(self, default: bool) -> bool:
-        """Return a boolean, written as true, yes or on, or as their opposites."""
+        """Return a boolean, written as true, yes, on or 1, or as their opposites."""
         if (value := _BOOLEANS.get(self.text(str(default)).lower())) is None:
             self.refuse(f"{self.name} must be true or false, not `{self.text()}`.")
         return value
@@ -193,8 +200,13 @@ class Section:
         return Section(before, self.line), Section(after, self.line + at + 1)
 
 
-def read_markdown(path: Path) -> tuple[Entry, Section]:
+def read_markdown(path: Path, *, has_prose: bool = False) -> tuple[Entry, Section]:
     """Return a file's front matter and its body. The opening `---` is optional.
+
+    Args:
+        path: The file.
+        has_prose: Whether a description or the like may be text that is not valid YAML, such as
+            `Use when: ...`, which Claude Code writes and reads.
 
     Raises:
         InputError: The file cannot be read, or its front matter is malformed or too large.
@@ -214,7 +226,22 @@ def read_markdown(path: Path) -> tuple[Entry, Section]:
     head = "\n" * start + "\n".join(lines[start : delimiters[0]]) + "\n"
     head = _LINE_PREFIX.sub(lambda found: found[0].replace("\xa0", " "), head)
     body = Section("\n".join(lines[delimiters[0] + 1 :]), delimiters[0] + 2)
-    return _parse(path, head, "the front matter"), body
+    try:
+        return _parse(path, head, "the front matter"), body
+    except InputError:
+        if not has_prose:
+            raise
+    quoted = _PROSE.sub(lambda found: _quoted_if_invalid(path, found), head)
+    return _parse(path, quoted, "the front matter"), body
+
+
+def _quoted_if_invalid(path: Path, prose: re.Match[str]) -> str:
+    """Return a key with its text as a YAML string, on as many lines as before."""
+    with suppress(InputError):
+        if len(_parse(path, prose[0], "").keys()) == 1:
+            return prose[0]
+    text = re.sub(r"\A[|>][+-]?\n", "", prose[2]).strip()
+    return f"{prose[1]}: {json.dumps(text, ensure_ascii=False)}" + "\n" * prose[0].count("\n")
 
 
 def read_json_entry(path: Path) -> Entry:
@@ -224,7 +251,7 @@ def read_json_entry(path: Path) -> Entry:
 
 
 def _normalize_key(key: str) -> str:
-    return key.lower().replace("-", "_")
+    return key.lower().replace("-", "").replace("_", "")
 
 
 def _strip_preamble(text: str) -> str:

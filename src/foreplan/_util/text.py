@@ -10,6 +10,12 @@ _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\u
 # difflib is slow, so among very many names only the alphabetical neighbours are compared.
 _MAX_CANDIDATES = 2000
 _MAX_NAME_LENGTH = 300
+_RESTRICTIVE_WORDS = {
+    *("allow", "allowed", "allowlist", "whitelist", "deny", "denied", "denylist", "blacklist"),
+    *("disallow", "disallowed", "forbid", "forbidden", "blocked", "blocklist", "disabled"),
+    *("exclude", "excluded", "restrict", "restricted", "restrictions", "readonly"),
+    *("permission", "permissions", "approval", "confirm", "confirmation", "sandbox"),
+}
 
 
 def escape_controls(text: str) -> str:
@@ -77,3 +83,8 @@ def suggest(name: str, known: Iterable[str], otherwise: str = "") -> str:
     if not names:
         return ""
     return f" Choose from: {', '.join(names[:12])}{', ...' if len(names) > 12 else ''}."
+
+
+def looks_restrictive(key: str) -> bool:
+    """Return whether another program's key may limit what is allowed, so must not be ignored."""
+    return not _RESTRICTIVE_WORDS.isdisjoint(map(str.lower, re.findall("[A-Z]?[a-z]+|[A-Z]+", key)))

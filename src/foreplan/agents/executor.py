@@ -113,11 +113,12 @@ class LocalExecutor:
 
     @cached_property
     def tools(self) -> Mapping[str, Tool]:
+        others = self.compensations | self.agent.file_readers
         if not find_world(self.agent.tools.values()):
-            return {**self.compensations, **self.agent.tools}
+            return {**others, **self.agent.tools}
         from foreplan.classical.world import with_precondition_checks
 
-        return {**self.compensations, **with_precondition_checks(self.agent.tools)}
+        return {**others, **with_precondition_checks(self.agent.tools)}
 
     @cached_property
     def compensations(self) -> dict[str, Tool]:
@@ -132,9 +133,10 @@ class LocalExecutor:
 
     @cached_property
     def specs(self) -> dict[str, ToolSpec]:
-        """The specs of the agent's tools and sub-agents, `callback`, `subgoal` and `wait_for`."""
+        """The specs of the agent's tools and sub-agents, and of the built-ins that depend on it."""
         subgoal = with_built_ins(self.agent.specs.values())[SUBGOAL]
-        own = self.agent.specs | {CALLBACK.name: CALLBACK, SUBGOAL: subgoal}
+        readers = {name: tool.spec for name, tool in self.agent.file_readers.items()}
+        own = self.agent.specs | readers | {CALLBACK.name: CALLBACK, SUBGOAL: subgoal}
         return own | {WAIT_FOR.name: own.get(WAIT_FOR.name, WAIT_FOR)}
 
     async def call(
@@ -312,14 +314,16 @@ class LocalExecutor:
         vault = Vault(model.context.run_id, self.credentials)
         fit_output = partial(self.output_type.fit, start.output_schema, vault)
         if start.turns:
+            from foreplan.agents.files.turn_rules import decide
             from foreplan.planners.turns import ResponseType, TurnSettings
 
             tokens = model.context_tokens
             goal = definition.first_message(start.goal, start.inputs, tokens, on_cut=model.warn)
             turn_settings = TurnSettings(
                 definition.instructions,
-                lambda name: skills[name].body(),
+                lambda name: self.agent.skill_instructions(skills[name]),
                 ResponseType(start.output_schema, fit_output) if start.output_schema else None,
+                partial(decide, definition),
             )
         else:
             checker = checker.returning(start.output_schema)

@@ -14,6 +14,12 @@ _WEAK_FAMILY = "smollm"
 _GGUF_HEADER_BYTES = 4096
 
 
+def provider_of(name: str) -> str | None:
+    """Return the provider that a model's name starts with, if it starts with one."""
+    provider = name.partition(":")[0]
+    return provider if provider in PROVIDERS else None
+
+
 def resolve_model(name: str | None = None, base_url: str | None = None) -> Model:
     """Return the model with this name. Nothing is loaded or contacted until its first request.
 

@@ -4,7 +4,7 @@ An `AgentDefinition` is what an agent file says. A `LoadedAgent` is that definit
 resolved to tools, sub-agents and skills. An agent without a file has both too, with defaults.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property, partial
@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from foreplan._util.text import closest_match, suggest
+from foreplan.agents.files.policy import Policy
 from foreplan.engine import Turns
 from foreplan.errors import InputError
 from foreplan.models import ModelSettings
@@ -28,6 +29,7 @@ from foreplan.tools import Tool
 
 if TYPE_CHECKING:  # an agent without a file does not import the readers
     from foreplan._util.frontmatter import Entry
+    from foreplan.agents.files.bundled_files import SkillFileReader
     from foreplan.agents.files.templates import Template
 
 GOAL = "goal"
@@ -60,13 +62,20 @@ class AgentDefinition:
         parameters: The declared inputs, by name.
         tools: The listed tool names or patterns, each with its location in the file.
         untrusted: Those of the names or patterns that are marked `untrusted`.
+        also_allowed: A second list of tools, if it has one. A tool must be on both.
+        terminal_tools: The tools whose call ends the run, with its arguments as the result.
+        policy: What else it forbids.
         subagents: The listed sub-agents, likewise.
         skills: The listed skills, likewise.
         signals: The schema and the description of each signal that its plans may wait for.
         turns: The planning settings.
         output_schema: The JSON Schema of the final message's response, which is then the output.
-        model: The model that the sidecar names.
+        model: The model that it names.
         model_settings: The temperature, reasoning effort and context size that it sets.
+        is_foreign: Whether it may have been written for Claude Code, where a listed tool or skill
+            need not exist.
+        omits_tools: Whether it has no list of tools, not even an empty one.
+        notices: What its user should know about the parts that have no effect here.
     """
 
     id: str = "loop"
@@ -84,6 +93,12 @@ class AgentDefinition:
     untrusted: tuple[str, ...] = ()
     output_schema: Schema = field(default_factory=dict)
     signals: Mapping[str, Schema] = field(default_factory=dict)
+    also_allowed: tuple[str, ...] | None = None
+    terminal_tools: tuple[str, ...] = ()
+    policy: Policy = field(default_factory=Policy)
+    is_foreign: bool = False
+    omits_tools: bool = False
+    notices: tuple[str, ...] = ()
 
     def turn_policy(self, planning_override: bool | None) -> Turns:
         """Return the turn settings for a run, with planning turned on or off by any override."""
@@ -238,27 +253,31 @@ class Skill:
     path: Path
     allowed_tools: tuple[str, ...] | None
     """Tool names, patterns, and rules such as `Bash(git *)`. `None` allows every tool."""
-    disallowed_tools: tuple[str, ...] = ()
+    policy: Policy = field(default_factory=Policy)
+    is_manual: bool = False
+    """Whether only a person may start it, as with `disable-model-invocation`."""
+    notices: tuple[str, ...] = ()
 
-    def forbids(self, tool: str) -> bool:
-        """Return whether `disallowed-tools` has a tool. A rule on its arguments forbids it all."""
-        names = (entry.partition("(")[0].lower() for entry in self.disallowed_tools)
-        return any(fnmatchcase(tool.lower(), name) for name in names)
-
-    def allows(self, tool: str) -> bool:
+    def allows(self, tool: ToolSpec) -> bool:
         """Return whether the skill may call a tool.
 
         A rule that restricts a tool's arguments cannot be enforced, so it allows no tool.
         """
         allowed = ("*",) if self.allowed_tools is None else self.allowed_tools
-        is_listed = any(fnmatchcase(tool, entry) for entry in allowed if "(" not in entry)
-        return is_listed and not self.forbids(tool)
+        is_listed = any(fnmatchcase(tool.name, entry) for entry in allowed if "(" not in entry)
+        return is_listed and not self.policy.withholds(tool)
+
+    def needs_own_run(self, tools: Iterable[Tool]) -> bool:
+        """Return whether a tool loop with these tools would escape the skill's restrictions."""
+        specs, policy = (tool.spec for tool in tools), self.policy
+        is_restricted = any(policy.withholds(spec) or policy.needs_approval(spec) for spec in specs)
+        return self.is_manual or is_restricted or not policy.asks_person
 
     def body(self) -> str:
         """Read the skill's instructions from its file."""
         from foreplan._util.frontmatter import read_markdown
 
-        return read_markdown(self.path)[1].text.strip()
+        return read_markdown(self.path, has_prose=True)[1].text.strip()
 
 
 @dataclass(eq=False)
@@ -274,19 +293,20 @@ class LoadedAgent:
     skills: dict[str, Skill] = field(default_factory=dict)
     untrusted: set[str] = field(default_factory=set)
     """The tools that any of the agent files loaded with it marks as untrusted."""
+    approved: set[str] = field(default_factory=set)
+    """The tools whose calls its file has a person approve."""
+    bundled: dict[str, Skill] = field(default_factory=dict)
+    """The skills whose instructions it follows itself, and whose files it may therefore read."""
 
     @cached_property
     def specs(self) -> dict[str, ToolSpec]:
         """The specs of everything that its plans may call, except the built-in tools."""
-        specs = [
-            replace(tool.spec, untrusted=True) if name in self.untrusted else tool.spec
-            for name, tool in self.tools.items()
-        ]
+        specs = [self._marked(tool.spec) for tool in self.tools.values()]
         specs += [agent._as_spec(name, Callee.SUBAGENT) for name, agent in self.subagents.items()]
         for name, skill in self.skills.items():
-            # A tool loop would follow a skill's instructions itself, with all of its own tools.
-            kind = Callee.SUBAGENT if any(map(skill.forbids, self.tools)) else Callee.SKILL
-            specs.append(self._for_skill(skill)._as_spec(name, kind))
+            kind = Callee.SKILL if name in self.bundled else Callee.SUBAGENT
+            spec = self._for_skill(skill)._as_spec(name, kind)
+            specs.append(replace(spec, approve=skill.is_manual))
         return {spec.name: spec for spec in (*specs, *self._waits)}
 
     @property
@@ -294,11 +314,27 @@ class LoadedAgent:
         """Its `wait_for`, if it declares any signal."""
         return [declared_wait(signals)] if (signals := self.definition.signals) else []
 
+    @cached_property
+    def file_readers(self) -> dict[str, "SkillFileReader"]:
+        """The built-in tool that reads its skills' files, by its name, if they have any."""
+        if not self.bundled:
+            return {}
+        from foreplan.agents.files.bundled_files import reader_for
+
+        return {reader.spec.name: reader} if (reader := reader_for(self)) else {}
+
+    def skill_instructions(self, skill: Skill) -> str:
+        """Return a skill's instructions, and the names of the files that come with them."""
+        files = (reader.describe(skill.name) for reader in self.file_readers.values())
+        return "\n\n".join(filter(None, [skill.body(), *files]))
+
     def delegate(self, name: str) -> "LoadedAgent":
         """Return the agent that serves a call to one of its sub-agents or skills."""
         if name in self.subagents:
             return self.subagents[name]
-        return self._for_skill(self.skills[name], self.skills[name].body())
+        agent = self._for_skill(skill := self.skills[name])
+        agent.definition = replace(agent.definition, instructions=agent.skill_instructions(skill))
+        return agent
 
     def all_agents(self) -> list["LoadedAgent"]:
         """Return this agent and its sub-agents at any depth, each once."""
@@ -307,13 +343,35 @@ class LoadedAgent:
             agents += [sub for sub in dict.fromkeys(agent.subagents.values()) if sub not in agents]
         return agents
 
-    def _for_skill(self, skill: Skill, body: str = "") -> "LoadedAgent":
+    def _marked(self, spec: ToolSpec) -> ToolSpec:
+        if spec.name in self.approved:
+            spec = replace(spec, approve=True, has_predicate=False)
+        return replace(spec, untrusted=True) if spec.name in self.untrusted else spec
+
+    def _for_skill(self, skill: Skill) -> "LoadedAgent":
         """Return a skill as an agent, which has those of this agent's tools that it allows."""
-        tools = {name: tool for name, tool in self.tools.items() if skill.allows(name)}
         own = self.definition
-        definition = AgentDefinition(skill.name, skill.path, skill.description, body)
-        definition = replace(definition, model_settings=own.model_settings)
-        return LoadedAgent(definition, tools, untrusted=self.untrusted)
+        tools = {
+            name: tool
+            for name, tool in self.tools.items()
+            if skill.allows(tool.spec) and name not in own.terminal_tools
+        }
+        asks_person = own.policy.asks_person and skill.policy.asks_person
+        definition = AgentDefinition(
+            skill.name,
+            skill.path,
+            skill.description,
+            model_settings=own.model_settings,
+            policy=replace(own.policy, asks_caller=True, asks_person=asks_person),
+        )
+        approved = {name for name, tool in tools.items() if skill.policy.needs_approval(tool.spec)}
+        return LoadedAgent(
+            definition,
+            tools,
+            untrusted=self.untrusted,
+            approved=self.approved | approved,
+            bundled={skill.name: skill},
+        )
 
     def _as_spec(self, name: str, kind: Callee) -> ToolSpec:
         """Describe this agent as a tool, whose effects are those of every tool it can reach."""

@@ -12,6 +12,7 @@ from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from itertools import count
 from typing import Any
+from urllib.parse import unquote
 from uuid import UUID
 
 from foreplan.plan.expressions import ExpressionError
@@ -109,9 +110,11 @@ def with_required_fields(schema: Schema) -> Schema:
 
 
 def _resolve_pointer(schema: Schema, pointer: str) -> Schema:
-    for key in pointer.removeprefix("#").split("/")[1:]:
-        schema = as_schema(schema.get(key))
-    return schema
+    part: Any = schema
+    for key in unquote(pointer).removeprefix("#").split("/")[1:]:
+        members = {str(n): v for n, v in enumerate(part)} if isinstance(part, list) else part
+        part = as_schema(members).get(key.replace("~1", "/").replace("~0", "~"))
+    return as_schema(part)
 
 
 def as_schema(part: Any) -> Schema:

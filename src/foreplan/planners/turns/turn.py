@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from foreplan.engine import StepStatus
-from foreplan.engine.events import Concluded, SkillLoaded, TurnReplied
+from foreplan.engine.events import Concluded, SkillLoaded, TurnAction, TurnReplied
 from foreplan.engine.snapshots import StepOutcome, Turn, TurnContext
 from foreplan.errors import Diagnostic, PlanError
 from foreplan.models import Message, Request
-from foreplan.plan import ToolSpec
+from foreplan.plan import Plan, ToolSpec
 from foreplan.plan.schemas.types import describe
 from foreplan.plan.spec import Callee, Schema
 from foreplan.plan.steps import tools_called
@@ -28,6 +28,7 @@ from foreplan.planners.common.stubs import field_notes
 from foreplan.planners.common.tool_listing import SignatureLookup, ToolListing
 from foreplan.planners.protocol import Brief
 from foreplan.planners.turns.decisions import (
+    Decision,
     DecisionValidator,
     ResponseType,
     decision_schema,
@@ -53,11 +54,13 @@ class TurnSettings:
         instructions: The start of the system prompt.
         load_skill: Returns the instructions of the skill with a given name.
         response_type: The type of the run's output, if it has one.
+        decide: Validates a decision, and applies any rules of the agent's own to it.
     """
 
     instructions: str
     load_skill: Callable[[str], str]
     response_type: ResponseType | None = None
+    decide: Callable[[DecisionValidator, Decision], Plan | TurnAction] = DecisionValidator.validate
 
 
 async def take_turn(brief: Brief, settings: TurnSettings, context: TurnContext) -> Turn:
@@ -116,7 +119,7 @@ async def take_turn(brief: Brief, settings: TurnSettings, context: TurnContext) 
         logger.debug("%s replied: %s", brief.model.name, reply.text)
         try:
             decision = find_decision(reply_text(reply), prose_is_final=not context.turns.plans)
-            action = validator.validate(decision)
+            action = settings.decide(validator, decision)
         except PlanError as error:
             brief.on_rejected(errors := "\n".join(f"- {fault}" for fault in error.faults))
             if (attempts := attempts + 1) == MAX_ATTEMPTS:

@@ -1,164 +1,121 @@
-"""The reader of `.mcp.json`, in the forms that the common MCP clients write."""
+"""Reads an MCP configuration file: which servers it has, and which of them it leaves out.
 
-import json
-import os
-import re
-from dataclasses import dataclass, field
-from difflib import get_close_matches
+Each host keeps its servers under a key of its own, and some keep them in a file with all their
+other settings. Of those, only the ones that switch servers or tools off are read.
+"""
+
+import logging
+import tomllib
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from foreplan._util.files import read_json
-from foreplan._util.http import is_http_url
+from foreplan._util.files import read_json, read_unfenced
 from foreplan._util.text import suggest
 from foreplan.errors import InputError
-from foreplan.tools.redaction import Credential, Redactor, find_credentials
+from foreplan.tools.mcp.entries import ServerConfig, ServerEntry, is_server
+from foreplan.tools.mcp.variables import Variables
 
-_SECTIONS = ("mcpServers", "servers")
-_TRANSPORTS = ("stdio", "http", "streamable-http", "streamableHttp")
-_KEYS: dict[str, tuple[type, str]] = {
-    "type": (str, "a string"),
-    "command": (str, "a string"),
-    "args": (list, "a list of strings"),
-    "env": (dict, "an object of strings"),
-    "cwd": (str, "a string"),
-    "url": (str, "a string"),
-    "headers": (dict, "an object of strings"),
-    "disabled": (bool, "true or false"),
-    "untrusted": (list, "true, false or a list of tool names"),
-}
-_VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-((?:[^}$]|\$(?!\{))*))?\}")
+_SECTIONS = (
+    *("mcpServers", "servers", "mcp.servers", "mcp.mcpServers", "amp.mcpServers"),
+    *("context_servers", "mcp_servers"),
+)
+_COMMENT_MARKS = "$", "_", "//"
+_ALLOWED_SERVERS = "mcp.allowed", "allowMCPServers"
+_EXCLUDED_SERVERS = (
+    *("mcp.excluded", "excludeMCPServers", "disabledMcpServers", "disabledMcpjsonServers"),
+    "disabledServers",
+)
+_DENIED_TOOLS = "excludeTools", "tools.exclude", "permissions.deny", "amp.tools.disable"
 
-
-@dataclass(frozen=True, repr=False)
-class ServerConfig:
-    """How to start or reach one server. It has either a `command` or a `url`.
-
-    Attributes:
-        folder: The working directory of the command.
-        variables: The environment variables that the entry refers to, with their values.
-        untrusted: The names or patterns of the tools whose results are untrusted.
-    """
-
-    name: str
-    folder: Path
-    command: str = ""
-    args: list[str] = field(default_factory=list)
-    env: dict[str, str] = field(default_factory=dict)
-    url: str = ""
-    headers: dict[str, str] = field(default_factory=dict)
-    variables: dict[str, str] = field(default_factory=dict)
-    untrusted: list[str] = field(default_factory=list)
-
-    @property
-    def credentials(self) -> list[Credential]:
-        """The secrets in the server's variables, environment, headers, options and URLs."""
-        given = *self.variables.items(), *self.env.items(), *self.headers.items()
-        options = re.findall(r"(?m)^--([\w-]+)[=\n](.+)", "\n".join(self.args))
-        addresses = [("url", text) for text in (self.url, *self.args)]
-        named = *given, *options, *addresses
-        return [found for name, value in named for found in find_credentials(name, value)]
-
-    def redact(self, text: str) -> str:
-        """Mask the server's secrets in an error message, which will be journaled."""
-        return Redactor(self.credentials).redact(text)
+logger = logging.getLogger("foreplan")
 
 
-def read_config(path: Path, only: list[str] | None = None) -> list[ServerConfig]:
+def read_config(
+    path: Path, only: list[str] | None = None, inputs: Mapping[str, str] | None = None
+) -> list[ServerConfig]:
     """Return the servers named in `only`, or else all that are not disabled.
+
+    Args:
+        path: A JSON file, which may have comments, or a TOML file.
+        only: The names of the wanted servers.
+        inputs: The values of `${input:ID}` placeholders, by id.
 
     Raises:
         InputError: The file or a chosen entry is invalid. The message has the line.
     """
-    document, text = read_json(path)
-    document = document if isinstance(document, dict) else {}
-    entries = next((document[key] for key in _SECTIONS if key in document), None)
-    if not isinstance(entries, dict) or not entries:
+    document, text = _read(path)
+    if (servers := _servers(document)) is None:
         raise InputError(f'{path} names no server. Write {{"mcpServers": {{"NAME": {{...}}}}}}.')
     for name in only or ():
-        if name not in entries:
-            raise InputError(f"{path} has no server `{name}`.{suggest(name, entries)}")
-    chosen = (_Entry(path, text, name, entries[name]) for name in only or entries)
-    return [entry.config() for entry in chosen if only or not entry.is_disabled]
+        if name not in servers:
+            raise InputError(f"{path} has no server `{name}`.{suggest(name, servers)}")
+    if not servers:
+        logger.warning("%s has an empty list of servers.", path)
+    declared = document.get("inputs") or _at(document, "mcp.inputs")
+    variables = Variables(path, declared, inputs or {})
+    denied = [*_names(document, *_DENIED_TOOLS), *_rules(document, False, "deny")]
+    asked = [*_names(document, "permissions.ask"), *_rules(document, "ask")]
+    entries = (ServerEntry(path, text, name, servers[name], variables) for name in only or servers)
+    return [
+        entry.config(denied, asked)
+        for entry in entries
+        if only or not (_is_excluded(entry.name, document) or entry.is_disabled)
+    ]
 
 
-@dataclass(frozen=True)
-class _Entry:
-    """One server's unvalidated settings, with the file's text for locating errors."""
+def _read(path: Path) -> tuple[dict[str, Any], str]:
+    if path.suffix.lower() != ".toml":
+        document, text = read_json(path)
+        return document if isinstance(document, dict) else {}, text
+    try:
+        return tomllib.loads(text := read_unfenced(path)), text
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}.") from None
 
-    path: Path
-    text: str
-    name: str
-    settings: Any
 
-    @property
-    def is_disabled(self) -> bool:
-        return isinstance(self.settings, dict) and self.settings.get("disabled") is True
+def _servers(document: dict[str, Any]) -> dict[str, Any] | None:
+    """Return the entries by name, from a host's section or from a bare map."""
+    sections = (found for key in _SECTIONS if (found := _at(document, key)) is not None)
+    if (section := next(sections, None)) is None:
+        bare = document.get("mcp"), document
+        maps = (each for each in bare if isinstance(each, dict))
+        section = next((each for each in maps if any(map(is_server, each.values()))), None)
+    if isinstance(section, list) and all(isinstance(s, dict) and "name" in s for s in section):
+        section = {str(server["name"]): server for server in section}
+    if not isinstance(section, dict):
+        return None
+    return {
+        name: settings
+        for name, settings in section.items()
+        if is_server(settings) or not (name.startswith(_COMMENT_MARKS) or name == "inputs")
+    }
 
-    def config(self) -> ServerConfig:
-        """Validate the settings and expand their variables, or raise `InputError`."""
-        if not isinstance(self.settings, dict):
-            raise self._error('must be an object, with a "command" or a "url".')
-        values = {key: self._value(key) for key in self.settings if self._is_supported(key)}
-        if (kind := values.pop("type", "stdio")) not in _TRANSPORTS:
-            raise self._error(f'has the type "{kind}". Use "stdio" or "http".', "type")
-        if bool(values.get("command")) == bool(values.get("url")):
-            raise self._error('needs either a "command" or a "url".')
-        for key in "command", "cwd":
-            if re.search(
-                r"[\b\f\n\r\t]", values.get(key, "")
-            ):  # JSON escapes, as in `C:\new\tools`
-                raise self._error(f'has a lone backslash in "{key}". Write each twice.', key)
-        if "url" in values and not is_http_url(values["url"]):
-            raise self._error("needs a url such as https://example.com/mcp.", "url")
-        values.pop("disabled", None)
-        try:
-            folder = self.path.absolute().parent / Path(values.pop("cwd", ".")).expanduser()
-        except (RuntimeError, ValueError):
-            raise self._error(
-                "names a home directory that does not exist. Write the path out.", "cwd"
-            ) from None
-        named = (found[1] for found in _VARIABLE.finditer(json.dumps(self.settings)))
-        variables = {name: os.environ[name] for name in named if name in os.environ}
-        return ServerConfig(self.name, folder, **values, variables=variables)
 
-    def _is_supported(self, key: str) -> bool:
-        """Return whether a key is ours. Other clients add their own, so only a typo is an error."""
-        if key not in _KEYS and (match := get_close_matches(key.lower(), _KEYS, n=1, cutoff=0.85)):
-            raise self._error(f'has no setting "{key}". Did you mean "{match[0]}"?', key)
-        return key in _KEYS
+def _at(document: dict[str, Any], key: str) -> Any:
+    """Return the setting at a dotted path, which a host may also write as a single key."""
+    first, _, rest = key.partition(".")
+    if key not in document and isinstance(document.get(first), dict):
+        return _at(document[first], rest)
+    return document.get(key)
 
-    def _value(self, key: str) -> Any:
-        value, (kind, described) = self.settings[key], _KEYS[key]
-        if key == "untrusted" and isinstance(value, bool):
-            return ["*"] if value else []
-        items = value.values() if isinstance(value, dict) else value
-        if not isinstance(value, kind) or (
-            kind in (list, dict) and not all(isinstance(item, str | int | float) for item in items)
-        ):
-            raise self._error(f'needs {described} for "{key}".', key)
-        match value:
-            case dict():
-                return {name: self._expanded(part, key) for name, part in value.items()}
-            case list():
-                return [self._expanded(part, key) for part in value]
-        return value if kind is bool else self._expanded(value, key)
 
-    def _expanded(self, value: object, key: str) -> str:
-        def look_up(found: re.Match[str]) -> str:
-            setting = os.environ.get(found[1]) or found[2]
-            if setting is None and found[1] not in os.environ:
-                raise self._error(f"needs the variable {found[1]}. Set it.", key)
-            return setting or ""
+def _names(document: dict[str, Any], *keys: str) -> Iterator[str]:
+    for key in keys:
+        listed = _at(document, key)
+        yield from map(str, listed if isinstance(listed, list) else filter(None, [listed]))
 
-        if isinstance(value, str) and "${input:" in value:
-            raise self._error(
-                "has an ${input:...}, which only an editor asks for. Use ${NAME}.", key
-            )
-        return _VARIABLE.sub(look_up, value) if isinstance(value, str) else json.dumps(value)
 
-    def _error(self, problem: str, key: str = "") -> InputError:
-        start = max(self.text.find(f'"{self.name}"'), 0)
-        place = max(self.text.find(f'"{key}"', start), start) if key else start
-        line = self.text.count("\n", 0, place) + 1
-        return InputError(f"{self.path}, line {line}: the server `{self.name}` {problem}")
+def _is_excluded(server: str, document: dict[str, Any]) -> bool:
+    is_limited = any(_at(document, key) is not None for key in _ALLOWED_SERVERS)
+    is_allowed = not is_limited or server in _names(document, *_ALLOWED_SERVERS)
+    return not is_allowed or server in _names(document, *_EXCLUDED_SERVERS)
+
+
+def _rules(document: dict[str, Any], *verdicts: object) -> Iterator[str]:
+    """Yield the tool patterns to which OpenCode's `tools` or `permission` gives such a verdict."""
+    for rules in document.get("tools"), document.get("permission"):
+        for pattern, verdict in rules.items() if isinstance(rules, dict) else [("*", rules)]:
+            by_argument = verdict.values() if isinstance(verdict, dict) else [verdict]
+            if any(each in verdicts for each in by_argument):
+                yield pattern

@@ -12,12 +12,13 @@ import threading
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from concurrent.futures import Future
 from contextlib import AsyncExitStack
-from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TextIO, TypeVar, cast
 
-from foreplan._util.http import bypasses_proxy
 from foreplan.errors import ToolError, TransientError
-from foreplan.tools.mcp.config import ServerConfig
+from foreplan.plan.values.secrets import MASK
+from foreplan.tools.mcp.entries import ServerConfig, Transport
+from foreplan.tools.mcp.exchange import Exchange, NoAnswerError
+from foreplan.tools.redaction import Credential, Redactor
 
 if TYPE_CHECKING:
     import httpx2
@@ -28,26 +29,15 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 
 START_SECONDS = 120  # npx and uvx download a server on first use
+SILENT_SECONDS = 600
+"""How long a call may go without a result or a progress report, unless its server has a timeout."""
 
+_WRONG_TRANSPORT_STATUSES = 400, 404, 405, 406
 _CLOSE_SECONDS = 10
 _LOG_TAIL_CHARACTERS = 500
 
-_RESPONSES: "ContextVar[list[httpx2.Response]]" = ContextVar("responses")
-
 # Otherwise Python prints the SDK's traceback for each banner that a server writes.
 logging.getLogger("mcp").addHandler(logging.NullHandler())
-
-
-def watch_responses() -> "list[httpx2.Response]":
-    """Return a list that will hold this task's latest HTTP response, which SDK errors omit."""
-    responses: list[httpx2.Response] = []
-    _RESPONSES.set(responses)
-    return responses
-
-
-async def _record_response(response: "httpx2.Response") -> None:
-    if response.request.method == "POST":
-        _RESPONSES.get([])[:] = [response]
 
 
 class Session:
@@ -57,9 +47,9 @@ class Session:
         is_lost: A request has shown that the session is unusable.
     """
 
-    def __init__(self, config: ServerConfig) -> None:
+    def __init__(self, config: ServerConfig, open_url: Callable[[str], object] | None) -> None:
         self.is_lost = False
-        self._config = config
+        self._config, self._open_url = config, open_url
         self._client: Client | None = None
         self._problem = "it was closed"
         # The server shares the file's offset. In append mode, our reads cannot move its writes.
@@ -87,11 +77,14 @@ class Session:
 
     def explain(self, error: BaseException, response: "httpx2.Response | None") -> str:
         """Describe an error, with its HTTP status and the end of the server's stderr, redacted."""
+        from mcp.client.oauth import OAuthError
+
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         detail = str(error) or type(error).__name__
         if response and response.is_error:
-            detail += f" (HTTP {response.status_code}; check its url and headers)"
+            advice = "" if isinstance(error, OAuthError) else "; check its url and headers"
+            detail += f" (HTTP {response.status_code}{advice})"
         if not self._log.closed:
             self._log.seek(0)
             if tail := " ".join(self._config.redact(self._log.read()).split()):
@@ -99,53 +92,43 @@ class Session:
         return self._config.redact(detail)
 
     async def _run(self) -> None:
-        responses = watch_responses()
+        """Hold the session. Files often name the wrong HTTP transport, so both may be tried."""
         try:
-            async with asyncio.timeout(START_SECONDS) as deadline, AsyncExitStack() as stack:
-                self._client = await self._connect(stack)
-                deadline.reschedule(None)
-                self._connect_finished.set()
-                await self._close_requested.wait()
-        except Exception as error:
-            self._problem = self.explain(error, next(iter(responses), None))
+            self._problem, status = await self._hold(self._config.transport)
+            if status in _WRONG_TRANSPORT_STATUSES:
+                other: Transport = "http" if self._config.transport == "sse" else "sse"
+                problem, status = await self._hold(other)
+                if status not in _WRONG_TRANSPORT_STATUSES:
+                    self._problem = f"{self._problem}. Tried as {other}: {problem}"
         finally:
             self._client = None
             self._connect_finished.set()
 
-    async def _connect(self, stack: AsyncExitStack) -> "Client":
-        import httpx2
-        from mcp import Client, StdioServerParameters, stdio_client
-        from mcp.client.streamable_http import streamable_http_client
+    async def _hold(self, transport: Transport) -> tuple[str, int | None]:
+        """Connect, and wait to be closed. Return why it ended, and a failed handshake's status."""
+        from foreplan.tools.mcp.transports import open_client
 
-        config = self._config
-        if config.url:
-            http = httpx2.AsyncClient(
-                headers=config.headers,
-                timeout=httpx2.Timeout(None, connect=30),  # a call takes as long as its step may
-                trust_env=not bypasses_proxy(config.url),
-                event_hooks={"response": [_record_response]},
-            )
-            transport = streamable_http_client(
-                config.url,
-                http_client=await stack.enter_async_context(http),
-                max_sse_event_size=None,  # or a result of over 1 MB would be lost
-                keep_open_on_network_error=True,  # or one call's error would end all the others
-            )
-        else:
-            program = StdioServerParameters(
-                command=config.command, args=config.args, env=config.env, cwd=config.folder
-            )
-            log = cast("TextIO", self._log)  # on Windows it is a wrapper, with the same methods
-            transport = stdio_client(program, errlog=log)
-        # A result that violates its schema must not fail a call that has already acted.
-        return await stack.enter_async_context(Client(transport, validate_tool_results=False))
+        exchange = Exchange(self._config.start_timeout or START_SECONDS)
+        log = cast("TextIO", self._log)  # on Windows it is a wrapper, with the same methods
+        try:
+            async with exchange.limited(), AsyncExitStack() as stack:
+                self._client = await open_client(
+                    self._config, transport, log, self._open_url, stack
+                )
+                exchange.lift_limit()
+                self._connect_finished.set()
+                await self._close_requested.wait()
+        except Exception as error:
+            response = None if self._client else exchange.response
+            return self.explain(error, response), response.status_code if response else None
+        return "it was closed", None
 
 
 class Connection:
     """A thread-safe client for one server, which connects on first use."""
 
-    def __init__(self, config: ServerConfig) -> None:
-        self.config = config
+    def __init__(self, config: ServerConfig, open_url: Callable[[str], object] | None) -> None:
+        self.config, self._open_url = config, open_url
         self._session: Session | None = None
         self._session_lock = asyncio.Lock()
         self._loop = asyncio.new_event_loop()
@@ -182,7 +165,13 @@ class Connection:
         while cursor not in cursors:  # the last page has none, and a broken server repeats one
             cursors.add(cursor)
             try:
-                page = await asyncio.wait_for(client.list_tools(cursor=cursor), START_SECONDS)
+                async with Exchange(self.config.start_timeout or START_SECONDS).limited():
+                    page = await client.list_tools(cursor=cursor)
+            except NoAnswerError as error:
+                raise TransientError(
+                    f"the MCP server `{self.config.name}` did not list its tools: "
+                    + session.explain(error, None)
+                ) from None
             except MCPError as error:
                 if error.code == types.METHOD_NOT_FOUND and not client.server_capabilities.tools:
                     return []  # it serves only resources or prompts
@@ -194,16 +183,31 @@ class Connection:
     async def _call(self, tool: str, args: Mapping[str, Any], is_write: bool) -> "CallToolResult":
         if is_write:  # if it were sent to a dead server, its outcome would be unknown
             await self._probe()
-        session = await self._open_session()
-        return await self._request(
-            session, lambda client: client.call_tool(tool, dict(args)), is_write=is_write
-        )
+
+        def send(client: "Client", exchange: Exchange) -> "Awaitable[CallToolResult]":
+            async def on_progress(*_: object, **__: object) -> None:
+                exchange.extend()
+
+            callback = None if self.config.timeout else on_progress
+            return client.call_tool(tool, dict(args), progress_callback=callback)
+
+        result = await self._request(await self._open_session(), send, is_write=is_write)
+        return self._without_tokens(result)
+
+    def _without_tokens(self, result: "CallToolResult") -> "CallToolResult":
+        """Mask any access token that a result quotes. The run knows only the other secrets."""
+        if not self.config.tokens:
+            return result
+        tokens = Redactor(Credential("token", token) for token in self.config.tokens)
+        text = result.model_dump_json(by_alias=True, exclude_unset=True)
+        masked = tokens.replace(text, lambda found, quoted: MASK)
+        return result if masked == text else result.model_validate_json(masked)
 
     async def _probe(self) -> None:
         session = await self._open_session()
         try:
             await self._request(
-                session, lambda client: client.list_tools(cache_mode="bypass"), is_probe=True
+                session, lambda client, _: client.list_tools(cache_mode="bypass"), is_probe=True
             )
         except ToolError:
             if not session.is_lost:  # otherwise a new session's handshake will do as well
@@ -212,18 +216,20 @@ class Connection:
     async def _request(
         self,
         session: Session,
-        request: "Callable[[Client], Awaitable[Result]]",
+        request: "Callable[[Client, Exchange], Awaitable[Result]]",
         *,
         is_probe: bool = False,
         is_write: bool = False,
     ) -> Result:
         from foreplan.tools.mcp.errors import RequestFailure
 
-        client, responses = await session.client(), watch_responses()
+        client = await session.client()
+        exchange = Exchange(self.config.timeout or SILENT_SECONDS)
         try:
-            return await request(client)
+            async with exchange.limited():
+                return await request(client, exchange)
         except Exception as error:
-            failure = RequestFailure(error, next(iter(responses), None))
+            failure = RequestFailure(error, exchange.response)
         session.is_lost |= failure.ends_session
         if failure.is_definitive:
             detail = self.config.redact(str(failure.error))
@@ -237,7 +243,7 @@ class Connection:
             if self._session and (self._session.is_lost or self._session.task.done()):
                 await self._session.close()
                 self._session = None
-            self._session = self._session or Session(self.config)
+            self._session = self._session or Session(self.config, self._open_url)
             return self._session
 
     async def _shut_down(self) -> None:

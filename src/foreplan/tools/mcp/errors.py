@@ -8,11 +8,13 @@ from dataclasses import dataclass
 
 import httpx2
 from mcp import MCPError, types
+from mcp.client.oauth import OAuthError, OAuthUnavailableError
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from pydantic import ValidationError
 
 from foreplan._util.http import retry_after_header
 from foreplan.errors import ToolError, TransientError
+from foreplan.tools.mcp.exchange import NoAnswerError
 from foreplan.tools.protocol import ArgumentError
 
 _RESERVED_CODES = range(-32768, -31999)
@@ -48,7 +50,8 @@ class RequestFailure:
         """Whether the session is unusable. Closing it needlessly would interrupt other calls."""
         if isinstance(self.error, ConnectionClosedError):  # over HTTP, only one stream is closed
             return self.response is None and self.error.__cause__ is None
-        return self._is_session_expired or not isinstance(self.error, MCPError | ValidationError)
+        affects_one = MCPError | ValidationError | NoAnswerError | OAuthError
+        return self._is_session_expired or not isinstance(self.error, affects_one)
 
     def to_tool_error(
         self, server: str, detail: str, *, is_probe: bool = False, is_write: bool = False
@@ -64,6 +67,9 @@ class RequestFailure:
         status = self._status
         is_rejected = 400 <= status < 499 and status != 408  # 408 and 499 are time-outs
         delay = retry_after_header(self.response.headers) if self.response else None
+        if isinstance(self.error, OAuthError):  # the call was held back, or was refused
+            kind = TransientError if isinstance(self.error, OAuthUnavailableError) else ToolError
+            return kind(f"cannot sign in to the MCP server `{server}`: {detail}")
         if self._was_not_sent:
             return TransientError(f"cannot reach the MCP server `{server}`: {detail}")
         # A write's session has just been probed, so this 400 more likely means that it crashed.
@@ -107,7 +113,7 @@ class RequestFailure:
     @property
     def _is_session_expired(self) -> bool:
         """Whether the server has lost the session. It should answer 404, but many answer 400."""
-        if not self.response or "mcp-session-id" not in self.response.request.headers:
-            return False
-        is_bad_request = self._status == 400 and not self.is_definitive
-        return is_bad_request or isinstance(self.error, SessionNotFoundError)
+        if isinstance(self.error, SessionNotFoundError):
+            return True
+        has_session = self.response and "mcp-session-id" in self.response.request.headers
+        return bool(has_session) and self._status == 400 and not self.is_definitive

@@ -3,9 +3,10 @@
 import asyncio
 import atexit
 import json
+import logging
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -15,12 +16,13 @@ from foreplan._util.concurrency import run_in_thread
 from foreplan._util.text import suggest
 from foreplan.errors import NotSentError, ToolError, TransientError
 from foreplan.plan import Effect, ToolSpec
-from foreplan.plan.schemas.types import fields, inline_refs, kinds
+from foreplan.plan.schemas.types import fields, kinds
 from foreplan.plan.schemas.validation import mismatches
 from foreplan.plan.values.display import as_text
 from foreplan.plan.values.types import JsonDict, JsonList, JsonNumber, parse_text
 from foreplan.tools.mcp.config import read_config
 from foreplan.tools.mcp.connection import Connection
+from foreplan.tools.mcp.schemas import current_schema
 from foreplan.tools.protocol import ArgumentError, Tool, json_arguments
 
 if TYPE_CHECKING:
@@ -32,6 +34,8 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _RESULT_KEY = "result"
 """A structured result must be an object, so servers put any other value under this key."""
 
+logger = logging.getLogger("foreplan")
+
 
 class McpServers:
     """The MCP servers of a configuration file, as a sync or async context manager.
@@ -40,8 +44,12 @@ class McpServers:
     reached. Leaving stops them. A server that exits in between is restarted at the next call.
 
     Args:
-        file: A `.mcp.json` file. Its commands are run, so name only one that you trust.
+        file: A `.mcp.json` file, or another host's configuration. Its commands are run, so name
+            only one that you trust.
         only: The names of the servers to start. Defaults to all that are not disabled.
+        inputs: The values of the file's `${input:ID}` placeholders, by id.
+        open_url: Shows a person the address at which to sign in to a server, as `webbrowser.open`
+            does. By default a browser is opened only if there is a terminal or `BROWSER` is set.
 
     Attributes:
         tools: The servers' tools, named `mcp__SERVER__TOOL`. They work only inside the block.
@@ -56,15 +64,22 @@ class McpServers:
         ```
     """
 
-    def __init__(self, file: str | os.PathLike[str], only: Iterable[str] | None = None) -> None:
+    def __init__(
+        self,
+        file: str | os.PathLike[str],
+        only: Iterable[str] | None = None,
+        *,
+        inputs: Mapping[str, str] | None = None,
+        open_url: Callable[[str], object] | None = None,
+    ) -> None:
         self.tools: list[Tool] = []
-        self._file = Path(file)
+        self._file, self._open_url = Path(file), open_url
         names = [only] if isinstance(only, str) else None if only is None else list(only)
-        self._configs = [] if names == [] else read_config(self._file, names)
+        self._configs = [] if names == [] else read_config(self._file, names, inputs)
         self._connections: list[Connection] = []
 
     def __enter__(self) -> Self:
-        self._connections = [Connection(config) for config in self._configs]
+        self._connections = [Connection(config, self._open_url) for config in self._configs]
         atexit.register(self.close)
         try:
             listings = [connection.list_tools() for connection in self._connections]
@@ -109,7 +124,13 @@ class McpServers:
             if by_name and not any(fnmatchcase(name, pattern) for name in by_name):
                 hint = suggest(pattern, by_name, f"Check the entry in {self._file}.")
                 raise ToolError(f"`{config.name}` has no tool `{pattern}` to mark untrusted.{hint}")
-        return [McpTool(connection, listed) for listed in by_name.values()]
+        for pattern in (name for patterns in config.allow_lists for name in patterns):
+            if not any(config.is_listed(name, [pattern]) for name in by_name):
+                hint = suggest(pattern, by_name)
+                logger.warning("`%s` has no tool `%s` to allow.%s", config.name, pattern, hint)
+        if by_name and not any(map(config.offers, by_name)):
+            logger.warning("%s allows none of the tools of `%s`.", self._file, config.name)
+        return [McpTool(connection, each) for name, each in by_name.items() if config.offers(name)]
 
 
 class McpTool:
@@ -118,14 +139,15 @@ class McpTool:
     def __init__(self, connection: Connection, listed: "ListedTool") -> None:
         self._connection, self._name = connection, listed.name
         self.credentials = connection.config.credentials
-        returns = inline_refs(listed.output_schema or {})
+        returns = current_schema(listed.output_schema or {})
         self._is_wrapped = list(fields(returns)) == [_RESULT_KEY]
         self.spec = ToolSpec(
             name=f"mcp__{connection.config.name}__{listed.name}",
             description=(listed.description or listed.title or "").strip(),
-            parameters=inline_refs(listed.input_schema),
+            parameters=current_schema(listed.input_schema),
             returns=fields(returns)[_RESULT_KEY] if self._is_wrapped else returns,
             effect=_effect(listed.annotations),
+            approve=connection.config.needs_approval(listed.name),
             untrusted=any(fnmatchcase(listed.name, p) for p in connection.config.untrusted),
         )
 
