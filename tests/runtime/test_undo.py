@@ -1,6 +1,7 @@
 """`Agent.undo` compensates for each committed write once, the latest first."""
 
 import asyncio
+import json
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
@@ -8,6 +9,7 @@ from functools import partial
 
 import pytest
 from pydantic import BaseModel, SecretStr
+from support.turns import ScriptedAgents, call, final, write_agent
 
 from foreplan import Agent, Limits, PlanError, TransientError, current_step, tool
 from foreplan.errors import InputError, LeaseError, MissingSecretError, ToolError
@@ -85,8 +87,8 @@ async def test_writes_are_undone_once_in_reverse_order_and_the_others_are_named(
     left = {"step": "note", "tool": "mail", "reason": "it has no compensation"}
     assert undo.output["not_undone"] == [left]
     assert undo.warnings == ["`note` (mail) is not undone: it has no compensation."]
-    assert len({call.idempotency_key for call in hotels.calls}) == 5
-    assert all(call.context == {"user": "u7"} for call in hotels.calls)
+    assert len({step.idempotency_key for step in hotels.calls}) == 5
+    assert all(step.context == {"user": "u7"} for step in hotels.calls)
 
     agent = hotels.agent()
     for again in run.id, undo.id:
@@ -141,6 +143,22 @@ async def test_the_writes_of_a_waiting_subgoal_are_undone_in_their_place(hotels)
     assert (await agent.resume(run.id)).status == "cancelled"
     with pytest.raises(InputError, match="has ended as cancelled"):
         await agent.approve(run.id, "rest/pay")
+
+
+async def test_a_sub_agents_writes_are_undone_with_tools_that_only_it_has(hotels):
+    write_agent("lead", subagents=["clerk"])
+    write_agent("clerk", tools=["book"])
+    model = ScriptedAgents(
+        lead=[call("clerk", goal="Book Oslo"), final()], clerk=[call("book", city="Oslo"), final()]
+    )
+    run = await Agent.from_file("lead.md", [hotels.book], model).run("Book it")
+    with pytest.raises(InputError, match="belongs to the agent `lead`"):
+        await hotels.agent().undo(run.id)
+    agent = Agent.from_file("lead.md", [hotels.book], model)
+    async with agent.stream(agent.undo(run.id)) as events:
+        answer = [event.data["text"] async for event in events if event.kind == "answer_text"]
+    assert hotels.released == ["Oslo"]
+    assert json.loads("".join(answer)) == (await events).output
 
 
 async def test_a_later_run_of_the_thread_is_told_of_the_undo(hotels):
@@ -209,7 +227,7 @@ async def test_a_failed_compensation_holds_the_rest_until_a_person_decides(
     undo = await agent.settle(undo.id, "undo_b", outcome)
     assert hotels.released == [*released, "Oslo"]
     assert [left["step"] for left in undo.output["not_undone"]] == ["b"] * (not released)
-    keys = {(call.step, call.idempotency_key) for call in hotels.calls}
+    keys = {(step.step, step.idempotency_key) for step in hotels.calls}
     assert len(keys) == 2
 
 
@@ -296,8 +314,8 @@ async def test_no_plan_can_call_a_compensation(hotels):
     agent = hotels.agent("return 1")
     await agent.run("Release the room")
     assert "undo" not in str(agent.model.requests)
-    for call in "release(1)", "book.undo(1)", "undo.settle('a')":
-        assert agent.check(call).faults
+    for script in "release(1)", "book.undo(1)", "undo.settle('a')":
+        assert agent.check(script).faults
 
 
 @pytest.mark.local

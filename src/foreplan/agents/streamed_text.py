@@ -28,6 +28,7 @@ from typing import Any
 from foreplan.engine import RunState, RunStatus, StepStatus, events
 from foreplan.engine.tasks import OUTPUT, Task
 from foreplan.engine.transitions import apply
+from foreplan.engine.undo import undo_output
 from foreplan.plan.formats.replies import without_reasoning
 from foreplan.plan.spec import THINK
 from foreplan.plan.steps import ReturnStep
@@ -138,7 +139,7 @@ def _discard(reply: _Reply | None) -> None:
 def _output_text(state: RunState) -> str:
     if conclusion := state.conversation.conclusion:
         return conclusion.message
-    output = state.returned and state.returned.result
+    output = undo_output(state) if state.undo else state.returned and state.returned.result
     return "" if output is None else as_text(with_references(output))
 
 

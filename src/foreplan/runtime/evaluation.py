@@ -68,6 +68,8 @@ class _Scope(Scope):
         task = self.state.named(name, self.iteration)
         if task and (task.status is StepStatus.COMPLETED or task.is_waived):
             return task.result
+        if name in self.state.inputs:  # an undo has an input for each write, so do not copy them
+            return self.state.inputs[name]
         inputs = _run_inputs(self.state)
         if task is None or name in inputs:  # an input that only another branch assigns
             return inputs[name]

@@ -231,7 +231,7 @@ def _read_question(stored: dict[str, Any]) -> Question:
 
 
 def _read_write(stored: dict[str, Any]) -> Write:
-    return Write(**stored | {"doubt": stored["doubt"] and Doubt(**stored["doubt"])})
+    return replace(Write(**stored), doubt=stored["doubt"] and Doubt(**stored["doubt"]))
 
 
 _WRITERS: dict[str, Callable[[Any], Any]] = {
