@@ -1,8 +1,8 @@
 """How both of LangGraph's APIs are made durable: on SQLite, with `durability="sync"`."""
 
+import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +14,17 @@ from langgraph.pregel import Pregel
 Build = Callable[[BaseCheckpointSaver], Pregel]
 Invoke = Callable[[Any], Awaitable[Any]]
 
-_CONFIG = {"configurable": {"thread_id": "benchmark"}, "recursion_limit": 1_000_000}
+
+def _new_run() -> dict[str, Any]:
+    return {"configurable": {"thread_id": secrets.token_hex(6)}, "recursion_limit": 1_000_000}
 
 
 @asynccontextmanager
 async def durable(build: Build, store: Path) -> AsyncIterator[Invoke]:
     async with AsyncSqliteSaver.from_conn_string(str(store)) as saver:
         await saver.setup()
-        yield partial(build(saver).ainvoke, config=_CONFIG, durability="sync")
+        graph = build(saver)
+        yield lambda given: graph.ainvoke(given, _new_run(), durability="sync")
 
 
 @asynccontextmanager
@@ -31,6 +34,6 @@ async def durable_blocking(build: Build, store: Path) -> AsyncIterator[Invoke]:
         graph = build(saver)
 
         async def invoke(given: Any) -> Any:
-            return graph.invoke(given, _CONFIG, durability="sync")
+            return graph.invoke(given, _new_run(), durability="sync")
 
         yield invoke
