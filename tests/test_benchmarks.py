@@ -9,9 +9,9 @@ from benchmarks import bfcl, nestful
 from benchmarks.latency import baselines, graphs, planned
 from benchmarks.latency.graphs import Call, Graph
 from benchmarks.latency.model import ModelSpeed
-from benchmarks.speed import compute, workloads
+from benchmarks.speed import compute, large_results, workloads
 from benchmarks.speed.many_runs import many_runs
-from benchmarks.speed.runtimes import ASYNC, BLOCKING, FOREPLAN
+from benchmarks.speed.runtimes import ASYNC, BLOCKING, FOREPLAN, FUNCTIONAL_API, STATE_GRAPH
 from benchmarks.speed.trials import trial
 from benchmarks.speed.workloads import Shape, Step, Workload
 from benchmarks.tasks import Task
@@ -110,9 +110,26 @@ def test_the_critical_path_is_the_slowest_way_through():
     assert DIAMOND.critical_seconds == pytest.approx(0.007)
 
 
-async def test_many_concurrent_runs_complete(tmp_path):
-    completed, _ = await many_runs(3, tmp_path / "runs.db")
-    assert completed == 3
+@pytest.mark.parametrize("runtime", [FOREPLAN, STATE_GRAPH, FUNCTIONAL_API])
+async def test_only_the_concurrent_runs_that_complete_are_counted(runtime, tmp_path, monkeypatch):
+    assert (await many_runs(runtime, 3, tmp_path / "runs.db"))[0] == 3
+    monkeypatch.setattr("benchmarks.speed.many_runs._CALLS_SUMMED", 4)
+    assert (await many_runs(runtime, 3, tmp_path / "runs.db"))[0] == 0
+
+
+@pytest.mark.parametrize("runtime", [FOREPLAN, FUNCTIONAL_API])
+@pytest.mark.parametrize("measure", [large_results.loop_seconds, large_results.added_megabytes])
+async def test_a_large_result_is_measured_only_if_every_row_is_used(
+    runtime, measure, tmp_path, monkeypatch
+):
+    await measure(runtime, 4, tmp_path / "runs.db")
+
+    async def fetch(count: int) -> list[dict]:
+        return []
+
+    monkeypatch.setattr(large_results, "fetch", fetch)
+    with pytest.raises(RuntimeError, match="did not"):
+        await measure(runtime, 4, tmp_path / "runs.db")
 
 
 def test_a_split_question_stands_for_its_look_ups(tmp_path):

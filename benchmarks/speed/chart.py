@@ -7,13 +7,13 @@ from matplotlib.figure import Figure
 
 from benchmarks.speed import startup, targets
 from benchmarks.speed.runtimes import FLOOR
-from benchmarks.speed.suite import ByRuntime, Figures
+from benchmarks.speed.suite import ByRuntime, Suite
 from benchmarks.tables import figure
 
 _OURS, _PEER, _FLOOR, _TARGET = "#2563eb", "#94a3b8", "#d5dbe3", "#c2410c"
 
 
-def draw(figures: Figures, file: Path) -> None:
+def draw(figures: Suite, file: Path) -> None:
     chain, fan = figures.chain_milliseconds, figures.fan_milliseconds
     seconds = figures.startup_seconds
     panels = [

@@ -15,10 +15,11 @@ from statistics import median
 from benchmarks.speed import startup, workloads
 from benchmarks.speed.isolation import measured
 from benchmarks.speed.runtimes import ASYNC, COMPREHENSION, FOREPLAN
-from benchmarks.speed.suite import MANY_STEPS, RUNS_AT_ONCE, STEPS, Suite
+from benchmarks.speed.suite import MANY_STEPS, STEPS, Suite
 from benchmarks.tables import table
 
 ROOT = Path(__file__).parents[2]
+_RUNS = 200  # release 0.1 needs several open files for each
 
 
 def measure_once(folder: Path) -> dict[str, float]:
@@ -37,7 +38,7 @@ def measure_once(folder: Path) -> dict[str, float]:
     for shape in workloads.chain, workloads.fan:
         for phase, cost in suite.phases(shape(MANY_STEPS), measured).items():
             times[f"{shape.__name__} of {MANY_STEPS:,}: {phase}, s"] = cost.seconds
-    times[f"{RUNS_AT_ONCE:,} runs at once, s"] = suite.many_runs(RUNS_AT_ONCE)[1].seconds
+    times[f"{_RUNS:,} runs at once, s"] = suite.runs_at_once(FOREPLAN, _RUNS)[1].seconds
     commands = startup.IMPORT, startup.HELP
     return times | {f"`{name}`, s": s for name, s in startup.startup_seconds(3, commands).items()}
 

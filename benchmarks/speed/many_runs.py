@@ -8,7 +8,7 @@ import asyncio
 import operator
 import resource
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, Any, TypedDict
 
@@ -18,6 +18,7 @@ from benchmarks.speed.runtimes import FOREPLAN, FUNCTIONAL_API, STATE_GRAPH
 OPEN_FILES = 1_024
 
 _SECONDS = 0.05
+_CALLS_SUMMED = 3
 _SCRIPT = """
 first = wait()
 met = meet(after=[first])
@@ -46,11 +47,12 @@ async def many_runs(runtime: str, size: int, store: Path) -> tuple[int, Cost]:
     calls = Calls()
 
     async def counted(one_run: OneRun) -> bool:
-        try:
-            return await one_run() == 3
-        except Exception:
-            await calls.everyone.abort()  # or the others would wait for it
-            return False
+        is_right = False
+        with suppress(Exception):
+            is_right = await one_run() == _CALLS_SUMMED
+        if not is_right:
+            await calls.everyone.abort()  # if it failed early, the others would wait for it
+        return is_right
 
     with _limit_on_open_files():
         async with prepared[runtime](calls, store) as one_run:

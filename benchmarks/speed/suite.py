@@ -4,22 +4,36 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
+from typing import Any, TypeVar
 
 from benchmarks.speed import compute, workloads
 from benchmarks.speed.isolation import Cost, Measurer, in_fresh_process, measured, traced
-from benchmarks.speed.runtimes import ASYNC, BLOCKING, COMPREHENSION, Runtime
+from benchmarks.speed.runtimes import (
+    ASYNC,
+    BLOCKING,
+    COMPREHENSION,
+    FOREPLAN,
+    FUNCTIONAL_API,
+    STATE_GRAPH,
+    Runtime,
+)
 from benchmarks.speed.startup import startup_seconds
 from benchmarks.speed.trials import Trial
 from benchmarks.speed.workloads import Workload
 
-STEPS, MANY_STEPS, RUNS_AT_ONCE = 1_000, 10_000, 1_000
+STEPS, MANY_STEPS = 1_000, 10_000
+RUNS, MANY_RUNS = 1_000, 5_000
+ROWS, MANY_ROWS, MOST_ROWS = 200, 2_000, 300_000
 DAG_SEEDS = range(5)
 PHASES = "check", "run", "resume"
 
 ByRuntime = dict[str, float]
+Case = TypeVar("Case")
 
 
 @dataclass(frozen=True)
@@ -39,46 +53,84 @@ class Growth:
 
 
 @dataclass(frozen=True)
-class Figures:
-    chain_milliseconds: ByRuntime
-    fan_milliseconds: ByRuntime
-    dag_over_critical_path: ByRuntime
-    stored_megabytes: ByRuntime
-    growth: list[Growth]
-    runs_completed: int
-    many_runs: Cost
-    startup_seconds: dict[str, float]
-    compute_seconds: ByRuntime
-
-
-@dataclass(frozen=True)
 class Suite:
+    """Each property is measured when it is first read."""
+
     folder: Path
     """Holds the stores. On a disk in memory, a commit would cost next to nothing."""
     repeats: int
 
-    def figures(self) -> Figures:
-        return Figures(
-            self.step_milliseconds(workloads.chain(STEPS), [*ASYNC, *BLOCKING]),
-            self.step_milliseconds(workloads.fan(STEPS), [*ASYNC, *BLOCKING, COMPREHENSION]),
-            self.over_critical_path([workloads.dag(seed) for seed in DAG_SEEDS]),
-            self.stored_megabytes(workloads.storage(STEPS)),
-            [*self.growth(workloads.chain), *self.growth(workloads.fan)],
-            *self.many_runs(RUNS_AT_ONCE),
-            startup_seconds(self.repeats),
-            self.compute_seconds(),
-        )
+    @cached_property
+    def chain_milliseconds(self) -> ByRuntime:
+        return self.step_milliseconds(workloads.chain(STEPS), [*ASYNC, *BLOCKING])
 
+    @cached_property
+    def fan_milliseconds(self) -> ByRuntime:
+        return self.step_milliseconds(workloads.fan(STEPS), [*ASYNC, *BLOCKING, COMPREHENSION])
+
+    @cached_property
+    def dag_over_critical_path(self) -> ByRuntime:
+        _announce("dag")
+        graphs, ratios = [workloads.dag(seed) for seed in DAG_SEEDS], {}
+        for runtime in ASYNC:
+            pairs = zip(self._trials(runtime, graphs), graphs, strict=True)
+            ratios[runtime.name] = median(t.seconds / graph.critical_seconds for t, graph in pairs)
+        return ratios
+
+    @cached_property
+    def stored_megabytes(self) -> ByRuntime:
+        _announce("storage")
+        workload = workloads.storage(STEPS)
+        return {r.name: self._trials(r, [workload])[0].stored_megabytes for r in ASYNC}
+
+    @cached_property
+    def startup_seconds(self) -> dict[str, float]:
+        _announce("start-up")
+        return startup_seconds(self.repeats)
+
+    @cached_property
     def compute_seconds(self) -> ByRuntime:
         _announce("computing")
-        seconds = defaultdict(list)
-        for _ in range(self.repeats):
-            for runtime in compute.CPYTHON, compute.FOREPLAN, compute.SMOLAGENTS:
-                with TemporaryDirectory(dir=self.folder) as own:
-                    arguments = runtime, compute.ORDERS, Path(own, "runs.db")
-                    taken = in_fresh_process("benchmarks.speed.compute:seconds", *arguments)
-                seconds[runtime].append(taken)
-        return {runtime: median(times) for runtime, times in seconds.items()}
+        runtimes = compute.CPYTHON, compute.FOREPLAN, compute.SMOLAGENTS
+        return self._medians(
+            runtimes, lambda r: self._on_store("compute:seconds", r, compute.ORDERS)
+        )
+
+    @cached_property
+    def growth(self) -> list[Growth]:
+        return [*self._growth(workloads.chain), *self._growth(workloads.fan)]
+
+    @cached_property
+    def runs_a_second(self) -> ByRuntime:
+        _announce(f"{RUNS:,} runs at once")
+
+        def rate(runtime: str) -> float:
+            completed, cost = self.runs_at_once(runtime, RUNS)
+            return completed / cost.seconds
+
+        return self._medians([FOREPLAN, STATE_GRAPH, FUNCTIONAL_API], rate)
+
+    @cached_property
+    def many_runs(self) -> dict[str, tuple[int, Cost]]:
+        """How many complete, and their cost."""
+        _announce(f"{MANY_RUNS:,} runs at once")
+        return {name: self.runs_at_once(name, MANY_RUNS) for name in (FOREPLAN, STATE_GRAPH)}
+
+    @cached_property
+    def loop_seconds(self) -> dict[tuple[str, int], float]:
+        """By runtime and number of rows."""
+        _announce("a loop over rows")
+        cases = list(product([FOREPLAN, FUNCTIONAL_API], [ROWS, MANY_ROWS]))
+        return self._medians(cases, lambda c: self._on_store("large_results:loop_seconds", *c))
+
+    @cached_property
+    def memory_over_result(self) -> ByRuntime:
+        _announce("a large result")
+        result = in_fresh_process(f"{__package__}.large_results:result_megabytes", MOST_ROWS)
+        return {
+            runtime: self._on_store("large_results:added_megabytes", runtime, MOST_ROWS) / result
+            for runtime in (FOREPLAN, FUNCTIONAL_API)
+        }
 
     def step_milliseconds(self, workload: Workload, runtimes: Sequence[Runtime]) -> ByRuntime:
         _announce(workload.shape.name.lower())
@@ -91,19 +143,7 @@ class Suite:
             by_name[runtime.name].append(median(times) * 1000 / len(workload.steps))
         return {name: min(forms) for name, forms in by_name.items()}
 
-    def over_critical_path(self, graphs: Sequence[Workload]) -> ByRuntime:
-        _announce("dag")
-        ratios = {}
-        for runtime in ASYNC:
-            pairs = zip(self._trials(runtime, graphs), graphs, strict=True)
-            ratios[runtime.name] = median(t.seconds / graph.critical_seconds for t, graph in pairs)
-        return ratios
-
-    def stored_megabytes(self, workload: Workload) -> ByRuntime:
-        _announce("storage")
-        return {r.name: self._trials(r, [workload])[0].stored_megabytes for r in ASYNC}
-
-    def growth(self, shape: Callable[[int], Workload]) -> list[Growth]:
+    def _growth(self, shape: Callable[[int], Workload]) -> list[Growth]:
         _announce(f"scale, {shape.__name__}")
         sizes = shape(STEPS), shape(MANY_STEPS)
         repeats = [[self.phases(size, measured) for size in sizes] for _ in range(self.repeats)]
@@ -113,12 +153,19 @@ class Suite:
         )
         return [Growth(shape.__name__, phase, small[phase], large[phase]) for phase in PHASES]
 
-    def many_runs(self, size: int) -> tuple[int, Cost]:
-        _announce("runs at once")
+    def runs_at_once(self, runtime: str, size: int) -> tuple[int, Cost]:
+        return self._on_store("many_runs:many_runs", runtime, size)
+
+    def _medians(
+        self, cases: Sequence[Case], measure: Callable[[Case], float]
+    ) -> dict[Case, float]:
+        repeats = [{case: measure(case) for case in cases} for _ in range(self.repeats)]
+        return {case: median(figures[case] for figures in repeats) for case in cases}
+
+    def _on_store(self, function: str, *arguments: Any) -> Any:
+        """Call a function of this package in a new process, with a new store as last argument."""
         with TemporaryDirectory(dir=self.folder) as own:
-            return in_fresh_process(
-                "benchmarks.speed.many_runs:many_runs", size, Path(own, "runs.db")
-            )
+            return in_fresh_process(f"{__package__}.{function}", *arguments, Path(own, "runs.db"))
 
     def _trials(self, runtime: Runtime, given: Sequence[Workload]) -> list[Trial]:
         return in_fresh_process("benchmarks.speed.trials:trials", runtime, given, self.folder)

@@ -16,6 +16,7 @@ async def prepared(workload: Workload, store: Path) -> AsyncIterator[Start]:
     with closing(sqlite3.connect(store)) as database:
         database.execute("PRAGMA journal_mode = WAL")
         database.execute("PRAGMA synchronous = FULL")
+        database.execute("PRAGMA wal_autocheckpoint = 256")  # as Foreplan does
         database.execute("CREATE TABLE events (step INTEGER, kind TEXT, result TEXT)")
         yield lambda: _run(workload, database)
 

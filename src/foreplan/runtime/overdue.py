@@ -83,7 +83,7 @@ def hold(
 @contextmanager
 def shared_in(folder: Path | None, run_id: str) -> Iterator[None]:
     """Load the markers of a run's overdue calls from `folder`, and write new ones there."""
-    for marker in folder.glob(f"{subject_id(run_id)}.*.json") if folder else ():
+    for marker in folder.glob(f"{subject_id(run_id)}.*.json") if folder and folder.is_dir() else ():
         with suppress(OSError, ValueError):  # it is being written or removed right now
             call = OverdueCall(**json.loads(marker.read_text(encoding="utf-8")))
             if not _has_ended(marker):

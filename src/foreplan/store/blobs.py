@@ -15,7 +15,6 @@ import json
 import re
 import sqlite3
 from collections.abc import Callable
-from math import isfinite
 from operator import is_
 from typing import Any
 
@@ -31,7 +30,9 @@ _BLOB = "Blob"
 _DIGEST = re.compile(r'"([0-9a-f]{64})"')
 _PART_CHARACTERS = 6  # a guess for a number, or for the punctuation around a string
 _REFERENCE_CHARACTERS = 96
-_SMALL_INT = 2**64
+_SCALARS = frozenset({type(None), bool, int, float})
+_SMALL_NUMBER = 2**64
+_FEW_FIELDS = 64
 
 
 class BlobWriter:
@@ -61,9 +62,10 @@ class BlobWriter:
         if kind is str and len(value) < LARGE_VALUE_CHARACTERS:
             self._characters += len(value)
             return value
-        if (kind is int and -_SMALL_INT < value < _SMALL_INT) or kind is bool or value is None:
+        if kind is dict and (characters := _characters_if_flat(value)):  # as most rows are
+            self._characters += characters
             return value
-        if kind is float and isfinite(value):
+        if kind in _SCALARS and _is_plain_scalar(value):
             return value
         if written := self._written.get(id(value)):
             self._characters += _REFERENCE_CHARACTERS
@@ -89,6 +91,27 @@ class BlobWriter:
             self._characters += sum(map(len, value))
             return value if all(map(is_, data.values(), value.values())) else data
         return data
+
+
+def _is_plain_scalar(value: float | None) -> bool:
+    return value is None or -_SMALL_NUMBER < value < _SMALL_NUMBER
+
+
+def _characters_if_flat(record: dict[Any, Any]) -> int:
+    """Return the size of a small record of strings and numbers, or 0 for any other."""
+    if len(record) > _FEW_FIELDS or TAG in record:
+        return 0
+    characters = 0
+    for key, part in record.items():
+        kind = type(part)
+        if type(key) is not str:
+            return 0
+        if kind is str:
+            characters += len(part)
+        elif kind not in _SCALARS or not _is_plain_scalar(part):
+            return 0
+        characters += len(key) + _PART_CHARACTERS
+    return characters if characters < LARGE_VALUE_CHARACTERS else 0
 
 
 class BlobReader:

@@ -79,7 +79,9 @@ def encode(event: Event, writer: BlobWriter | None = None) -> Encoded:
     writer, tagged = writer or BlobWriter(), []
     for name in event.__match_args__:
         value = getattr(event, name)
-        if name in _WRITERS:
+        if name not in _CONVERTED:
+            pass
+        elif name in _WRITERS:
             value = _WRITERS[name](value)
         elif name in _VALUE_FIELDS:
             if (dumped := writer.dump(value)) is not value:
@@ -216,6 +218,11 @@ def write_plan(plan: Plan) -> dict[str, Any]:
     return {"json": plan.to_dict(), "script": plan.script}
 
 
+def _flat_fields(record: Any) -> dict[str, Any]:
+    """Do as `asdict` for a dataclass that holds no other, without copying its schemas."""
+    return {name: getattr(record, name) for name in record.__dataclass_fields__}
+
+
 def _write_question(question: Question) -> dict[str, Any]:
     alternatives = list(map(write_plan, question.alternatives))
     plans = {"plan": question.plan and write_plan(question.plan), "alternatives": alternatives}
@@ -241,11 +248,12 @@ _WRITERS: dict[str, Callable[[Any], Any]] = {
     "questions": lambda questions: list(map(_write_question, questions)),
     "expected": lambda expected: [[event.kind, stored_fields(event)] for event in expected],
     "turns": lambda turns: turns and asdict(turns),
-    "tools": lambda specs: [asdict(spec) for spec in specs],
+    "tools": lambda specs: list(map(_flat_fields, specs)),
     "undo": lambda writes: None if writes is None else list(map(asdict, writes)),
-    "limits": asdict,
-    "recovery": asdict,
+    "limits": _flat_fields,
+    "recovery": _flat_fields,
 }
+_CONVERTED = frozenset({*_WRITERS, *_HOLDS_VALUES, _PROMPT})
 _READERS: dict[str, Callable[[Any], Any]] = {
     "plan": read_plan,
     "alternatives": lambda stored: tuple(map(read_plan, stored)),

@@ -35,6 +35,7 @@ from foreplan._util.files import register_database
 from foreplan.errors import StoreError
 
 BUSY_TIMEOUT_SECONDS = 30
+_LOG_PAGES = 256  # a short log is reused sooner, and a flush is quicker if the file does not grow
 
 _by_file: "WeakValueDictionary[str, SharedConnection]" = WeakValueDictionary()
 _by_file_lock = threading.RLock()
@@ -192,6 +193,7 @@ class SharedConnection:
         )
         try:
             make_durable(database)
+            database.execute(f"PRAGMA wal_autocheckpoint = {_LOG_PAGES}")
         except BaseException:
             database.close()
             raise

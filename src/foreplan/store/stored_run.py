@@ -107,7 +107,9 @@ class StoredRun:
     @property
     def start(self) -> events.RunStarted:
         """The run's first event."""
-        return next(event for _, event in self.records if isinstance(event, events.RunStarted))
+        start = self.records[0].event
+        assert isinstance(start, events.RunStarted)
+        return start
 
     def can_resume(self, *, retry: bool) -> bool:
         """Return whether the run can continue. With `retry`, a failed run can too.

@@ -131,9 +131,11 @@ class _SharingExporter(_Exporter):
         if id(value) in shared:
             shared.move_to_end(id(value))
             return value
-        copied = super()._container(value, copy)
-        self._items_read += len(copied)
-        exported = value if _has_same_parts(copied, value) else copied
+        if type(value) is dict and _PLAIN.issuperset(map(type, [*value, *value.values()])):
+            exported = value  # as most rows are, so it is worth the test
+        elif _has_same_parts(exported := super()._container(value, copy), value):
+            exported = value
+        self._items_read += len(exported)
         if self._items_read - before >= _MANY_ITEMS:
             shared[id(exported)] = exported, bounds.measure(exported, shared)
             if len(shared) > _MAX_SHARED:
