@@ -309,7 +309,7 @@ async def _must_drive(
         if is_late and not has_worker:
             logger.warning("Run %s waits for a worker of the agent `%s`.", run.id, run.agent)
         return False
-    if not has_worker or CURRENT_STEP.get(None):  # the tool's own run may fill the worker
+    if not has_worker or CURRENT_STEP.get(None) is not None:  # a tool's run may fill the worker
         return True
     if not is_late:
         return False
