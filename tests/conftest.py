@@ -67,6 +67,28 @@ def serve(monkeypatch):
 
 
 @pytest.fixture
+def provider_keys(isolated, monkeypatch, tmp_path):
+    """Give every provider a dummy key, so that no SDK looks for the developer's own."""
+    providers = "OPENAI ANTHROPIC AZURE_OPENAI GOOGLE GROQ MISTRAL OPENROUTER DEEPSEEK XAI CO"
+    for name in list(os.environ):
+        if name.startswith(("AWS_", "AZURE_", "GEMINI_", "GOOGLE_", "VLLM_", "LITELLM_")):
+            monkeypatch.delenv(name)
+    keys = {f"{name}_API_KEY": f"dummy-{name.lower()}-key" for name in providers.split()}
+    keys |= {"HF_TOKEN": "dummy-hf-key", "AWS_ACCESS_KEY_ID": "dummy-aws-key"}
+    settings = {
+        "AWS_SECRET_ACCESS_KEY": "dummy-aws-secret",
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": str(tmp_path / "none"),
+        "AWS_SHARED_CREDENTIALS_FILE": str(tmp_path / "none"),
+        "NO_GCE_CHECK": "true",
+    }
+    for name, value in (keys | settings).items():
+        monkeypatch.setenv(name, value)
+    return keys
+
+
+@pytest.fixture
 def office():
     return Office()
 

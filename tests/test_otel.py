@@ -10,6 +10,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
 from pydantic import SecretStr
+from support.servers import chat_stream
 from support.travel import KeywordModel, Travel
 
 from foreplan import Agent, TransientError, otel, tool
@@ -113,3 +114,30 @@ async def test_spans_with_content_hold_no_secret(traced):
     text = "".join(span.to_json() for span in spans())
     assert "ValueError: ***" in text
     assert "zebra7" not in text and "made-up" not in text
+
+
+@pytest.mark.parametrize(
+    ("name", "provider", "model"),
+    [("azure:prod", "azure.ai.openai", "prod"), ("qwen3:4b", "openai", "qwen3:4b")],
+)
+async def test_a_model_call_has_the_conventions_names_and_values(
+    traced, serve, provider_keys, name, provider, model
+):
+    spans, details = traced(), {"cached_tokens": 8, "cache_write_tokens": 2}
+    server = serve(lambda _: chat_stream("7", model="served", prompt_tokens_details=details))
+    await Agent(model=name, base_url=server.url).execute("return think('x', returns=int)")
+    assert provider in {value.value for value in gen_ai_attributes.GenAiProviderNameValues}
+    assert dict(spans()[0].attributes) == {
+        gen_ai_attributes.GEN_AI_OPERATION_NAME: "chat",
+        gen_ai_attributes.GEN_AI_PROVIDER_NAME: provider,
+        gen_ai_attributes.GEN_AI_REQUEST_MODEL: model,
+        gen_ai_attributes.GEN_AI_OUTPUT_TYPE: "json",
+        gen_ai_attributes.GEN_AI_RESPONSE_MODEL: "served",
+        gen_ai_attributes.GEN_AI_RESPONSE_FINISH_REASONS: ("stop",),
+        gen_ai_attributes.GEN_AI_USAGE_INPUT_TOKENS: 11,
+        gen_ai_attributes.GEN_AI_USAGE_OUTPUT_TOKENS: 5,
+        gen_ai_attributes.GEN_AI_USAGE_CACHE_READ_INPUT_TOKENS: 8,
+        gen_ai_attributes.GEN_AI_USAGE_CACHE_CREATION_INPUT_TOKENS: 2,
+        "server.address": "127.0.0.1",
+        "server.port": int(server.url.rpartition(":")[2]),
+    }

@@ -6,11 +6,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
+from urllib.parse import urlsplit
 
 from foreplan.engine import RunStatus
 from foreplan.engine.events import Event, RunStarted, StepCompleted, StepFailed
 from foreplan.errors import InputError
 from foreplan.models import Finish, Model, Reply, Request
+from foreplan.models.hosted import GivenEndpoint, NamedEndpoint
+from foreplan.models.transport import DiscardedReplyError
 from foreplan.plan import ToolSpec
 from foreplan.plan.values.preview import preview
 from foreplan.runtime import Run, tracing
@@ -32,6 +35,22 @@ _FINISH_REASONS = {
     Finish.CUT_OFF: "length",
     Finish.REFUSED: "content_filter",
 }
+_PROVIDER_NAMES = {
+    "azure": "azure.ai.openai",
+    "azure-responses": "azure.ai.openai",
+    "bedrock": "aws.bedrock",
+    "bedrock-mantle": "aws.bedrock",
+    "compatible": "openai",  # the conventions name the API here, and the server by its address
+    "google": "gcp.gemini",
+    "google-cloud": "gcp.vertex_ai",
+    "google-interactions": "gcp.gemini",
+    "mistral": "mistral_ai",
+    "openai-chat": "openai",
+    "openai-responses": "openai",
+    "xai": "x_ai",
+}
+"""The conventions' name for each provider, where it differs from pydantic-ai's."""
+_DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
 def instrument(provider: trace.TracerProvider | None = None, *, content: bool = False) -> None:
@@ -71,7 +90,7 @@ class _OtelTracer(tracing.Tracer):
         attributes = {
             "gen_ai.provider.name": "foreplan",
             "gen_ai.agent.name": name,
-            "gen_ai.conversation.id": root_id(run_id),
+            "gen_ai.conversation.id": start.thread or root_id(run_id),
             "foreplan.run.id": run_id,
         }
         with self._span("invoke_agent", name, attributes) as span:
@@ -107,24 +126,36 @@ class _OtelTracer(tracing.Tracer):
             return outcome
 
     async def model_call(self, model: Model, request: Request, work: Awaitable[Reply]) -> Reply:
-        provider, _, name = model.name.partition(":")
-        attributes = {
-            "gen_ai.provider.name": provider,
-            "gen_ai.request.model": name or provider,
+        attributes = _model_attributes(model) | {
             "gen_ai.request.max_tokens": request.max_tokens,
             "gen_ai.request.temperature": request.temperature,
+            "gen_ai.output.type": "json" if request.schema else None,
         }
-        with self._span("chat", name or provider, attributes, trace.SpanKind.CLIENT) as span:
+        name = attributes["gen_ai.request.model"]
+        with self._span("chat", name, attributes, trace.SpanKind.CLIENT) as span:
             messages = [_message(message.role, message.content) for message in request.messages]
             self._set_content(span, "gen_ai.input.messages", messages)
-            reply = await work
-            finish = _FINISH_REASONS[reply.finish]
-            span.set_attribute("gen_ai.response.finish_reasons", [finish])
-            span.set_attribute("gen_ai.usage.input_tokens", reply.input_tokens)
-            span.set_attribute("gen_ai.usage.output_tokens", reply.output_tokens)
-            answer = _message("assistant", reply.text, finish_reason=finish)
-            self._set_content(span, "gen_ai.output.messages", [answer])
+            try:
+                reply = await work
+            except DiscardedReplyError as error:
+                self._set_reply(span, model, error.reply, "error")
+                raise
+            self._set_reply(span, model, reply, _FINISH_REASONS[reply.finish])
             return reply
+
+    def _set_reply(self, span: trace.Span, model: Model, reply: Reply, finish: str) -> None:
+        reported: dict[str, Any] = {
+            "gen_ai.response.finish_reasons": [finish],
+            "gen_ai.response.model": getattr(model, "served_name", ""),
+            "gen_ai.usage.input_tokens": reply.input_tokens,
+            "gen_ai.usage.output_tokens": reply.output_tokens,
+            "gen_ai.usage.cache_read.input_tokens": reply.cache_read_tokens,
+            "gen_ai.usage.cache_creation.input_tokens": reply.cache_write_tokens,
+            "gen_ai.usage.reasoning.output_tokens": reply.reasoning_tokens,
+        }
+        span.set_attributes({name: value for name, value in reported.items() if value})
+        answer = _message("assistant", reply.text, finish_reason=finish)
+        self._set_content(span, "gen_ai.output.messages", [answer])
 
     @contextmanager
     def _span(
@@ -157,6 +188,21 @@ class _OtelTracer(tracing.Tracer):
         span.set_status(
             trace.StatusCode.ERROR, _truncated(message) if self.records_content else None
         )
+
+
+def _model_attributes(model: Model) -> dict[str, Any]:
+    """Return the attributes that name a model, its provider and its server."""
+    provider, _, name = model.name.partition(":")
+    url = getattr(model, "url", None)
+    if isinstance(endpoint := getattr(model, "endpoint", None), NamedEndpoint | GivenEndpoint):
+        provider, name, url = endpoint.provider, endpoint.model, endpoint.url
+    server = urlsplit(url if isinstance(url, str) else "")
+    return {
+        "gen_ai.provider.name": _PROVIDER_NAMES.get(provider, provider),
+        "gen_ai.request.model": name or provider,
+        "server.address": server.hostname,
+        "server.port": server.port or _DEFAULT_PORTS.get(server.scheme),
+    }
 
 
 def _message(role: str, content: Any, **extra: str) -> dict[str, Any]:

@@ -114,11 +114,6 @@ async def test_a_vote_that_a_limit_has_stopped_continues_with_no_repeated_call(o
     assert (run.output, run.usage.model_calls, office.made("price")) == (1.5, 3, [2, 1])
 
 
-async def test_a_model_that_rejects_a_temperature_is_sampled_without_one(office):
-    agent = office.agent(ONE, ModelError("'temperature' is not supported"), ONE, candidates=2)
-    assert (await agent.run("Price it.")).output == 1.5
-
-
 async def test_under_a_review_there_is_one_plan_and_no_call(office):
     run = await office.agent(ONE, candidates=3, review=True).run("Price it.")
     assert (run.usage.model_calls, run.questions[0].alternatives, office.calls) == (1, [], [])

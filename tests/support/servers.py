@@ -1,7 +1,9 @@
 """A loopback server that speaks the providers' documented streaming formats."""
 
 import json
+import struct
 import threading
+import zlib
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -16,8 +18,8 @@ class Received:
 class Server:
     """An HTTP server that records each POST, and answers it with `respond(received)`.
 
-    That returns a status, JSON or a list of events, and optionally headers; or `None`, to drop
-    the connection. A GET is answered with the JSON that `pages` has for its path.
+    That returns a status, JSON, bytes or a list of events, and optionally headers; or `None`, to
+    drop the connection. A GET is answered with the JSON that `pages` has for its path.
     """
 
     def __init__(self, respond):
@@ -40,7 +42,9 @@ class Server:
                 for name, value in (more[0] if more else {"retry-after-ms": "1"}).items():
                     self.send_header(name, value)
                 self.end_headers()
-                self.wfile.write(("".join(content) if streams else json.dumps(content)).encode())
+                if not isinstance(content, bytes):
+                    content = ("".join(content) if streams else json.dumps(content)).encode()
+                self.wfile.write(content)
 
             def do_GET(self):
                 page = pages.get(self.path.partition("?")[0])
@@ -100,6 +104,55 @@ def anthropic_stream(*pieces, stop_reason="end_turn", **counts):
         event("message_delta", delta={"stop_reason": stop_reason}, usage={"output_tokens": 5}),
         event("message_stop"),
     ]
+
+
+def responses_stream(*pieces, stop="completed"):
+    """Stream as OpenAI's Responses API does. With no `stop`, the stream breaks off."""
+
+    def event(kind, **more):
+        return (
+            f"event: {kind}\ndata: {json.dumps({'type': kind, 'sequence_number': 0, **more})}\n\n"
+        )
+
+    response = {"id": "r", "object": "response", "created_at": 1, "model": "m", "output": []}
+    place = {"item_id": "i", "output_index": 0, "content_index": 0}
+    events = [event("response.created", response={**response, "status": "in_progress"})]
+    events += [event("response.output_text.delta", delta=piece, **place) for piece in pieces]
+    status = "completed" if stop == "completed" else "incomplete"
+    response |= {"status": status, "usage": {"input_tokens": 11, "output_tokens": 5}}
+    if stop != "completed":
+        response["incomplete_details"] = {"reason": stop}
+    return 200, events + [event(f"response.{status}", response=response)] * bool(stop)
+
+
+def gemini_stream(*pieces, stop="STOP", **counts):
+    chunks = [{"content": {"role": "model", "parts": [{"text": piece}]}} for piece in pieces]
+    chunks[-1] |= {"finishReason": stop} if stop else {}
+    usage = {"promptTokenCount": 11, "candidatesTokenCount": 5, **counts}
+    bodies = ({"candidates": [c], "modelVersion": "m", "usageMetadata": usage} for c in chunks)
+    return 200, [f"data: {json.dumps(body)}\r\n\r\n" for body in bodies]
+
+
+def bedrock_stream(*pieces, stop="end_turn", **counts):
+    """Stream as Bedrock's ConverseStream does, in AWS's binary framing."""
+
+    def frame(kind, **body):
+        fields = {b":message-type": b"event", b":event-type": kind.encode()}
+        headers = b"".join(
+            struct.pack(f">B{len(name)}sBH", len(name), name, 7, len(value)) + value
+            for name, value in fields.items()
+        )
+        payload = json.dumps(body).encode()
+        prelude = struct.pack(">II", len(headers) + len(payload) + 16, len(headers))
+        message = prelude + struct.pack(">I", zlib.crc32(prelude)) + headers + payload
+        return message + struct.pack(">I", zlib.crc32(message))
+
+    frames = [frame("messageStart", role="assistant")]
+    frames += [frame("contentBlockDelta", contentBlockIndex=0, delta={"text": p}) for p in pieces]
+    if stop:
+        usage = {"inputTokens": 11, "outputTokens": 5, "totalTokens": 16, **counts}
+        frames += [frame("messageStop", stopReason=stop), frame("metadata", usage=usage)]
+    return 200, b"".join(frames)
 
 
 def llamacpp(*parts, stop_type="eos"):

@@ -37,8 +37,9 @@ from foreplan.agents.threads import start_and_wait, with_thread_variables
 from foreplan.engine import Approval, Limits, Recovery, RunStatus, Settlement
 from foreplan.engine.limits import require_number
 from foreplan.errors import InputError, LeaseError
-from foreplan.models import Model, ModelSettings
+from foreplan.models import ModelSettings
 from foreplan.models.recording import Recorder
+from foreplan.models.resolve import ModelLike
 from foreplan.plan import Checked, Plan, ToolSpec
 from foreplan.plan.values.display import to_jsonable
 from foreplan.planners import Planner
@@ -87,8 +88,8 @@ class Agent(Generic[Output]):
 
     Args:
         tools: The tools that plans may call. A plain function without `@tool` counts as a write.
-        model: A model name such as "ollama:qwen3:4b", or a `Model`. Defaults to `FOREPLAN_MODEL`,
-            then to the model in the agent file's sidecar, then to the embedded model.
+        model: A model name such as "ollama:qwen3:4b", a pydantic-ai model or a `Model`. Defaults
+            to `FOREPLAN_MODEL`, then to the agent file's model, then to the embedded model.
         instructions: Standing rules for the model, such as a company's policy. It sees all of them
             whenever it plans, revises or answers. They may fill a quarter of its context.
         output_type: The type of `Run.output`: any type that pydantic can validate, or a JSON
@@ -145,7 +146,7 @@ class Agent(Generic[Output]):
     def __init__(
         self,
         tools: Iterable[Tool | Callable[..., Any]] = (),
-        model: str | Model | None = None,
+        model: "ModelLike | None" = None,
         *,
         instructions: str | None = None,
         output_type: "TypeForm[Output] | UnionType | dict[str, Any] | None" = None,
@@ -161,8 +162,8 @@ class Agent(Generic[Output]):
         planner: str | Planner = "graph",
         candidates: int = 1,
         self_review: bool = False,
-        critic: str | Model | None = None,
-        executor: str | Model | None = None,
+        critic: "ModelLike | None" = None,
+        executor: "ModelLike | None" = None,
         library: str | os.PathLike[str] | None = None,
         subagents: Paths = (),
         skills: Paths = (),
@@ -237,7 +238,7 @@ class Agent(Generic[Output]):
         cls,
         path: str | os.PathLike[str],
         tools: Iterable[Tool | Callable[..., Any]] = (),
-        model: str | Model | None = None,
+        model: "ModelLike | None" = None,
         **options: Any,
     ) -> Self:
         """Create an agent from a Markdown agent file.

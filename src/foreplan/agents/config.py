@@ -11,7 +11,7 @@ from foreplan.engine.limits import require_number
 from foreplan.errors import InputError
 from foreplan.models import Model, ModelSettings, resolve_model
 from foreplan.models.recording import Recorder, ReplayModel
-from foreplan.models.resolve import PROVIDERS, create_model
+from foreplan.models.resolve import ModelLike, create_model, provider_of
 from foreplan.planners.graph import GraphPlanner
 from foreplan.planners.protocol import Planner, SymbolicPlanner
 from foreplan.planners.registry import TOOL_LOOP, resolve_planner
@@ -36,7 +36,7 @@ def load_agent(
 
 
 def resolve_agent_models(
-    root: LoadedAgent, named: str | Model | None, base_url: str | None, recorder: Recorder | None
+    root: LoadedAgent, named: "ModelLike | None", base_url: str | None, recorder: Recorder | None
 ) -> tuple[Model, dict[LoadedAgent, Model]]:
     """Choose the models of an agent and its sub-agents.
 
@@ -57,10 +57,8 @@ def resolve_agent_models(
 
 
 def _choose_models(
-    root: LoadedAgent, named: str | Model | None, base_url: str | None
+    root: LoadedAgent, named: "ModelLike | None", base_url: str | None
 ) -> tuple[Model, dict[LoadedAgent, Model]]:
-    if not isinstance(named, str | None):
-        return named, {}
     if named or os.environ.get("FOREPLAN_MODEL"):
         return resolve_model(named, base_url), {}
     has_server = bool(base_url or os.environ.get("FOREPLAN_BASE_URL"))
@@ -75,7 +73,7 @@ def _sidecar_model(agent: LoadedAgent, has_server: bool) -> str | None:
     A wrong guess could send the run to a paid service.
     """
     name = agent.definition.model
-    if name and not has_server and name.partition(":")[0] not in PROVIDERS:
+    if name and not has_server and not provider_of(name):
         logger.warning(
             "The model `%s` of the agent `%s` names no provider, so it is not used. "
             "Write PROVIDER:NAME in its sidecar, or add --base-url.",
@@ -89,7 +87,7 @@ def _sidecar_model(agent: LoadedAgent, has_server: bool) -> str | None:
 def auxiliary_model(
     main: Model,
     role: str,
-    named: str | Model | None,
+    named: "ModelLike | None",
     base_url: str | None,
     recorder: Recorder | None,
 ) -> Model | None:
@@ -104,8 +102,10 @@ def auxiliary_model(
     if named == SAME:
         return main
     if isinstance(named, str):
-        named = resolve_auxiliary_model(main.name, named, base_url)
-    return recorder.wrap(named, role) if recorder else named
+        model = resolve_auxiliary_model(main.name, named, base_url)
+    else:
+        model = resolve_model(named)
+    return recorder.wrap(model, role) if recorder else model
 
 
 def resolve_auxiliary_model(main_name: str, name: str, base_url: str | None) -> Model:
@@ -113,8 +113,7 @@ def resolve_auxiliary_model(main_name: str, name: str, base_url: str | None) -> 
 
     Another provider has another API key, which must not be sent to that server.
     """
-    provider = name.partition(":")[0]
-    is_other_provider = provider in PROVIDERS and provider != main_name.partition(":")[0]
+    is_other_provider = provider_of(name) not in (None, provider_of(main_name))
     return create_model(name, None) if is_other_provider else resolve_model(name, base_url)
 
 

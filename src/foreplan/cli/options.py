@@ -58,8 +58,8 @@ ModelName = Annotated[
         "--model",
         envvar="FOREPLAN_MODEL",
         metavar="MODEL",
-        help="The model: openai:NAME, anthropic:NAME, ollama:NAME, llamacpp:NAME, local:REPO, "
-        "local:FILE.gguf or replay:FILE. Default: the embedded model.",
+        help="The model: PROVIDER:NAME, such as openai, anthropic, google, bedrock, ollama or "
+        "llamacpp; local:REPO, local:FILE.gguf or replay:FILE. Default: the embedded model.",
     ),
 ]
 BaseUrl = Annotated[

@@ -96,10 +96,19 @@ class LlamaCppModel:
                 if hit_limit or not constraint or output_tokens >= max_tokens:
                     finish = Finish.CUT_OFF if hit_limit or constraint else Finish.COMPLETE
                     return Reply(
-                        text, finish=finish, input_tokens=input_tokens, output_tokens=output_tokens
+                        text,
+                        finish=finish,
+                        input_tokens=input_tokens,
+                        output_tokens=output_tokens,
+                        warnings=self._warnings(request),
                     )
                 if constraint.after != text:  # streamed text cannot be retracted, so stop streaming
                     text, on_text = constraint.after, ignore_text
+
+    def _warnings(self, request: Request) -> tuple[str, ...]:
+        if request.reasoning_effort in (None, "none"):
+            return ()
+        return (f"{self.name} runs with reasoning off, so the reasoning effort has no effect.",)
 
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[httpx2.AsyncClient]:

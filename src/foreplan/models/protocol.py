@@ -2,7 +2,8 @@
 
 To add a model, write a class with `name`, `context_tokens` and an async `complete`, and pass an
 instance as `Agent(model=...)`. To make it available by name, as in `--model PROVIDER:NAME`, also
-add it to `PROVIDERS` and `create_model` in `resolve.py`.
+add it to `PROVIDERS` and `create_model` in `resolve.py`. A provider that pydantic-ai supports needs
+nothing. The limits also read `price`, `price_tiers` and `may_reason`, if a model has them.
 
 An adapter only makes the call. Journaling, limits and the concealment of secrets are added around
 it by the runtime. `transport.py` has the errors with which it reports a failure as retryable.

@@ -34,6 +34,7 @@ class ModelSettings:
     def __post_init__(self) -> None:
         if self.temperature is not None:
             require_number("the temperature", self.temperature, whole=False)
+            object.__setattr__(self, "temperature", float(self.temperature))
         if self.context_tokens is not None:
             require_number("the context size", self.context_tokens, least=_MIN_CONTEXT_TOKENS)
         if (effort := self.reasoning_effort) not in (None, *REASONING_EFFORTS):

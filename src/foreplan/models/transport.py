@@ -80,11 +80,12 @@ def read_api_key(variable: str) -> str:
     return key
 
 
-def server_message(body: object) -> str:
+def server_message(body: object, max_characters: int | None = _MAX_MESSAGE_CHARACTERS) -> str:
     """Extract a short, one-line message from an error response's body, however it is nested."""
     if isinstance(body, dict):
-        return server_message(body.get("error") or body.get("message") or str(body))
-    return " ".join(str(body or "").split())[:_MAX_MESSAGE_CHARACTERS]
+        parts = (body.get(name) for name in ("error", "Error", "message", "Message", "detail"))
+        return server_message(next(filter(None, parts), str(body)), max_characters)
+    return " ".join(str(body or "").split())[:max_characters]
 
 
 def validate_base_url(url: str, setting: str = "the base URL") -> None:

@@ -83,7 +83,7 @@ class SamplingModel:
     """A model whose replies are sampled, and not greedy."""
 
     model: Model
-    temperature: float | None = _TEMPERATURE
+    temperature: float = _TEMPERATURE
 
     @property
     def name(self) -> str:
@@ -101,15 +101,7 @@ class SamplingModel:
         warning_callback(self.model)(message)
 
     async def complete(self, request: Request, on_text: TextCallback = ignore_text) -> Reply:
-        try:
-            return await self.model.complete(
-                replace(request, temperature=self.temperature), on_text
-            )
-        except ModelError as error:
-            if self.temperature is None or "temperature" not in str(error).lower():
-                raise
-        self.temperature = None  # a reasoning model rejects one, and always samples
-        return await self.complete(request, on_text)
+        return await self.model.complete(replace(request, temperature=self.temperature), on_text)
 
 
 def _add_vote(groups: list[list[Outcome]], outcome: Outcome) -> None:

@@ -48,7 +48,7 @@ from foreplan.planners.common.task_function import (
 )
 from foreplan.planners.protocol import Brief
 from foreplan.planners.trial_feedback import Feedback, PlanTrials
-from foreplan.prompts import prompt
+from foreplan.prompts import date_line, prompt
 
 
 @dataclass(frozen=True)
@@ -134,9 +134,11 @@ def plan_request(brief: Brief, shown: Sequence[ToolSpec]) -> Request:
         used = [spec for spec in brief.checker.tools.values() if spec.name in called]
         asked = describe_task(Brief(goal, dict(inputs), Checker(used), brief.model), used)
         examples.append((asked, as_function(goal, inputs, plan.to_script(), returns={})))
+    task = describe_task(brief, shown)
     return Request(
-        (*shared, *example_messages(examples), Message("user", describe_task(brief, shown))),
+        (*shared, *example_messages(examples), Message("user", task)),
         shared_messages=len(shared),
+        shared_text=task.partition(date_line(brief.today))[0] if brief.today else "",
         prefill=function_prefill(brief),
         is_streamed=True,
     )

@@ -12,8 +12,8 @@ from foreplan.documents import DocumentIndex
 from foreplan.engine import Limits, Recovery, RunStatus
 from foreplan.engine.limits import require_number
 from foreplan.errors import InputError
-from foreplan.models import Model
 from foreplan.models.embeddings import Embedder, resolve_embedder
+from foreplan.models.resolve import ModelLike
 from foreplan.models.verification import RETRIES
 from foreplan.plan.values.display import json_text
 from foreplan.plan.values.preview import fair_share, preview_budget, preview_or_warn
@@ -73,7 +73,7 @@ class Answerer:
     def __init__(
         self,
         docs: str | os.PathLike[str] | DocumentIndex | None = None,
-        model: str | Model | None = None,
+        model: "ModelLike | None" = None,
         *,
         method: str = "default",
         threshold: float = THRESHOLD,

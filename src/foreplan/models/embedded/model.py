@@ -47,7 +47,8 @@ class Server:
     cached_prefixes: set[str] = field(default_factory=set)
 
 
-_servers: dict[str, Server] = {}
+_servers: dict[tuple[str, int], Server] = {}
+"""By source and context size."""
 _starting = threading.Lock()
 
 
@@ -68,17 +69,22 @@ class EmbeddedModel:
         self._source = source
         self._is_default = is_default
 
-    def start(self) -> Server:
+    def start(self, context_tokens: int = CONTEXT_TOKENS) -> Server:
         """Download, convert and load the model, unless that has been done. This blocks."""
+        key = self._source, context_tokens
         with _starting:
-            if self._source not in _servers:
+            if key not in _servers:
                 if self._is_default:
                     logger.warning(_DEFAULT_NOTICE, self._source.rpartition("/")[2])
-                _servers[self._source] = launch(self.name, obtain_weights(self._source))
-            return _servers[self._source]
+                weights = obtain_weights(self._source)
+                _servers[key] = launch(self.name, weights, context_tokens=context_tokens)
+            return _servers[key]
 
     async def complete(self, request: Request, on_text: TextCallback = ignore_text) -> Reply:
-        server = _servers.get(self._source) or await run_in_thread(self.start, name="model loader")
+        size = max(request.context_tokens or 0, CONTEXT_TOKENS)
+        server = _servers.get((self._source, size)) or await run_in_thread(
+            lambda: self.start(size), name="model loader"
+        )
         # The server is shared by every event loop in the process, which rules out asyncio.Lock.
         while not server.lock.acquire(blocking=False):  # noqa: ASYNC110
             await asyncio.sleep(_LOCK_POLL_SECONDS)
@@ -90,16 +96,18 @@ class EmbeddedModel:
             server.lock.release()
 
 
-def launch(name: str, weights: Path, slots: int | None = None) -> Server:
+def launch(
+    name: str, weights: Path, slots: int | None = None, context_tokens: int = CONTEXT_TOKENS
+) -> Server:
     """Start a server. With `slots`, it decodes that many replies at once, at full context each."""
     import xllamacpp
 
     key = secrets.token_urlsafe()
     settings = xllamacpp.CommonParams()
     settings.model.path = str(weights)
-    settings.n_ctx = CONTEXT_TOKENS
+    settings.n_ctx = context_tokens
     if slots:
-        settings.n_parallel, settings.n_ctx = slots, CONTEXT_TOKENS * slots
+        settings.n_parallel, settings.n_ctx = slots, context_tokens * slots
     settings.cache_ram_mib = 1024 * (4 if slots else 1)
     if all(device["name"] == "CPU" for device in xllamacpp.get_device_info()):
         # On a CPU flash attention makes generation a third slower, and prompts no faster.

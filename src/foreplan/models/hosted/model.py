@@ -1,18 +1,23 @@
 """The adapter for hosted models, which streams replies through pydantic-ai."""
 
-from enum import Enum, auto
+from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from foreplan._util.text import replace_surrogates
-from foreplan.engine.budget import Price
+from foreplan.engine.budget import Price, PriceTier
 from foreplan.errors import ModelError
-from foreplan.models.hosted.endpoint import Endpoint
+from foreplan.models.hosted import prices
+from foreplan.models.hosted.endpoint import SELF_HOSTED, Endpoint, is_ollama
+from foreplan.models.hosted.truncation import ollama_context_tokens, truncation_warning
 from foreplan.models.protocol import Finish, Reply, Request, TextCallback, ignore_text
-from foreplan.models.transport import NotProcessedError, retry_on
+from foreplan.models.transport import DiscardedReplyError, NotProcessedError, retry_on
 
 if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo
     from pydantic_ai import ModelResponse
+    from pydantic_ai.models import Model as Client
+
+    from foreplan.models.hosted.parameters import Call, Refusal
 
 _PROVIDER_CONTEXT_TOKENS = 100_000
 _SELF_HOSTED_CONTEXT_TOKENS = 8192
@@ -29,160 +34,166 @@ _FINISH_REASONS = {
     "max_tokens": Finish.CUT_OFF,
     "model_length": Finish.CUT_OFF,
 }
-
-
-class JsonMode(Enum):
-    """Ways to request JSON, from the strictest to the most widely supported."""
-
-    SCHEMA = auto()
-    JSON = auto()
-    TEXT = auto()
+"""A reply that ends for any other reason is discarded, and asked for again."""
 
 
 class HostedModel:
-    """A model at OpenAI, Anthropic, Ollama or an OpenAI-compatible server.
-
-    A request with a schema falls back through the `JsonMode`s until the server accepts one. The
-    rejected modes are remembered for that schema.
+    """A model at a provider, or on an OpenAI-compatible server.
 
     Attributes:
+        endpoint: Its server.
         served_name: The model that the server named in its latest reply.
     """
 
-    def __init__(self, provider: str, model: str, base_url: str | None = None) -> None:
-        self._endpoint = Endpoint(provider, model, base_url)
-        self.name = self._endpoint.name
-        self.context_tokens = _SELF_HOSTED_CONTEXT_TOKENS if base_url else _PROVIDER_CONTEXT_TOKENS
-        self.served_name = ""
-        self._rejected: set[tuple[JsonMode, str]] = set()
+    may_reason = True
+    """A name does not always tell, and a higher `max_tokens` costs nothing unless it is used."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint, self.name, self.served_name = endpoint, endpoint.name, ""
+        self._refused: frozenset[Refusal] = frozenset()
+        self._has_reasoned = False
+
+    @cached_property
+    def context_tokens(self) -> int:
+        """The size to which prompts are fitted. It is capped, since a full window is expensive."""
+        endpoint = self.endpoint
+        if is_ollama(endpoint) and not endpoint.model.endswith("cloud"):
+            return ollama_context_tokens()
+        # Many local servers imitate these two APIs.
+        if endpoint.url and endpoint.provider in ("openai", "anthropic", *SELF_HOSTED):
+            return _SELF_HOSTED_CONTEXT_TOKENS
+        window = self._listing and self._listing.context_window
+        return min(window or _PROVIDER_CONTEXT_TOKENS, _PROVIDER_CONTEXT_TOKENS)
 
     @cached_property
     def price(self) -> Price | None:
-        """The provider's list price, from the table that ships with genai-prices."""
-        if not self._endpoint.is_paid:
-            return None
-        from genai_prices import Usage, calc_price
+        """The provider's list price, if it is known."""
+        return self._tiers[0].price if self._tiers else None
 
-        sample = Usage(input_tokens=1000, output_tokens=1000)  # below any tier for long prompts
-        try:
-            cost = calc_price(sample, self._endpoint.model, provider_id=self._endpoint.provider)
-        except LookupError:
-            return None
-        return Price(float(cost.input_price * 1000), float(cost.output_price * 1000))
+    @property
+    def price_tiers(self) -> tuple[PriceTier, ...]:
+        """Its list prices for long prompts."""
+        return self._tiers[1:]
+
+    @cached_property
+    def _tiers(self) -> tuple[PriceTier, ...]:
+        return prices.price_tiers(self._listing, self.endpoint.settings) if self._listing else ()
+
+    @cached_property
+    def _listing(self) -> "ModelInfo | None":
+        provider = self.endpoint.provider
+        return None if provider in SELF_HOSTED else prices.look_up(provider, self.endpoint.model)
 
     async def complete(self, request: Request, on_text: TextCallback = ignore_text) -> Reply:
-        return await retry_on(NotProcessedError, lambda: self._send(request, on_text))
+        reply = await retry_on(NotProcessedError, lambda: self._send(request, on_text))
+        if warning := await truncation_warning(self.endpoint, request, reply):
+            return replace(reply, warnings=(*reply.warnings, warning))
+        return reply
 
     async def _send(self, request: Request, on_text: TextCallback) -> Reply:
-        from pydantic_ai.exceptions import AgentRunError, ModelAPIError, UserError
+        """Send a request, and send it again without each parameter that the server refuses."""
+        from pydantic_ai.exceptions import ModelAPIError
 
         from foreplan.models.hosted import errors
+        from foreplan.models.hosted.parameters import Call, Feature, Refusal
 
-        streamed: list[str] = []
-
-        def forward(text: str) -> None:
-            streamed.append(text)
-            on_text(text)
-
-        rejected = set()
-        for mode in self._modes(request):
+        listener = _Listener(on_text)
+        refused = dict.fromkeys(self._refused, True)
+        while True:
+            call = None
             try:
-                response = await self._stream(request, mode, forward)
-            except ModelAPIError as error:
+                responses_api = Refusal(Feature.CHAT_API) in refused
+                async with self.endpoint.client(responses_api=responses_api) as client:
+                    call = Call(
+                        request, self.endpoint, client, refused, has_reasoned=self._has_reasoned
+                    )
+                    response = await _request(client, call, listener)
+                break
+            except Exception as caught:  # each SDK has exceptions of its own, which may quote keys
+                if listener.has_failed:
+                    raise
+                error = caught.exceptions[-1] if isinstance(caught, ExceptionGroup) else caught
+            found = None
+            if isinstance(error, ModelAPIError) and call and not listener.has_output:
                 if error.provider_error_code == "content_filter":  # Azure's way to refuse a prompt
                     return Reply("", finish=Finish.REFUSED)
-                if mode is JsonMode.TEXT or not errors.may_reject_format(error):
-                    raise errors.to_model_error(
-                        error, self._endpoint, has_output=any(streamed)
-                    ) from None
-                if errors.status_of(error) != 500:  # a 500 may just be transient
-                    rejected.add((mode, str(request.schema)))
-            except (AgentRunError, UserError) as error:
-                raise ModelError(self._endpoint.redact(f"{self.name}: {error}")) from None
-            else:
-                self._rejected |= rejected  # success shows that the format was the cause
-                self.served_name = response.model_name or ""
-                return self._reply(request, response)
-        raise ModelError(f"{self.name} refused every form of the request")
+                found = errors.find_refusal(error, call.used)
+            if not found:
+                raise errors.to_model_error(error, self.endpoint, has_output=listener.has_output)
+            refused[found.refusal] = found.is_lasting
+        # Only the success shows that those parameters were the cause.
+        self._refused |= {refusal for refusal, is_lasting in refused.items() if is_lasting}
+        self.served_name = response.model_name or ""
+        reply = self._reply(response, tuple(call.warnings))
+        self._has_reasoned |= bool(reply.reasoning or reply.reasoning_tokens)
+        return reply
 
-    def _modes(self, request: Request) -> list[JsonMode]:
-        strict = [JsonMode.SCHEMA] + (
-            [] if self._endpoint.provider == "anthropic" else [JsonMode.JSON]
-        )
-        allowed = [mode for mode in strict if (mode, str(request.schema)) not in self._rejected]
-        return [*allowed, JsonMode.TEXT] if request.schema else [JsonMode.TEXT]
-
-    async def _stream(
-        self, request: Request, mode: JsonMode, on_text: TextCallback
-    ) -> "ModelResponse":
-        import pydantic_ai as ai
-        from pydantic_ai.direct import model_request_stream
-
-        history: list[ai.ModelMessage] = []
-        for message in request.messages:
-            if message.role == "assistant":
-                history.append(ai.ModelResponse([ai.TextPart(replace_surrogates(message.content))]))
-            else:
-                kind = ai.SystemPromptPart if message.role == "system" else ai.UserPromptPart
-                history.append(ai.ModelRequest([kind(replace_surrogates(message.content))]))
-        settings = self._settings(request, mode)
-        async with (
-            self._endpoint.client() as client,
-            model_request_stream(client, history, model_settings=settings) as stream,
-        ):
-            async for event in stream:
-                match event:
-                    case ai.PartStartEvent(part=ai.TextPart(content=text)):
-                        on_text(text)
-                    case ai.PartDeltaEvent(delta=ai.TextPartDelta(content_delta=text)):
-                        on_text(text)
-            return stream.get()
-
-    def _settings(self, request: Request, mode: JsonMode) -> Any:
-        # The SDKs' own retries would not be counted against the run's limits.
-        settings: dict[str, Any] = {"max_retries": 0}
-        if request.max_tokens:
-            settings["max_tokens"] = request.max_tokens
-        # The providers' reasoning models reject a temperature, so it is sent only if it is set.
-        if request.temperature is not None or not self._endpoint.is_paid:
-            settings["temperature"] = request.temperature or 0.0
-        # The schema is sent as it is, since pydantic-ai's strict mode would empty an open object.
-        if mode is JsonMode.SCHEMA and self._endpoint.provider == "anthropic":
-            wanted = {"type": "json_schema", "schema": request.schema}
-            settings["extra_body"] = {"output_config": {"format": wanted}}
-        elif mode is JsonMode.SCHEMA:
-            named = {"name": "answer", "schema": request.schema, "strict": True}
-            wanted = {"type": "json_schema", "json_schema": named}
-            settings["extra_body"] = {"response_format": wanted}
-        elif mode is JsonMode.JSON:
-            settings["extra_body"] = {"response_format": {"type": "json_object"}}
-        return settings
-
-    def _reply(self, request: Request, response: "ModelResponse") -> Reply:
+    def _reply(self, response: "ModelResponse", warnings: tuple[str, ...]) -> Reply:
         import pydantic_ai as ai
 
-        reason = response.finish_reason or (response.provider_details or {}).get("finish_reason")
-        if reason not in _FINISH_REASONS:
-            why = f" ({reason})" if reason else ""
-            raise ModelError(f"the reply from {self.name} broke off{why}. Try again.")
-        texts = (part.content for part in response.parts if isinstance(part, ai.TextPart))
-        return Reply(
-            text="".join(texts),
+        usage, reason = response.usage, _finish_reason(response)
+        if not reason:
+            raise ModelError(f"the reply from {self.name} broke off. Try again.")
+        reply = Reply(
+            text="".join(part.content for part in response.parts if isinstance(part, ai.TextPart)),
             reasoning=response.thinking or "",
-            finish=_FINISH_REASONS[reason],
-            input_tokens=response.usage.input_tokens,
-            output_tokens=response.usage.output_tokens,
-            warnings=self._truncation_warnings(request, response.usage.input_tokens),
+            finish=_FINISH_REASONS.get(reason, Finish.CUT_OFF),
+            input_tokens=usage.input_tokens,
+            output_tokens=usage.output_tokens,
+            warnings=warnings,
+            cache_read_tokens=usage.cache_read_tokens,
+            cache_write_tokens=usage.cache_write_tokens,
+            reasoning_tokens=usage.output_reasoning_tokens,
         )
+        if reason not in _FINISH_REASONS:
+            raise DiscardedReplyError(
+                f"{self.name} gave no usable reply: it stopped with `{reason[:80]}`. Try again.",
+                reply,
+            )
+        return reply
 
-    def _truncation_warnings(self, request: Request, counted: int) -> tuple[str, ...]:
-        """Detect from the input token count that the server silently truncated the prompt."""
-        sent = len(" ".join(request.text.split()).encode(errors="replace")) // 4
-        fills_a_context = counted < sent and (counted + 1) % 2048 <= 1
-        if sent < 1000 or not counted or not (counted < sent * 0.6 or fills_a_context):
-            return ()
-        return (
-            f"About {sent:,} tokens were sent to {self.name}, but it counted {counted:,}, so it "
-            "probably dropped part of the prompt. Raise the server's context length: num_ctx or "
-            "OLLAMA_CONTEXT_LENGTH for Ollama, --ctx-size for llama.cpp, --max-model-len for vLLM.",
-        )
+
+class _Listener:
+    """Passes streamed text on, and notes whether there was any and whether that has failed."""
+
+    def __init__(self, on_text: TextCallback) -> None:
+        self._on_text = on_text
+        self.has_output = self.has_failed = False
+
+    def __call__(self, text: str) -> None:
+        self.has_output |= bool(text)
+        self.has_failed = True
+        self._on_text(text)
+        self.has_failed = False
+
+
+async def _request(client: "Client", call: "Call", on_text: TextCallback) -> "ModelResponse":
+    import pydantic_ai as ai
+    from pydantic_ai.direct import model_request, model_request_stream
+
+    from foreplan.models.hosted.parameters import Feature
+
+    options = {"model_settings": call.settings, "model_request_parameters": call.output}
+    if Feature.STREAMING not in call.used:
+        response = await model_request(client, call.messages, **options)
+        on_text(response.text or "")
+        return response
+    async with model_request_stream(client, call.messages, **options) as stream:
+        async for event in stream:
+            match event:
+                case ai.PartStartEvent(part=ai.TextPart(content=text)):
+                    on_text(text)
+                case ai.PartDeltaEvent(delta=ai.TextPartDelta(content_delta=text)):
+                    on_text(text)
+        return stream.get()
+
+
+def _finish_reason(response: "ModelResponse") -> str | None:
+    """Return why a reply ended, or `None` if its stream did so before the server said."""
+    reason, details = response.finish_reason, response.provider_details or {}
+    if not response.provider_url:  # a model in this process, such as pydantic-ai's `TestModel`
+        return reason or "stop"
+    stated: str | None = details.get("finish_reason")
+    if reason == "stop" and not stated:  # pydantic-ai assumes that for Chat Completions
+        return None
+    return (stated or reason) if reason in (None, "error") else reason
