@@ -20,7 +20,7 @@ class ModelSettings:
     Attributes:
         temperature: The sampling temperature. A model that refuses one is called without it.
         reasoning_effort: How much a reasoning model thinks: "none", "minimal", "low", "medium",
-            "high", "xhigh" or "max". A level that the model lacks becomes the nearest one.
+            "high", "xhigh" or "max". A model that is known to lack a level gets the nearest one.
         context_tokens: The size of the context window, to which prompts are fitted.
 
     Raises:

@@ -86,7 +86,8 @@ class HostedModel:
 
     async def complete(self, request: Request, on_text: TextCallback = ignore_text) -> Reply:
         reply = await retry_on(NotProcessedError, lambda: self._send(request, on_text))
-        if warning := await truncation_warning(self.endpoint, request, reply):
+        fitted_to = request.context_tokens or self.context_tokens
+        if warning := await truncation_warning(self.endpoint, request, reply, fitted_to):
             return replace(reply, warnings=(*reply.warnings, warning))
         return reply
 

@@ -30,7 +30,7 @@ SAMPLING_SETTINGS = (
     *("presence_penalty", "frequency_penalty"),
 )
 
-# Open reasoning models that pydantic-ai's profiles do not mark as such.
+# Open models that always reason, and that pydantic-ai's profiles do not mark as such.
 _REASONING_NAME = re.compile(r"qwq|gpt-oss|magistral|think|reason|\br1\b", re.IGNORECASE)
 
 
@@ -162,11 +162,13 @@ class Call:
         endpoint = self._endpoint
         if not isinstance(endpoint, NamedEndpoint) or endpoint.provider not in SELF_HOSTED:
             return False
+        if _REASONING_NAME.search(endpoint.model):
+            return False
         if self.used.get(Feature.REASONING_EFFORT) == "none":
             return not self._profile.get("thinking_always_enabled")
         # vLLM's profiles know the most open models, whichever server runs them.
         profiles = self._profile, infer_model_profile(f"vllm:{endpoint.model}")
-        is_known = any(map(_may_think, profiles)) or _REASONING_NAME.search(endpoint.model)
+        is_known = any(map(_may_think, profiles))
         return not (is_known or has_reasoned or Feature.REASONING_EFFORT in self.used)
 
     def _set_caching(self) -> bool:

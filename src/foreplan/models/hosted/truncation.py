@@ -6,8 +6,10 @@ Its Chat Completions endpoint has no way to forbid that, or to ask for a larger 
 token counts show what happened.
 """
 
+import logging
 import os
 from contextlib import suppress
+from functools import cache
 
 from foreplan._util.http import bypasses_proxy
 from foreplan.models.hosted.endpoint import Endpoint, is_ollama
@@ -34,8 +36,13 @@ def ollama_context_tokens() -> int:
     return (int(setting) if setting.isdecimal() else 0) or _OLLAMA_CONTEXT_TOKENS
 
 
-async def truncation_warning(endpoint: Endpoint, request: Request, reply: Reply) -> str | None:
-    """Return a warning if the model has probably not seen all of the prompt."""
+async def truncation_warning(
+    endpoint: Endpoint, request: Request, reply: Reply, fitted_to: int
+) -> str | None:
+    """Return a warning if the model has probably not seen all of the prompt.
+
+    `fitted_to` is the context size that the prompt was made for.
+    """
     if not (counted := reply.input_tokens):
         return None
     least = len(" ".join(request.text.split()).encode(errors="replace")) // 4
@@ -43,26 +50,35 @@ async def truncation_warning(endpoint: Endpoint, request: Request, reply: Reply)
     if least >= 1000 and (counted < least * 0.6 or fills_a_context):
         return (
             f"About {least:,} tokens were sent to {endpoint.name}, but it counted {counted:,}, so "
-            f"it probably dropped part of the prompt. "
+            "it probably dropped part of the prompt. "
             f"{_OLLAMA_REMEDY if is_ollama(endpoint) else _REMEDY}"
         )
-    return await _ollama_warning(endpoint, request, reply) if is_ollama(endpoint) else None
-
-
-async def _ollama_warning(endpoint: Endpoint, request: Request, reply: Reply) -> str | None:
+    if not is_ollama(endpoint):
+        return None
     sent = estimated_tokens(request.text) + _TEMPLATE_TOKENS * len(request.messages)
-    used = reply.input_tokens + reply.output_tokens
+    used = counted + reply.output_tokens
     if max(sent, used) <= _SMALLEST_CONTEXT_TOKENS:
         return None
     reported = await _loaded_context(endpoint)
-    context = reported or request.context_tokens or ollama_context_tokens()
-    if reply.input_tokens <= context < sent:
+    context = reported or fitted_to
+    if context > fitted_to == _OLLAMA_CONTEXT_TOKENS and not request.context_tokens:
+        _suggest_context(endpoint.name, context)
+    if counted <= context < sent:
         loss = "may have dropped the earliest messages of a longer prompt"
     elif reported and used > reported:
         loss = "dropped the start of a prompt to make room for its reply"
     else:
         return None
     return f"{endpoint.name} has a context of {context:,} tokens, and {loss}. {_OLLAMA_REMEDY}"
+
+
+@cache
+def _suggest_context(name: str, tokens: int) -> None:
+    logging.getLogger("foreplan").warning(
+        "%s has a larger context than Ollama's default. To use all of it: --context-tokens %d",
+        name,
+        tokens,
+    )
 
 
 async def _loaded_context(endpoint: Endpoint) -> int | None:
