@@ -73,6 +73,7 @@ def provider_keys(isolated, monkeypatch, tmp_path):
     for name in list(os.environ):
         if name.startswith(("AWS_", "AZURE_", "GEMINI_", "GOOGLE_", "VLLM_", "LITELLM_")):
             monkeypatch.delenv(name)
+    providers += " PYDANTIC_AI_GATEWAY"
     keys = {f"{name}_API_KEY": f"dummy-{name.lower()}-key" for name in providers.split()}
     keys |= {"HF_TOKEN": "dummy-hf-key", "AWS_ACCESS_KEY_ID": "dummy-aws-key"}
     settings = {

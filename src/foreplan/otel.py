@@ -131,7 +131,7 @@ class _OtelTracer(tracing.Tracer):
             "gen_ai.request.temperature": request.temperature,
             "gen_ai.output.type": "json" if request.schema else None,
         }
-        name = attributes["gen_ai.request.model"]
+        name = str(attributes["gen_ai.request.model"])
         with self._span("chat", name, attributes, trace.SpanKind.CLIENT) as span:
             messages = [_message(message.role, message.content) for message in request.messages]
             self._set_content(span, "gen_ai.input.messages", messages)

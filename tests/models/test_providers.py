@@ -61,6 +61,7 @@ ALL = [
     Provider("deepseek:deepseek-v4-pro", "DEEPSEEK_API_KEY", "/chat/completions"),
     Provider("xai:grok-4", "XAI_API_KEY", "/responses", servers.responses_stream),
     Provider("cohere:command-a-03-2025", "CO_API_KEY", "/chat/completions"),
+    Provider("gateway/openai-chat:gpt-5.5", "PYDANTIC_AI_GATEWAY_API_KEY", "/"),
     Provider("huggingface:Qwen/Qwen3-32B", "HF_TOKEN", "/chat/completions"),
 ]
 BY_NAME = {str(provider): provider for provider in ALL}

@@ -322,6 +322,7 @@ class TrackedModel:
             try:
                 return await self._call(request, on_text)
             except DiscardedReplyError as error:
+                self.reject_reply(str(error))
                 if error.reply.text:  # streamed text cannot be retracted, so stop streaming
                     on_text = ignore_text
                 raise
@@ -375,7 +376,7 @@ class TrackedModel:
             cut_by = reservation.shortfall if is_cut else None
             call = self._event(number, request, reply, None if cut_by else reply.finish)
         except DiscardedReplyError as error:
-            call = self._event(number, request, error.reply, None)
+            call, self._last_reply = self._event(number, request, error.reply, None), number
             raise
         except Exception as error:
             message = str(error) if isinstance(error, ForeplanError) else repr(error)

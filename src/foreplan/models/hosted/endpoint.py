@@ -3,9 +3,9 @@
 import asyncio
 import inspect
 import os
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Protocol
 from urllib.parse import urlsplit
 
@@ -36,6 +36,7 @@ _KEY_VARIABLES = {
     "cohere": ("CO_API_KEY",),
     "huggingface": ("HF_TOKEN",),
     "xai": ("XAI_API_KEY",),
+    "gateway": ("PYDANTIC_AI_GATEWAY_API_KEY", "PAIG_API_KEY"),
 }
 _URL_VARIABLES = {
     "ollama": "OLLAMA_BASE_URL",
@@ -120,7 +121,8 @@ class NamedEndpoint:
         self.name = model if provider == COMPATIBLE else f"{provider}:{model}"
         self.settings: dict[str, Any] = {}
         self.url = self._sdk_url(base_url or self._url_from_environment())
-        variables = _KEY_VARIABLES.get(provider) or self._provider_class().credential_env_vars
+        variables = _KEY_VARIABLES.get(provider.partition("/")[0])
+        variables = variables or self._provider_class().credential_env_vars
         keys = {variable: key for variable in variables if (key := read_api_key(variable))}
         self.key_variable = next(iter(keys or variables), None)
         self._key = next(iter(keys.values()), "")
@@ -133,7 +135,7 @@ class NamedEndpoint:
     @asynccontextmanager
     async def client(self, *, responses_api: bool) -> AsyncIterator["Client"]:
         """Open a client for one call. It is not reused, as it is tied to one event loop."""
-        if self.provider == "bedrock":
+        if self.provider.endswith(("bedrock", "converse")):
             yield await asyncio.to_thread(lambda: self._bedrock)
             return
         async with self._http_client() as http:
@@ -182,11 +184,11 @@ class NamedEndpoint:
         from pydantic_ai.providers.gateway import gateway_provider
         from pydantic_ai.providers.openai_compatible import OpenAICompatibleProvider
 
-        create: Callable[..., Any]
+        create: Any
         if self.provider == COMPATIBLE or self.provider in _COMPATIBLE_URLS:
-            create, options["name"] = OpenAICompatibleProvider, self.provider
+            create = partial(OpenAICompatibleProvider, self.provider)
         elif self.provider.startswith("gateway/"):
-            create, options["upstream_provider"] = gateway_provider, self.provider.partition("/")[2]
+            create = partial(gateway_provider, self.provider.removeprefix("gateway/"))
         else:
             create = self._provider_class()
         options |= dict.fromkeys(_URL_ARGUMENTS if self.url else (), self.url)
