@@ -52,7 +52,7 @@ export function Call({ run, call, now, isLinked }) {
         <span class="name">
           <${StatusIcon} status=${call.outcome} /><b>${call.step ?? `Call ${call.index + 1}`}</b>
           ${call.is_retry && html`<span class="tag">retry</span>`}
-          ${call.outcome === "completed" && finish !== "complete" && html`<span class="tag failed">${finish ?? "cut off"}</span>`}
+          ${call.outcome === "completed" && finish !== "complete" && html`<span class="tag failed">${finish ?? "not used"}</span>`}
           ${trial && html`<span class="tag">trial: ${trial.stop}</span>`}
           ${problems && html`<span class="tag waiting">sent back</span>`}
         </span>
