@@ -124,6 +124,8 @@ def test_a_permission_mode_has_writes_approved(mode, expected):
         ("disalowedTools: Bash", "Did you mean"),
         ("tools: All except Bash, Edit", "List the exceptions under `disallowedTools`"),
         ("disallowedTools: [Bash, Edit", "not valid YAML"),
+        ("  disallowedTools: Bash", "line 4: not valid YAML"),
+        ("color: red: dark\n  model: opus", "line 4: not valid YAML"),
         ("tool: Read", "Did you mean `tools`"),
         ("permissionMode: plan\nsubagents: [helper]", r"restricts `Bash`, .* helper\.md does not"),
         ("permissionMode: default\nsubagents: [helper]", "restricts `Bash`"),

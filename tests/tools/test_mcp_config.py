@@ -168,6 +168,6 @@ def test_a_timeout_is_read_in_its_hosts_unit(entry, seconds):
 
 
 def test_an_empty_section_is_valid_and_another_file_is_not():
-    assert read({"mcpServers": {}}) == []
+    assert read({"mcpServers": {}}) == read({"mcp": {}}) == []
     with pytest.raises(InputError, match="names no server"):
         read({"name": "app", "scripts": {"test": "pytest"}})

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from foreplan._util.files import read_json, read_unfenced
-from foreplan._util.text import normalize_nfc, suggest
+from foreplan._util.text import looks_restrictive, normalize_nfc, suggest
 from foreplan.errors import InputError
 
 if TYPE_CHECKING:
@@ -47,6 +47,8 @@ _PROSE = re.compile(
     r"((?:.*+)(?:\n(?!#|(?!(?i:user|assistant|context|commentary|examples?):)[\w-]+:).*+)*+)",
     re.MULTILINE,
 )
+_LABEL = re.compile(r"""\n[ \t"']*+([\w-]++(?: [\w-]++)?)[ "']*+[:=]""")
+_LIMITS = "tools", "hooks", "maxturns", "isolation", "enabled", "disablemodelinvocation"
 
 
 @dataclass(frozen=True)
@@ -236,7 +238,14 @@ def read_markdown(path: Path, *, has_prose: bool = False) -> tuple[Entry, Sectio
 
 
 def _quoted_if_invalid(path: Path, prose: re.Match[str]) -> str:
-    """Return a key with its text as a YAML string, on as many lines as before."""
+    """Return a key with its text as a YAML string, on as many lines as before.
+
+    It is left as it is if that could hide a mistyped key, such as one that is indented.
+    """
+    labels = _LABEL.findall(prose[2])
+    hides_key = any(looks_restrictive(key) or _normalize_key(key) in _LIMITS for key in labels)
+    if hides_key or "\x1b" in prose[2] or (labels and prose[1] in ("name", "color")):
+        return prose[0]
     with suppress(InputError):
         if len(_parse(path, prose[0], "").keys()) == 1:
             return prose[0]

@@ -141,7 +141,7 @@ def _unknown_keys(keys: Keys, dialect: Dialect) -> list[str]:
 
 def _tools(listed: Entry) -> dict[str, Entry]:
     """Return the enabled entries of a list of tools. `Bash(*)` is `Bash`."""
-    tools = {}
+    tools: dict[str, Entry] = {}
     for written, entry in _enabled_by_name(listed, "untrusted").items():
         if _EXCEPTION_WORD.search(written.partition("(")[0]):  # the names after it would be allowed
             entry.refuse(f"`{written}` is no tool. List the exceptions under `disallowedTools`.")

@@ -56,7 +56,7 @@ def decide(
     if not policy.asks_person and _asks_person(action):
         _reject(_NO_PERSON)
     if terminal := set(definition.terminal_tools).intersection(tools_called(*action.steps)):
-        calls = decision.get("calls") if decision["kind"] == "parallel" else [decision]
+        calls = decision["calls"] if decision["kind"] == "parallel" else [decision]
         if validator.context.turns.plans or len(calls) > 1:
             _reject(
                 f"`{terminal.pop()}` ends your run, so it cannot go with other steps. When they "

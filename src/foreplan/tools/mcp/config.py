@@ -80,7 +80,8 @@ def _servers(document: dict[str, Any]) -> dict[str, Any] | None:
     if (section := next(sections, None)) is None:
         bare = document.get("mcp"), document
         maps = (each for each in bare if isinstance(each, dict))
-        section = next((each for each in maps if any(map(is_server, each.values()))), None)
+        empty: Any = {} if document.get("mcp") == {} else None
+        section = next((each for each in maps if any(map(is_server, each.values()))), empty)
     if isinstance(section, list) and all(isinstance(s, dict) and "name" in s for s in section):
         section = {str(server["name"]): server for server in section}
     if not isinstance(section, dict):

@@ -322,7 +322,7 @@ class ServerEntry:
         return {name: self._expand(part, key) for name, part in value.items() if part is not None}
 
     def _path_text(self, key: str) -> str:
-        if re.search(r"[\b\f\n\r\t]", text := self._string(key)):  # as in `C:\new\tools`
+        if re.search(r"[\0\b\f\n\r\t]", text := self._string(key)):  # as in `C:\new\tools`
             self._refuse(f'has a lone backslash in "{key}". Write each twice.', key)
         return text
 
