@@ -17,6 +17,7 @@ import pytest
 from foreplan import Agent, LeaseError, StoreError, current_step, tool
 from foreplan.store import Journal
 from foreplan.store.connection import Write
+from foreplan.store.polling import EventWatch
 from foreplan.store.sqlite import Store
 
 posix_only = pytest.mark.skipif(os.name == "nt", reason="it forks, or deletes an open file")
@@ -125,6 +126,30 @@ async def test_files_threads_and_polls_do_not_grow_with_runs_or_streams(statemen
 
     assert max(await usage(2), await usage(20)) <= (3, 1)
     assert [file.name for file in Path().glob("runs.db*")] == ["runs.db"]
+
+
+async def test_an_event_wakes_only_those_who_follow_its_run(monkeypatch):
+    monkeypatch.setattr("foreplan.store.polling._MAX_EVENT_SECONDS", 3600)
+    with closing(Journal("runs.db")) as journal:
+        start = (await Agent(store="runs.db").execute("return 1")).id
+        record = journal.records(start)[0]
+
+        async def follow(run_id):
+            watch = EventWatch(journal.store, run_id)
+            await watch.wait(position := journal.position(run_id))
+            watch._seconds = 3600
+            await ready.wait()
+            await watch.wait(position)
+
+        ready = asyncio.Barrier(3)
+        woken, other = (asyncio.create_task(follow(run_id)) for run_id in ("a.b", "a.c"))
+        await ready.wait()
+        for run_id in "a.b.d", "a.c-2":  # a child of the first, and a sibling of the second
+            with journal.lease(run_id) as lease:
+                journal.append(lease, [record])
+        await woken
+        assert not other.done()
+        other.cancel()
 
 
 async def test_a_decision_reaches_only_its_own_run():

@@ -41,6 +41,7 @@ from foreplan.tools.context import CURRENT_STEP
 
 if TYPE_CHECKING:
     from foreplan.agents.runner import LocalRunner
+from foreplan.store.polling import EventWatch
 
 POLL_SECONDS = 0.1
 GRACE_SECONDS = 30.0
@@ -246,11 +247,12 @@ async def wait(runner: "LocalRunner", prefix: str, options: RunOptions) -> Run:
     """Return a run once it has ended or waits. If it has no worker, drive it in this process."""
     with runner.journal() as journal:
         run_id, position = journal.find_root(prefix), 0
+        watch = EventWatch(journal.store, run_id)
         if on_run := ON_RUN.get(None):
             on_run(run_id)
         check_at: float | None = time.monotonic() + _PATIENCE_SECONDS
         while run := schedule.scheduled(journal.store, run_id):
-            if journal.owner(run_id):
+            if owner := journal.owner(run_id):
                 check_at = time.monotonic() + _PATIENCE_SECONDS
             elif not is_due(journal, run):
                 stored = StoredRun.load_current(journal, run_id)
@@ -265,7 +267,7 @@ async def wait(runner: "LocalRunner", prefix: str, options: RunOptions) -> Run:
                         return stopped
             if position != (position := journal.position(run_id)):
                 runner.watch(Progress(snapshot=cache(lambda: _load(runner, run_id))))
-            await asyncio.sleep(POLL_SECONDS)
+            await (watch.wait(position) if owner else asyncio.sleep(POLL_SECONDS))
     raise InputError(f"run {run_id} has ended, and has been pruned from {runner.store}.")
 
 

@@ -16,8 +16,9 @@ from foreplan.runtime.driver import ON_RUN
 from foreplan.store import Journal
 from foreplan.store.codec import readable_fields
 from foreplan.store.journal import Entry, root_id
+from foreplan.store.polling import EventWatch
 
-_POLL_SECONDS = 0.05
+_START_POLL_SECONDS = 0.005
 
 Result = TypeVar("Result")
 
@@ -76,7 +77,7 @@ async def stream(
 
         async def events() -> AsyncIterator[RunEvent]:
             while not (starts or task.done()):
-                await asyncio.wait([task], timeout=_POLL_SECONDS / 10)
+                await asyncio.wait([task], timeout=_START_POLL_SECONDS)
             if starts:
                 async for event in _tail(journal, *starts[0], task.done):
                     yield event
@@ -102,7 +103,7 @@ async def _tail(
     journal: Journal, run_id: str, position: int, has_stopped: Callable[[], bool]
 ) -> AsyncIterator[RunEvent]:
     """Yield the events after a journal position, polling until the run has stopped."""
-    texts = StreamedText()
+    texts, watch = StreamedText(), EventWatch(journal.store, run_id)
     for entry in journal.entries(run_id) if position else ():
         if entry.position <= position and entry.run_id == run_id:
             texts.observe(entry.event)
@@ -122,7 +123,7 @@ async def _tail(
             for kind, data in texts.changes():  # the answer of a run that had already completed
                 yield RunEvent(run_id, journal.now(), kind, None, data)
             return
-        await asyncio.sleep(_POLL_SECONDS)
+        await watch.wait(position)
 
 
 def _event_of(entry: Entry) -> RunEvent:
