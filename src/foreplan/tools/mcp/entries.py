@@ -355,8 +355,8 @@ def _in_one_spelling(written: dict[str, Any]) -> dict[str, Any]:
     if isinstance(settings.get("transport"), dict):
         settings = settings.pop("transport") | settings
     match settings.get("command"):
-        case {"path": program, **nested}:  # Zed
-            settings = {**settings, **nested, "command": program}
+        case {"path": program}:  # Zed
+            settings |= settings["command"] | {"command": program}
         case [program, *args] if isinstance(more := settings.get("args", []), list):  # OpenCode
             settings |= {"command": program, "args": [*args, *more]}
     usual = {key: value for key, value in settings.items() if key not in _SYNONYMS}
