@@ -14,7 +14,7 @@ SCHEMA = {"type": "object", "properties": {"note": {"type": "string"}}, "require
 PLAN = "sent = mail('a')\nreturn {'note': think('Report', data=sent)}"
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def model(monkeypatch):
     Path("tools.py").write_text(LEAD_TOOLS)
     Path("rules.md").write_text("Answer in French.\n")
@@ -39,7 +39,7 @@ def test_a_run_keeps_both_when_another_command_resumes_it(model, rules):
     assert "French" not in json.dumps(events)
 
 
-def test_plan_and_check_take_the_schema():
+def test_plan_and_check_take_the_schema(model):
     assert foreplan("plan Mail --tools tools.py --output-schema note.json").stdout.strip() == PLAN
     Path("plan.py").write_text("return price(1)")
     checked = foreplan("check plan.py --tools tools.py --output-schema note.json")

@@ -81,3 +81,13 @@ def test_an_input_that_the_model_has_not_seen_is_passed_and_not_made_up():
     first = DecisionGrammar(Checker([spec], {"repo": "/a"}), [spec], CONTEXT, ["repo"])("").gbnf
     assert admits(first, OPENING + line(1, "log", {"repo_path": "{{repo}}"}))
     assert not admits(first, OPENING + line(1, "log", {"repo_path": "."}))
+
+
+@pytest.mark.parametrize(
+    ("more", "allowed"),
+    [({"response": {"id": 7}}, True), ({"response": {"id": "7"}}, False), ({}, False)],
+)
+def test_a_typed_run_must_finish_with_a_response_that_fits(more, allowed):
+    response = record({"id": {"type": "integer"}})
+    gbnf = DecisionGrammar(Checker([]), [], CONTEXT, response=response)("").gbnf
+    assert admits(gbnf, json.dumps({"kind": "final_message", "message": "Done", **more})) is allowed

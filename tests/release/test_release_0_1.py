@@ -64,7 +64,9 @@ def store(agent_files):
 
 async def assert_loads_completely(agent, case):
     assert_same({run_id: summary(agent.load(run_id)) for run_id in case["opened"]}, case["opened"])
-    assert [event.kind async for event in agent.events(case["id"])] == case["events"].split()
+    kinds = [event.kind async for event in agent.events(case["id"])]
+    stored = [kind for kind in kinds if not kind.startswith("answer_")]  # those are derived
+    assert stored == case["events"].split()
 
 
 def test_the_store_holds_every_event_kind(store):

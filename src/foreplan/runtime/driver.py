@@ -343,11 +343,7 @@ class Driver:
         state = self._state
         match command:
             case commands.Evaluate(step) if state.tasks[step] in state.active.evaluating:
-                event = self._evaluator.evaluate(state, task := state.tasks[step])
-                is_output = state.output_schema and isinstance(task.node.step, ReturnStep)
-                if not (is_output and isinstance(event, events.StepCompleted)):
-                    return event
-                self._queue(command, partial(self._check_output, task, event))
+                return self._evaluate(command, state.tasks[step])
             case commands.Call(step, attempt) if self._host.accepts_calls:
                 self._queue(command, partial(self._call, command, state.tasks[step]))
                 self._unstarted[command] = None
@@ -387,6 +383,15 @@ class Driver:
             case commands.End(status, reason, interrupted, is_idle):
                 limit = state.blocking_limit
                 self._ending = events.RunEnded(status, reason, interrupted, limit, is_idle)
+        return None
+
+    def _evaluate(self, command: commands.Evaluate, task: Task) -> Event | None:
+        """Evaluate a step. The value of a `return` is held back until it is found to fit."""
+        event = self._evaluator.evaluate(self._state, task)
+        is_output = self._state.output_schema and isinstance(task.node.step, ReturnStep)
+        if not (is_output and isinstance(event, events.StepCompleted)):
+            return event
+        self._queue(command, partial(self._check_output, task, event))
         return None
 
     async def _shut_down(self) -> None:

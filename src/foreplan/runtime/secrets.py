@@ -148,7 +148,8 @@ class Vault:
             return text
         spanned = max(len(_SEPARATOR.findall(secret)) for secret in known) + 1
         ends = [0] * spanned + [found.end() for found in _SEPARATOR.finditer(text)]
-        return commonprefix([self.conceal(text[: ends[-spanned]]), self.conceal(text)])  # noqa: RUF071
+        versions: list[str] = [self.conceal(text[: ends[-spanned]]), self.conceal(text)]
+        return commonprefix(versions)  # noqa: RUF071  # they are not paths
 
     def conceal_result(self, result: Any, step: str, spec: ToolSpec, args: dict[str, Any]) -> Any:
         """Return the result of a call with a reference in place of each secret."""
