@@ -11,7 +11,7 @@ from foreplan.engine.limits import require_number
 from foreplan.errors import InputError
 from foreplan.models import Model, ModelSettings, resolve_model
 from foreplan.models.recording import Recorder, ReplayModel
-from foreplan.models.resolve import ModelLike, create_model, provider_of
+from foreplan.models.resolve import ModelLike, as_model, create_model, provider_of
 from foreplan.planners.graph import GraphPlanner
 from foreplan.planners.protocol import Planner, SymbolicPlanner
 from foreplan.planners.registry import TOOL_LOOP, resolve_planner
@@ -59,6 +59,8 @@ def resolve_agent_models(
 def _choose_models(
     root: LoadedAgent, named: "ModelLike | None", base_url: str | None
 ) -> tuple[Model, dict[LoadedAgent, Model]]:
+    if not isinstance(named, str | None):
+        return as_model(named), {}
     if named or os.environ.get("FOREPLAN_MODEL"):
         return resolve_model(named, base_url), {}
     has_server = bool(base_url or os.environ.get("FOREPLAN_BASE_URL"))
@@ -104,7 +106,7 @@ def auxiliary_model(
     if isinstance(named, str):
         model = resolve_auxiliary_model(main.name, named, base_url)
     else:
-        model = resolve_model(named)
+        model = as_model(named)
     return recorder.wrap(model, role) if recorder else model
 
 

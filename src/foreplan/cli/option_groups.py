@@ -147,7 +147,7 @@ class ModelOptions:
             price = None if self.price is None else tuple(map(float, self.price.split(",")))
         except ValueError:
             raise InputError(
-                f"--price {self.price} is not two numbers. Write --price 3,15."
+                f"--price {self.price} is not two numbers, or four. Write --price 3,15."
             ) from None
         named = {"model": self.model, "base_url": self.base_url, "price": price}
         return named | {"model_settings": self.to_settings()}

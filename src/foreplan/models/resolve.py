@@ -47,7 +47,7 @@ def resolve_model(name: "ModelLike | None" = None, base_url: str | None = None) 
         InputError: The recording that `replay:` names cannot be read.
     """
     if not isinstance(name, str | None):
-        return name if isinstance(name, Model) else _wrapped(name)
+        return as_model(name)
     name = name or os.environ.get("FOREPLAN_MODEL")
     if not (name or "").startswith("local:"):
         base_url = base_url or os.environ.get("FOREPLAN_BASE_URL")
@@ -114,7 +114,10 @@ def provider_of(name: str) -> str | None:
     return prefix
 
 
-def _wrapped(given: object) -> Model:
+def as_model(given: object) -> Model:
+    """Return a `Model` as it is, and wrap a pydantic-ai model. Raise `ModelError` for others."""
+    if isinstance(given, Model):
+        return given
     from pydantic_ai.models import Model as PydanticModel
 
     from foreplan.models.hosted import GivenEndpoint, HostedModel
