@@ -24,6 +24,7 @@ class Cost:
     """Of the whole process."""
     allocated_megabytes: float = 0
     """The most that the work itself held at one time."""
+    cpu_seconds: float = 0
 
 
 Measurer = Callable[[], AbstractContextManager[Cost]]
@@ -38,9 +39,10 @@ def in_fresh_process(address: str, *arguments: Any) -> Any:
 @contextmanager
 def measured() -> Iterator[Cost]:
     gc.collect()  # the garbage of the imports is not the work's
-    cost, started = Cost(), time.perf_counter()
+    cost, started, cpu_started = Cost(), time.perf_counter(), time.process_time()
     yield cost
     cost.seconds = time.perf_counter() - started
+    cost.cpu_seconds = time.process_time() - cpu_started
     cost.peak_megabytes = _peak_megabytes()
 
 

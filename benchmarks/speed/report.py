@@ -90,9 +90,12 @@ def _throughput(suite: Suite) -> Part:
 
 
 def _capacity(suite: Suite) -> Part:
-    rows = [[name, done, cost.peak_megabytes] for name, (done, cost) in suite.many_runs.items()]
+    rows = [
+        [name, done, cost.cpu_seconds, cost.peak_megabytes]
+        for name, (done, cost) in suite.many_runs.items()
+    ]
     completed, cost = suite.many_runs[FOREPLAN]
-    return table([f"{MANY_RUNS:,} runs at once", "Completed", "Peak MB"], rows), [
+    return table([f"{MANY_RUNS:,} runs at once", "Completed", "CPU seconds", "Peak MB"], rows), [
         Verdict("runs at once, completed", completed, MANY_RUNS, is_minimum=True),
         Verdict("runs at once, peak MB", cost.peak_megabytes, targets.MANY_RUNS_MEGABYTES),
     ]
