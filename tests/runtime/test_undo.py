@@ -243,7 +243,8 @@ async def test_an_unknown_write_is_settled_before_anything_is_undone(hotels):
     assert question.text.startswith('Did book(city="Rome") take effect?')
     with pytest.raises(InputError, match="later steps use the result"):
         await agent.settle(undo.id, "b", "happened")
-    await agent.settle(undo.id, "b", "happened", ROME)
+    agent.desk.settle(undo.id, "b", "happened", ROME)
+    assert (await agent.wait(undo.id)).output["undone"] == ["b", "a"]
     assert (hotels.booked, hotels.released) == (["Oslo"], ["Rome", "Oslo"])
 
 
