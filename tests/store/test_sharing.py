@@ -212,6 +212,20 @@ def test_threads_share_a_flush_and_can_read_while_another_writes(statements):
         assert (flushes(statements), store.rows("SELECT count(*) FROM blobs")) == (2, [(4,)])
 
 
+def test_a_read_waits_for_the_writer_if_it_cannot_open_a_connection(monkeypatch):
+    def refuse(*args, **options):
+        tried.set()
+        raise sqlite3.OperationalError("unable to open database file")
+
+    tried = threading.Event()
+    with closing(Store("runs.db")) as store, ThreadPoolExecutor(1) as thread:
+        monkeypatch.setattr(sqlite3, "connect", refuse)
+        with store.transaction():
+            read = thread.submit(store.rows, "SELECT 1")
+            tried.wait()
+        assert read.result() == [(1,)]
+
+
 def test_runs_on_several_threads_and_loops_complete():
     async def double(n: int) -> int:
         return 2 * n

@@ -106,8 +106,12 @@ class SharedConnection:
         if not self._writer_lock.acquire(blocking=not self._file):
             # Another thread is writing, and may have to wait long for another process.
             with self._reader_lock:
-                self._reader = self._opened(self._reader)
-                return self._reader.execute(query, values).fetchall()
+                reader = None
+                with suppress(sqlite3.OperationalError):  # such as with too many open files
+                    reader = self._reader = self._opened(self._reader)
+                if reader:
+                    return reader.execute(query, values).fetchall()
+            self._writer_lock.acquire()
         try:
             self._writer = self._opened(self._writer)
             return self._writer.execute(query, values).fetchall()
