@@ -21,7 +21,7 @@ from benchmarks.tasks import Task, read_lines
 from foreplan.plan import Checker, Effect, ToolSpec
 from foreplan.plan.spec import script_name, script_tool_name
 from foreplan.planners import Brief
-from foreplan.planners.common.lints import computes_without_tools, find_mistakes, find_warnings
+from foreplan.planners.common.lints import find_mistakes, find_warnings, ignores_tools
 from foreplan.testing import ScriptedModel
 
 WARNINGS = {
@@ -45,7 +45,7 @@ Sample = tuple[str, list[ToolSpec], str]
 def warnings_for(goal: str, tools: list[ToolSpec], script: str) -> set[str]:
     brief = Brief(goal, {}, Checker(tools), ScriptedModel([]))
     text = str([*find_mistakes(script, brief.checker), *find_warnings(script, brief)])
-    text += "no tool" * computes_without_tools(script, brief.checker)
+    text += "no tool" * ignores_tools(script, brief)
     return {name for name, words in WARNINGS.items() if words in text}
 
 

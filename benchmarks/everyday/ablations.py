@@ -16,7 +16,7 @@ def without_trials() -> AbstractContextManager[Any]:
 
 def without_diagnostics() -> AbstractContextManager[Any]:
     """Leave only the checker's own errors."""
-    finders = "find_warnings", "find_mistakes", "find_likely_causes", "computes_without_tools"
+    finders = "find_warnings", "find_mistakes", "find_likely_causes", "ignores_tools"
     return patch.multiple("foreplan.planners.graph", **dict.fromkeys(finders, lambda *args: []))
 
 

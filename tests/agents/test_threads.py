@@ -94,7 +94,8 @@ async def test_a_later_run_uses_an_earlier_result_exactly_and_repeats_nothing(de
     assert (repr(run.output), desk.calls) == ("Decimal('80.00')", ["list", "A2"])
     assert (run.thread, run.inputs, run.warnings) == ("t", {"answer_1": ORDERS}, [])
     assert desk.asked.endswith(
-        "The conversation so far. Do not do any of it again. Use its variables by name.\n"
+        "The conversation so far. Do not do any of it again. "
+        "Use a variable only if the goal needs it.\n"
         "User: What are my orders?\n"
         "Called: list_orders()\n"
         'Answer: answer_1 = [{"id": "A1", "total": 12.50}, {"id": "A2", "total": 80.00}]\n\n'

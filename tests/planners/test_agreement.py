@@ -2,10 +2,13 @@
 
 import pytest
 
-from foreplan import InputError, Limits, ModelError
+from foreplan import Agent, InputError, Limits, ModelError, tool
+from foreplan.models.resolve import DEFAULT_MODEL
+from foreplan.testing import ScriptedModel
 
 ONE, TWO, THREE = (f"return price({n})" for n in (1, 2, 3))
 BOTH = "for n in [1, 2]:\n    charge(n)\nreturn 'Paid.'"
+NAMES = "', '.join(p.name for p in search('people'))"
 PEOPLE = [{"id": 11, "name": "Ada"}, {"id": 12, "name": "Bo"}]
 
 
@@ -44,6 +47,12 @@ async def test_sampling_stops_once_the_vote_is_settled(office, candidates, repli
             "charge(search('people')[0].id)\nreturn 'Ada'",
             True,
         ),
+        (f"return 'We have ' + {NAMES}", f"return 'The people are ' + {NAMES}", True),
+        ("return 'You are very welcome.'", "return 'Glad to be of help!'", True),
+        (f"return 'We have ' + {NAMES}", "search('people')\nreturn 'We have Bo, Ada'", False),
+        (f"return 'We have ' + {NAMES}", f"return 'We have not ' + {NAMES}", False),
+        ("price(1)\nreturn 'It is too dear.'", "price(1)\nreturn 'It is quite cheap.'", False),
+        ("return 'It costs 3 euros.'", "return 'It costs 4 euros.'", False),
         ("return mail('a')", "return mail('a', 'Hello')", True),
         ("return price(2) / 7", "return round(price(2) / 7)", False),
         ("return price(1) > 0", "return len([price(1)])", False),
@@ -67,6 +76,60 @@ async def test_plans_agree_by_their_writes_and_their_answers(office, first, seco
     run = await office.agent(first, second, candidates=2).run("Deal with item 28.")
     assert (run.plan is not None, run.usage.model_calls) == (agree, 2)
     assert agree or not office.made("charge")
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "calls"),
+    [
+        (DEFAULT_MODEL, {}, 3),
+        (DEFAULT_MODEL, {"candidates": 1}, 1),
+        (DEFAULT_MODEL, {"review": True}, 1),
+        ("openai:gpt", {}, 1),
+    ],
+)
+async def test_only_the_embedded_model_votes_by_default(name, options, calls):
+    @tool(effect="read")
+    def price(item: int) -> float:
+        return item * 1.5
+
+    model = ScriptedModel([TWO, ONE, ONE])
+    model.name = name
+    await Agent([price], model, **options).run("Price it.")
+    assert [request.seed for request in model.requests] == [None, 2, 3][:calls]
+
+
+@pytest.mark.parametrize(
+    ("goal", "script"),
+    [("Is order A1 shipped?", "return cancel('A1')"), ("Cancel A1.", "return 'It is cancelled.'")],
+)
+async def test_a_weak_model_that_agrees_with_itself_on_a_doubtful_plan_asks(goal, script):
+    @tool
+    def cancel(order: str) -> str:
+        """Cancel an order."""
+        raise AssertionError
+
+    model = ScriptedModel([script] * 4)
+    model.name = DEFAULT_MODEL
+    run = await Agent([cancel], model, approve="marked").run(goal)
+    assert [question.kind for question in run.questions] == ["review"]
+
+
+@pytest.mark.parametrize(
+    ("goal", "calls"),
+    [
+        ("I want to return the boots.", 2),
+        ("Send a label for the boots.", 2),
+        ("How do returns work?", 1),
+        ("Write a haiku about boots.", 1),
+    ],
+)
+async def test_a_plan_that_only_claims_to_make_a_change_is_sent_back(goal, calls):
+    @tool
+    def start_return(item: str) -> None:
+        """Send the customer a label."""
+
+    model = ScriptedModel(["return 'It is done.'", "return start_return('boots')"])
+    assert (await Agent([start_return], model).run(goal)).usage.model_calls == calls
 
 
 @pytest.mark.both_drivers

@@ -115,6 +115,7 @@ class Agent(Generic[Output]):
             its calls one turn at a time.
         candidates: The most plans to sample and try for a goal. One runs if two thirds of that
             number agree on the output and the writes. Otherwise a person is asked to choose.
+            Defaults to 3 for the embedded model with tools, and otherwise to 1.
         self_review: Whether the model reviews and refines each plan before it runs.
         critic: A model that reviews and scores each plan instead, or "same" for `model`.
         executor: The model that carries out subgoals. Defaults to `model`.
@@ -160,7 +161,7 @@ class Agent(Generic[Output]):
         approve: Approval | str = Approval.AUTO,
         review: bool = False,
         planner: str | Planner = "graph",
-        candidates: int = 1,
+        candidates: int | None = None,
         self_review: bool = False,
         critic: "ModelLike | None" = None,
         executor: "ModelLike | None" = None,
@@ -211,7 +212,9 @@ class Agent(Generic[Output]):
             loaded,
             self.model,
             parse_price(price),
-            build_planner(planner, self.tools.values(), self_review, critic_model, candidates),
+            build_planner(
+                planner, self.tools.values(), self.model, self_review, critic_model, candidates
+            ),
             self.recovery,
             own_models,
             auxiliary_model(self.model, "executor", executor, base_url, recorder),

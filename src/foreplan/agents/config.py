@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from foreplan.agents.files.definition import AgentDefinition, LoadedAgent
@@ -10,8 +10,9 @@ from foreplan.engine.budget import Price
 from foreplan.engine.limits import require_number
 from foreplan.errors import InputError
 from foreplan.models import Model, ModelSettings, resolve_model
+from foreplan.models.protocol import original_name
 from foreplan.models.recording import Recorder, ReplayModel
-from foreplan.models.resolve import ModelLike, as_model, create_model, provider_of
+from foreplan.models.resolve import DEFAULT_MODEL, ModelLike, as_model, create_model, provider_of
 from foreplan.planners.graph import GraphPlanner
 from foreplan.planners.protocol import Planner, SymbolicPlanner
 from foreplan.planners.registry import TOOL_LOOP, resolve_planner
@@ -20,6 +21,9 @@ from foreplan.tools import Tool
 
 SAME = "same"
 """As a critic or executor model, stands for the agent's main model."""
+
+DEFAULT_MODEL_CANDIDATES = 3
+"""On the everyday goals this about halves the embedded model's silent errors."""
 
 logger = logging.getLogger("foreplan")
 
@@ -154,14 +158,14 @@ def parse_price(price: tuple[float, ...] | None) -> Price | None:
 
 
 def runs_in_turns(
-    planner: str | Planner, *, has_file: bool, is_reviewed: bool, candidates: int
+    planner: str | Planner, *, has_file: bool, is_reviewed: bool, candidates: int | None
 ) -> bool:
     """Return whether the agent runs turn by turn, as an agent file or a tool loop does.
 
     Raises:
         InputError: It does, but has a planner, a review or candidates, which turns cannot use.
     """
-    require_number("candidates", candidates, least=1)
+    require_number("candidates", candidates := 1 if candidates is None else candidates, least=1)
     if has_file and planner != "graph":
         raise InputError("an agent file takes no planner. To turn planning off: --no-planning.")
     takes_turns = has_file or planner == TOOL_LOOP
@@ -174,20 +178,25 @@ def runs_in_turns(
 
 def build_planner(
     given: str | Planner,
-    tools: Iterable[Tool],
+    tools: Collection[Tool],
+    model: Model,
     self_review: bool,
     critic: Model | None,
-    candidates: int,
+    candidates: int | None,
 ) -> Planner:
-    """Resolve the planner, and wrap it in a review or a vote if one is asked for.
+    """Resolve the planner, and wrap it in a review or a vote where one applies.
 
     Raises:
         InputError: The planner is unknown, or is a solver, whose plans may not be revised. Or
             there are several candidates, and it is not the default planner alone.
     """
     planner = resolve_planner(given, tools) if isinstance(given, str) else given
+    can_vote = isinstance(planner, GraphPlanner) and not (self_review or critic)
+    if candidates is None:
+        is_default = can_vote and tools and original_name(model) == DEFAULT_MODEL
+        candidates = DEFAULT_MODEL_CANDIDATES if is_default else 1
     if candidates > 1:
-        if self_review or critic or not isinstance(planner, GraphPlanner):
+        if not can_vote:
             raise InputError(
                 "candidates are compared only with the planner `graph`, and with no self-review or "
                 "critic. Drop those, or the candidates."

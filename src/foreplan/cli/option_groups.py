@@ -166,9 +166,13 @@ class PlannerOptions:
         ),
     ] = "graph"
     candidates: Annotated[
-        int,
-        Option(metavar="N", help="Try up to N plans, and ask unless two thirds of N agree."),
-    ] = 1
+        int | None,
+        Option(
+            metavar="N",
+            help="Try up to N plans, and ask unless two thirds of N agree.",
+            show_default="3 for the embedded model, else 1",
+        ),
+    ] = None
     self_review: Annotated[
         bool, Option("--self-review", help="Have the model review and refine its plan first.")
     ] = False

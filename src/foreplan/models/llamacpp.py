@@ -80,6 +80,8 @@ class LlamaCppModel:
                     "n_predict": max_tokens - output_tokens,
                     "temperature": request.temperature or 0,
                 }
+                if request.seed is not None:
+                    body["seed"] = request.seed
                 if prefill.stop:
                     body["stop"] = prefill.stop
                 if constraint:

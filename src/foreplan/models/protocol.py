@@ -95,6 +95,7 @@ class Request:
         reasoning_effort: How much a reasoning model should think, if the user has set that.
         context_tokens: The size of the context window, if the user has set one.
         shared_text: The start of a later user message that is also the same in every run.
+        seed: Makes a sampled reply repeatable. A model may ignore it.
     """
 
     messages: tuple[Message, ...]
@@ -108,6 +109,7 @@ class Request:
     reasoning_effort: ReasoningEffort | None = None
     context_tokens: int | None = None
     shared_text: str = ""
+    seed: int | None = None
 
     @property
     def text(self) -> str:

@@ -20,6 +20,7 @@ from foreplan.plan.values.preview import preview, warning_callback
 from foreplan.planners.findings import VOTE_KEY
 from foreplan.planners.outcomes import Outcome
 from foreplan.planners.protocol import Brief, Planner
+from foreplan.planners.trial_feedback import ask_if_unsure
 from foreplan.planners.trials import Trial, TrialStop
 
 _TEMPERATURE = 0.8
@@ -52,10 +53,10 @@ class ByAgreement:
             return await try_plan(plan)
 
         greedy = replace(brief, on_draft=None, try_plan=try_fully)
-        sampled = replace(greedy, model=SamplingModel(brief.model))
         groups: list[list[Outcome]] = []
         errors: list[PlanError | ModelError] = []
         for number in range(1, self.candidates + 1):
+            sampled = replace(greedy, model=SamplingModel(brief.model, seed=number))
             try:
                 plan = await self.planner.plan(sampled if number > 1 else greedy)
             except (PlanError, ModelError) as error:
@@ -73,8 +74,9 @@ class ByAgreement:
         report = "\n".join(_describe_vote(groups, errors, self.quorum))
         scripts = [group[0].plan.to_script() for group in groups]
         brief.notebook[VOTE_KEY] = {"report": report, "plans": scripts}
-        if _votes(groups[0]) < self.quorum:
-            brief.request_review(report, [group[0].plan for group in groups[1:]])
+        if _votes(groups[0]) >= self.quorum:  # but a model can make one mistake every time
+            return await ask_if_unsure(greedy, groups[0][0].plan)
+        brief.request_review(report, [group[0].plan for group in groups[1:]])
         return groups[0][0].plan
 
 
@@ -83,7 +85,7 @@ class SamplingModel:
     """A model whose replies are sampled, and not greedy."""
 
     model: Model
-    temperature: float = _TEMPERATURE
+    seed: int | None = None
 
     @property
     def name(self) -> str:
@@ -101,7 +103,8 @@ class SamplingModel:
         warning_callback(self.model)(message)
 
     async def complete(self, request: Request, on_text: TextCallback = ignore_text) -> Reply:
-        return await self.model.complete(replace(request, temperature=self.temperature), on_text)
+        sampled = replace(request, temperature=_TEMPERATURE, seed=self.seed)
+        return await self.model.complete(sampled, on_text)
 
 
 def _add_vote(groups: list[list[Outcome]], outcome: Outcome) -> None:

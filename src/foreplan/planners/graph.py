@@ -26,10 +26,10 @@ from foreplan.plan.steps import tools_called
 from foreplan.plan.syntax.parser import parse_source
 from foreplan.planners.common.final_answer import with_answer_if_needed
 from foreplan.planners.common.lints import (
-    computes_without_tools,
     find_likely_causes,
     find_mistakes,
     find_warnings,
+    ignores_tools,
 )
 from foreplan.planners.common.prompting import (
     describe_task,
@@ -110,8 +110,7 @@ class GraphPlanner:
             # A warning may be a false alarm, so warnings are sent back only once.
             if not (is_last or has_warned):
                 diagnostics = tuple(find_warnings(script, brief))
-                has_data = any(name not in brief.earlier or name in script for name in brief.inputs)
-                if not has_data and computes_without_tools(script, brief.checker):
+                if ignores_tools(script, brief):
                     diagnostics, should_restart = (Diagnostic(prompt("graph_no_tool")),), True
                 if has_warned := bool(diagnostics):
                     brief.on_rejected(format_diagnostics(diagnostics, script))

@@ -3,6 +3,8 @@
 Their writes must be equal, in any order. Their outputs are compared by content, since `42`,
 `{"total": 42.0}` and "The total is 42." are one answer. A plan that writes usually returns a
 confirmation in its own words, so there only the numbers and names that it adds are compared.
+Two sentences agree if they state the same such facts in the same order. If they state none, they
+agree only where neither plan has called a tool, as in two replies to "Thanks".
 
 A false difference costs a question, and a false agreement hides an error. So the rules are strict
 wherever the meaning is not plain.
@@ -32,6 +34,7 @@ from foreplan.planners.trials import Trial, TrialStop
 
 _NUMBER = re.compile(r"(?<![\w.-])-?\d+(?:,\d{3})*(?:\.\d+)?(?![\w-])")
 _NEGATION = re.compile(r"\b(?:no|not|never|none|cannot)\b|n't")
+_SENTENCE_WORDS = 3
 
 Leaf = str | float | bool | None
 
@@ -74,7 +77,22 @@ class Outcome:
             return self._reported == other._reported
         ours, theirs = _leaves(self.trial.output), _leaves(other.trial.output)
         goal = self.brief.goal
-        return _is_same(ours, theirs) or _says(ours, theirs, goal) or _says(theirs, ours, goal)
+        if _is_same(ours, theirs) or _says(ours, theirs, goal) or _says(theirs, ours, goal):
+            return True
+        return self._statement is not None and self._statement == other._statement
+
+    @cached_property
+    def _statement(self) -> object:
+        """What a sentence states, or `None` for another output or if its wording is the answer."""
+        match _leaves(self.trial.output):
+            case [str(text)] if len(text.split()) >= _SENTENCE_WORDS:
+                names = sorted((n for n in self._reported if isinstance(n, str)), key=text.find)
+                numbers = [n for n in _numbers(text) if n not in _numbers(self.brief.goal)]
+                if not (self.trial.reads or self.trial.writes):
+                    return names, numbers
+                if names or numbers:
+                    return names, numbers, bool(_NEGATION.search(text))
+        return None
 
     @cached_property
     def _write_tools(self) -> set[str]:
@@ -99,7 +117,8 @@ class Outcome:
         trial = self.trial
         results = with_references([read.result for read in trial.reads])
         keys = {key for part in walk_value(results) if isinstance(part, dict) for key in part}
-        strings = (part for part in walk_value(results) if isinstance(part, str))
+        data = [results, with_references(self.brief.inputs)]
+        strings = (part for part in walk_value(data) if isinstance(part, str))
         names = {text.strip().casefold() for text in strings if text not in keys}
         # A confirmation may name the record that a write is about, as well as its id.
         given = {canonical(value) for write in trial.writes for value in write.args.values()}

@@ -22,6 +22,7 @@ from foreplan.plan.steps import tools_called
 from foreplan.plan.values.display import json_text
 from foreplan.plan.values.preview import preview, preview_budget, warning_callback
 from foreplan.plan.values.secrets import with_references
+from foreplan.planners.common.intent import names_a_change
 from foreplan.planners.common.lints import find_warnings, listing_function
 from foreplan.planners.common.prompting import format_diagnostics
 from foreplan.planners.common.tool_selection import is_write_tool
@@ -115,13 +116,17 @@ async def ask_if_unsure(brief: Brief, plan: Plan) -> Plan:
 
     A strong model that keeps its plan has usually seen a false alarm. A weak one has just copied.
     """
-    if not (brief.try_plan and brief.may_rewrite and plan.steps and is_weak(brief.model)):
+    if not (brief.try_plan and brief.may_rewrite and is_weak(brief.model)):
         return plan
-    script, trial = plan.to_script(), await brief.try_plan(plan, patience=_PATIENCE_SECONDS)
-    problems = find_warnings(script, brief)
-    if not trial.failure:
-        doubts = _doubts(brief, plan, trial, _evidence(brief, script, trial))
-        problems += [doubt.problem for doubt in doubts]
+    script, problems = plan.to_script(), []
+    if not tools_called(*plan.steps) and names_a_change(brief.goal, brief.checker.tools.values()):
+        problems.append(Diagnostic("the goal asks for a change, and this calls no tool."))
+    if plan.steps:
+        problems += find_warnings(script, brief)
+        trial = await brief.try_plan(plan, patience=_PATIENCE_SECONDS)
+        if not trial.failure:
+            doubts = _doubts(brief, plan, trial, _evidence(brief, script, trial))
+            problems += [doubt.problem for doubt in doubts]
     if problems:
         listed = format_diagnostics(problems[:_MAX_DOUBTS], script)
         brief.request_review(f"The planner is unsure of this plan:\n{listed}", ())

@@ -318,7 +318,7 @@ def describe_thread(
     if any(text.is_cut for _, text in shown):
         problems.append("with long parts shortened")
     inputs = {name: value for _, text in shown for name, value in text.variables.items()}
-    hint = " Use its variables by name." * bool(inputs)
+    hint = " Use a variable only if the goal needs it." * bool(inputs)
     conversation = prompt("conversation", variables=hint, runs="\n".join(parts)) if parts else ""
     writes = set[str]().union(*(run.writes for run, _ in shown))
     tools = set[str]().union(*(run.untrusted for run, _ in shown))

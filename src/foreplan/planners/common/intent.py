@@ -74,6 +74,19 @@ def only_commands(goal: str, tools: Iterable[ToolSpec]) -> bool:
     return not _WANTS_ANSWER.search(text) and _has_command(text, tools)
 
 
+def names_a_change(goal: str, tools: Iterable[ToolSpec]) -> bool:
+    """Return whether a goal asks for something in the words of a tool that makes a change."""
+    text, specs = goal.casefold().replace("\u2019", "'"), list(tools)
+    if only_asks(goal, specs) or not (_REQUEST.search(text) or _has_command(text, specs)):
+        return False
+    asked = set(re.findall(r"[a-z]{3,}", text))
+    return any(
+        asked & {*_name_words(spec), _first_word(spec.description.casefold())}
+        for spec in specs
+        if changes_something(spec)
+    )
+
+
 def _has_command(text: str, tools: Iterable[ToolSpec]) -> bool:
     verbs = _CHANGE_VERBS | {_name_verb(spec) for spec in tools if changes_something(spec)}
     clauses = (c for sentence in _SENTENCE_END.split(text) for c in _CLAUSE_BREAK.split(sentence))
@@ -98,8 +111,12 @@ def is_named_as_change(spec: ToolSpec) -> bool:
 
 
 def _name_verb(spec: ToolSpec) -> str:
+    return next(iter(_name_words(spec)), "")
+
+
+def _name_words(spec: ToolSpec) -> list[str]:
     name = re.split(r"\.|__", spec.name)[-1]
-    return _first_word(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+    return re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
 
 
 def _first_word(text: str) -> str:

@@ -19,7 +19,7 @@ from foreplan.plan.spec import script_tool_name
 from foreplan.plan.syntax.parser import dotted_name, parse_source
 from foreplan.plan.values.display import json_text
 from foreplan.plan.values.secrets import with_references
-from foreplan.planners.common.intent import changes_something, only_asks
+from foreplan.planners.common.intent import changes_something, names_a_change, only_asks
 from foreplan.planners.common.paging import page_parameter, pager_of
 from foreplan.planners.protocol import Brief
 from foreplan.prompts import worked_examples
@@ -60,16 +60,18 @@ def find_warnings(script: str, brief: Brief) -> list[Diagnostic]:
     ]
 
 
-def computes_without_tools(script: str, checker: Checker) -> bool:
-    """Return whether a script works its result out itself, although there are tools.
+def ignores_tools(script: str, brief: Brief) -> bool:
+    """Return whether a script calls no tool, though it computes with no data or a change is due.
 
     A plain `return "Paris"` does not count, since that is how a simple question is answered.
     """
-    nodes = list(ast.walk(_parse(script)))
-    computes = any(isinstance(node, ast.BinOp | ast.Call) for node in nodes)
+    checker, nodes = brief.checker, list(ast.walk(_parse(script)))
     names = (dotted_name(node) for node in nodes if isinstance(node, ast.Name | ast.Attribute))
-    uses_tool = any(checker.find_tool(name) for name in names if name)
-    return bool(checker.tools) and computes and not uses_tool
+    if not checker.tools or any(checker.find_tool(name) for name in names if name):
+        return False
+    has_data = any(name not in brief.earlier or name in script for name in brief.inputs)
+    computes = any(isinstance(node, ast.BinOp | ast.Call) for node in nodes)
+    return (computes and not has_data) or names_a_change(brief.goal, checker.tools.values())
 
 
 def _early_loop_returns(module: ast.Module, checker: Checker) -> Iterator[Diagnostic]:
