@@ -10,6 +10,7 @@ from foreplan.engine import Turns, events, replay
 from foreplan.engine.snapshots import build_turn_context
 from foreplan.plan import Checker, ToolSpec
 from foreplan.plan.schemas.types import record
+from foreplan.plan.signals import declared_wait
 from foreplan.planners.turns.grammar import DecisionGrammar
 from foreplan.tools import document_tools
 
@@ -53,6 +54,15 @@ def test_a_planning_agent_starts_with_a_plan():
 )
 def test_only_a_step_with_valid_references_can_be_written(tool, parameters, allowed):
     assert admits(grammar(FIRST).gbnf, line(2, tool, parameters)) is allowed
+
+
+def test_a_step_after_a_wait_must_depend_on_it():
+    specs = [Shop().in_stock.spec, declared_wait({"paid": {"description": "It is paid."}})]
+    write = DecisionGrammar(Checker(specs), specs, CONTEXT)
+    first = OPENING + line(1, "wait_for", {"name": "paid", "timeout": 60})
+    assert admits(write("").gbnf, first)
+    assert admits(write(first).gbnf, line(2, "in_stock", {"sku": "a"}, depends_on=["s1"]))
+    assert not admits(write(first).gbnf, line(2, "in_stock", {"sku": "a"}))
 
 
 def test_a_write_must_state_the_order_that_a_script_would_keep():

@@ -5,6 +5,7 @@ import json
 from decimal import Decimal
 
 import pytest
+from pydantic import SecretStr
 from support.depot import ARRIVED, DAY, Parcel
 from support.turns import (
     NO_REFLECTION,
@@ -18,6 +19,7 @@ from support.turns import (
 )
 
 from foreplan import Agent, InputError, Limits, ModelError, PlanError, Signal, tool
+from foreplan.runtime.signals import send
 from foreplan.testing import ScriptedModel
 
 RETURN = "label('a')\ncode = wait_for('arrived', timeout=86400)\ntrack('a')\nreturn refund(code)"
@@ -196,6 +198,22 @@ async def test_a_revision_that_drops_a_wait_does_not_act_twice_on_its_signal(dep
     assert (len(run.revisions), len(run.waits), depot.made("refund")) == (1, 1, ["a"])
 
 
+@pytest.mark.parametrize("codes", [["a", "b", "c"], ["b", "c"]])
+async def test_each_item_of_a_revised_loop_keeps_its_own_signal(codes):
+    shipped = []
+
+    def ship(code: str, paid: int, grams: int) -> None:
+        shipped.append((code, paid))
+
+    loop = "for code in {}:\n    paid = wait_for('paid')\n    ship(code, paid, grams{})\nreturn 1"
+    agent = Agent([ship], ScriptedModel([loop.format(codes, ".get(code, 0)")]))
+    plan = loop.format(["a", "b", "c"], "[code[0]]")
+    run = await agent.execute(plan, inputs={"grams": {"a": 1, "c": 1}}, repair=True)
+    for paid in 1, 2, 3:
+        run = await agent.signal(run.id, "paid", paid)
+    assert (run.status, shipped) == ("completed", [("a", 1), ("b", 2), ("c", 3)])
+
+
 async def test_a_revision_does_not_wait_again_after_a_handled_time_out(depot, clock):
     depot.broken = {"weigh"}
     agent = depot.agent(HANDLED.replace("weigh", "track").replace("code", "other"))
@@ -231,6 +249,15 @@ async def test_a_signal_is_delivered_once_under_its_key_and_refused_after_the_en
         await agent.signal(run.id, "n", 3)
 
 
+async def test_a_signal_is_refused_if_the_run_ends_while_it_is_being_sent(depot):
+    agent = depot.agent()
+    run = await agent.execute("wait_for('n')")
+    with agent.runner.load_for_decision(run.id) as stale:
+        await depot.agent().signal(run.id, "n", 1)
+        with pytest.raises(InputError, match="has ended"):
+            send(stale, {}, "n", 2, untrusted=False, key=None, by=None)
+
+
 @pytest.mark.parametrize("plan", [RETURN, IN_BLOCK], ids=["graph", "block"])
 async def test_a_write_that_depends_on_an_untrusted_signal_waits_for_approval(depot, plan):
     run = await depot.agent().execute(plan)
@@ -261,6 +288,20 @@ async def test_a_wait_with_bad_arguments_fails(depot, arguments):
     plan = f"given = json.loads(text)\nwait_for({arguments})"
     run = await depot.agent().execute(plan, inputs={"text": "[1]"})
     assert (run.status, run.reason[-8:]) == ("failed", "not [1].")
+
+
+@pytest.mark.parametrize("indent", ["", "while True:\n    "], ids=["graph", "block"])
+async def test_a_signal_that_the_plan_uses_as_a_secret_is_not_stored(indent):
+    def log_in(code: SecretStr) -> int:
+        return len(code.get_secret_value())
+
+    agent = Agent([log_in])
+    run = await agent.execute(indent + "return log_in(wait_for('sms').code)")
+    for _ in range(2):
+        run = await agent.signal(run.id, "sms", {"code": "tango-4711", "to": "dana"}, key="1")
+    with agent.runner.journal() as journal:
+        stored = str(journal.store.rows("SELECT data FROM events UNION SELECT data FROM decisions"))
+    assert (run.output, "tango" in stored, "dana" in stored) == (10, False, True)
 
 
 # Declared signals
@@ -353,6 +394,15 @@ async def test_an_agent_file_declares_signals_and_waits_in_its_tool_loop(depot, 
     assert (await agent.signal(run.id, "arrived", "first parcel")).status == "waiting"
     assert "first parcel" in model.last_message("clerk")
     assert (await agent.signal(run.id, "arrived", "b")).status == "completed"
+
+
+async def test_an_agent_that_amends_its_plan_with_another_wait_gets_another_signal(depot):
+    write_agent("clerk", signals={"note": "A note has come."}, planning=NO_REFLECTION)
+    first, second = ({"id": name, **call("wait_for", name="note")} for name in "ab")
+    model = ScriptedAgents(clerk=[submit(first), amend(second), final()])
+    agent = Agent.from_file("clerk.md", depot.tools, model)
+    run = await agent.signal((await agent.run()).id, "note", 1)
+    assert [wait.step for wait in run.waits] == ["b"]
 
 
 @both_drivers

@@ -1,6 +1,8 @@
 """`Agent`, the main entry point for planning, running and resuming."""
 
+import math
 import os
+import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
@@ -877,7 +879,8 @@ async def resume_after_signal(
     inputs: Inputs = None,
 ) -> Run:
     """Resume a run that was loaded after a signal was recorded, unless it only keeps the signal."""
-    if name in run.kept_signals:
+    is_blocked = (run.waits or run.questions) and time.time() < (run.due_at or math.inf)
+    if name in run.kept_signals and (is_blocked or run.status is not RunStatus.WAITING):
         return run
     if not isinstance(agent.runner, LocalRunner) and not inputs:  # a workflow resumes by itself
         return await agent.wait(run.id)

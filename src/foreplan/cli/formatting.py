@@ -92,7 +92,7 @@ def run_list_lines(runs: Sequence[RunSummary], crashed: Container[str] = ()) -> 
     for run in runs:
         started = format_time(run.started_at)
         title = "(its process has died) " * (run.id in crashed) + (run.goal or "(no goal)")
-        due = run.due_at and f"due {format_time(run.due_at)}"
+        due = f"due {format_time(run.due_at)}" if run.due_at else None
         why = "; ".join(filter(None, [run.reason and one_line(run.reason, 70), due]))
         yield f"{run.id}  {started}  {run.status:<9}  {one_line(title, 70)}" + f"  ({why})" * bool(
             why

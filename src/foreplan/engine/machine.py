@@ -41,6 +41,7 @@ nothing else can proceed. So is a wait for a signal, or a long sleep (see `waits
 import heapq
 from collections.abc import Iterable
 
+from foreplan._util.text import escape_line
 from foreplan.engine import commands, offers, turns, waits
 from foreplan.engine.budget import is_at_step_cap, is_at_step_limit, is_first_write_of_loop
 from foreplan.engine.commands import Call, Command, End
@@ -241,7 +242,7 @@ def _describe_wait(state: RunState, pending: PendingQuestion) -> str:
     match pending:
         case PendingQuestion(QuestionKind.WAIT):
             name = waits.signal_name(pending)
-            what = "sleeps" if name is None else f"waits for the signal `{name}`"
+            what = "sleeps" if name is None else f"waits for the signal `{escape_line(name)}`"
             return f"`{address_of(state, pending)}` {what}"
         case PendingQuestion(_, Task() as task, Question(step=str())):
             return f"the sub-agent of `{task.id}` needs a decision"

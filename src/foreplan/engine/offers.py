@@ -50,7 +50,7 @@ def due_predictions(state: RunState) -> list[Task]:
 def _first_wait(state: RunState) -> int:
     """Return the position of the first step that may yet wait. Nobody is asked beyond it."""
     tools = {name for name, spec in state.tools.items() if spec.may_wait}
-    unfinished = (task for task in state.tasks.values() if not task.is_settled) if tools else ()
+    unfinished = (task for task in state.top_level_tasks() if not task.is_settled) if tools else ()
     waiting = (task.position for task in unfinished if tools.intersection(task.tools))
     return min(waiting, default=len(state.tasks))
 

@@ -51,11 +51,22 @@ def take_free(state: RunState, task: Task, name: str) -> Receipt | None:
         return None
     earlier = (other for other in state.tasks.values() if other.position <= task.position)
     spent = max((other.receipts_seen for other in earlier if other.may_have_written), default=0)
+    # A revised loop may leave out the items that it has finished. A replay cannot.
+    replaced = () if state.reuse.unaccounted else state.superseded
+    acted_on = max((other.receipts_seen for other in replaced if other.is_committed), default=0)
     for receipt in free:
+        if receipt.number <= acted_on and _loop_items(receipt.task) != _loop_items(task):
+            continue
         if receipt.number > spent and (receipt.signal or _keeps_timeout(receipt.task, task)):
             receipt.task = task
             return receipt
     return None
+
+
+def _loop_items(task: Task) -> list[object]:
+    if not task.iteration or task.issued:
+        return []
+    return [*_loop_items(task.iteration.loop), task.iteration.item]
 
 
 def _is_free(state: RunState, receipt: Receipt) -> bool:

@@ -416,6 +416,10 @@ class RunState:
         """Return how many writes have started on the tool's resources."""
         return sum(self.write_counts[resource] for resource in self.tools[tool].resources)
 
+    def top_level_tasks(self) -> list[Task]:
+        """Return the tasks of the plan's own steps in order, without their many subtasks."""
+        return [self.tasks[step.id] for step in self.plan.steps] if self.plan else []
+
     def members(self, loop: Task) -> list[Task]:
         """Return the direct subtasks of a loop or a block."""
         return [self.tasks[name] for each in loop.iterations for name in each.ids.values()]

@@ -96,8 +96,7 @@ def _end(state: RunState, outcome: events.WaitOutcome) -> None:
             holds.record_timeout(state, task)
         _finish(state, task, str(name), signal)
     # No call is offered ahead of a wait, so the later ones have yet to be predicted.
-    later = (t for t in state.tasks.values() if not t.iteration and t.position >= task.position)
-    state.queue.to_predict |= dict.fromkeys(later)
+    state.queue.to_predict |= dict.fromkeys(state.top_level_tasks()[task.position :])
 
 
 def _finish(state: RunState, task: Task, name: str, signal: events.SignalDelivered | None) -> None:

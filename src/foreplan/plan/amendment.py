@@ -182,9 +182,10 @@ class _Merger:
     def _restated_wait(self, written: Step) -> str | None:
         """Return the finished `wait_for` that a step restates, perhaps under another name.
 
-        A revision that means to wait for a second signal of that name also mentions the first.
+        A script that means to wait for a second signal of that name also mentions the first. An
+        agent's amendment in JSON is no repair, and each new step of it is new work.
         """
-        if (signal := self._signal_of(written)) is None:
+        if (signal := self._signal_of(written)) is None or not self._revision.ordered:
             return None
         same = [name for name, old in self._old.items() if self._signal_of(old) == signal]
         steps, output = self._revision.steps, self._revision.output

@@ -22,9 +22,10 @@ from typing import Any, NamedTuple
 
 from foreplan.engine import RunState
 from foreplan.plan import ToolSpec
+from foreplan.plan.expressions import Expr
 from foreplan.plan.schemas.types import as_schema, fields, inline_refs, item_types, options
-from foreplan.plan.spec import ASK_USER, Schema, script_name
-from foreplan.plan.steps import BlockStep, CallStep, LoopStep, Step, ValueStep, expressions_of
+from foreplan.plan.spec import ASK_USER, WAIT_FOR, Schema, script_name
+from foreplan.plan.steps import BlockStep, CallStep, LoopStep, Step, ValueStep, expressions_of, walk
 from foreplan.plan.syntax.parser import dotted_name
 from foreplan.plan.values.display import as_text
 from foreplan.plan.values.secrets import MASK, Secret, has_secrets
@@ -105,6 +106,25 @@ def marked_answer(answer: Any, step: str, state: RunState) -> Any:
     )
     places = SecretPlaces(secret_paths(state.plan.steps, state.tools.get))
     return places.mark({name: answer})[name]
+
+
+def marked_signal(value: Any, name: str, state: RunState, specs: Iterable[ToolSpec]) -> Any:
+    """Return a signal's value, with a `Secret` wherever the plan may use it as one."""
+    if not (parameters := secret_parameters([*specs, *state.tools.values()])):
+        return value
+    steps = state.plan.steps if state.plan else ()
+    waits = (s for s in walk(steps) if isinstance(s, CallStep) and s.tool == WAIT_FOR.name)
+    # In a block, a path starts with the tool's name, whichever signal it waits for.
+    holders = {WAIT_FOR.name, *(step.id for step in waits if _may_be(step.args.get("name"), name))}
+    found = (path for path in secret_paths(steps, state.tools.get) if path[0] in holders)
+    places = SecretPlaces(
+        [[name, *path[1:]] for path in found], [] if state.has_given_plan else parameters
+    )
+    return places.mark({name: value})[name]
+
+
+def _may_be(written: Expr | None, name: str) -> bool:
+    return not (written and isinstance(written.tree, ast.Constant)) or written.tree.value == name
 
 
 def _secrets_in(schema: Schema) -> Iterator[_Path]:

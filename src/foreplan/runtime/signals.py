@@ -17,8 +17,10 @@ from foreplan.errors import InputError
 from foreplan.plan.signals import value_type
 from foreplan.plan.spec import WAIT_FOR, Schema
 from foreplan.plan.values.conversion import to_value
+from foreplan.plan.values.secrets import MASK, REFERENCE
 from foreplan.plan.values.serialization import canonical
 from foreplan.runtime.decisions import coerced, signer
+from foreplan.runtime.secret_flow import marked_signal
 from foreplan.runtime.secrets import Vault
 from foreplan.store.stored_run import StoredRun
 from foreplan.tools import Tool
@@ -58,6 +60,7 @@ def send(
     if declared and name not in declared and own != WAIT_FOR:
         raise InputError(f"run {stored.id} takes no signal `{name}`.{suggest(name, declared)}")
     value = coerced(f"the signal `{name}`", to_value(value), value_type(declared.get(name, {})))
+    value = marked_signal(value, name, stored.state, (tool.spec for tool in tools.values()))
     journal, vault = stored.journal, Vault(stored.id, tool_credentials(tools))
     signal = events.Signalled(
         _number(name, key),
@@ -76,8 +79,17 @@ def send(
         raise InputError(
             f"run {stored.id} has ended as {status}, so the signal `{name}` was not sent.{remedy}"
         )
-    if not (journal.add_decision(stored.id, signal) or _was_sent(stored, signal)):
+    is_stored = journal.add_decision(stored.id, signal) or _was_sent(stored, signal)
+    if not is_stored or _has_ended_without(stored, signal):
         raise InputError(f"run {stored.id} has ended, so the signal `{name}` was not sent.")
+
+
+def _has_ended_without(stored: StoredRun, signal: events.Signalled) -> bool:
+    """Return whether a run has completed since it was loaded, without reading a signal."""
+    summary = stored.journal.summary(stored.id)
+    if not summary or summary.status is not RunStatus.COMPLETED:
+        return False
+    return signal.question not in StoredRun.load(stored.journal, stored.id).state.waits.received
 
 
 def _number(name: str, key: str | None) -> int:
@@ -90,7 +102,8 @@ def _was_sent(stored: StoredRun, signal: events.Signalled) -> bool:
     """Return whether a signal's key has been used. Raise if that was for another value."""
     for first in stored.journal.decisions(stored.id):
         if isinstance(first, events.Signalled) and first.question == signal.question:
-            if canonical(first.result) != canonical(signal.result):
+            # A secret may get another reference each time, and its text is not there to compare.
+            if len({REFERENCE.sub(MASK, canonical(one.result)) for one in (first, signal)}) > 1:
                 raise InputError(
                     f"the signal `{signal.name}` has been sent with this key and another value. "
                     "Give a new signal a new key."

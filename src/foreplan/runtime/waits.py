@@ -1,9 +1,10 @@
 """The driver's side of waiting: when a wait is due, and how it is shown. See `engine.waits`."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import timedelta
+from decimal import Decimal
+from typing import Any
 
 from foreplan._util.text import escape_line, suggest
 from foreplan.engine import Cause, QuestionKind, RunState, events, waits
@@ -86,16 +87,13 @@ def _require_name(spec: ToolSpec, name: object) -> None:
         raise ValueError(f"there is no signal `{name}`.{suggest(name, spec.signals)}")
 
 
-def _seconds(timeout: object) -> float | None:
+def _seconds(timeout: Any) -> float | None:
     """Convert a time-out. As in asyncio, one that is negative has already passed."""
     seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
     if seconds is None:
         return None
-    if isinstance(seconds, int | float) and not isinstance(seconds, bool):
-        if seconds > _MAX_SECONDS:
-            return None
-        if not math.isnan(seconds := max(seconds, 0)):
-            return float(seconds)
+    if isinstance(seconds, int | float | Decimal) and not Decimal(seconds).is_nan():
+        return None if seconds > _MAX_SECONDS else float(max(seconds, 0))
     raise ValueError(f"`timeout` must be seconds or a timedelta, not {json_text(timeout)[:100]}.")
 
 

@@ -15,7 +15,7 @@ import sqlite3
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from foreplan._util.text import replace_surrogates
@@ -33,12 +33,7 @@ UNDO_PREFIX = "undo-"
 
 # Matches a run and its descendants, using the index on `id`: "/" is the character after ".".
 _IN_RUN_TREE = "(id = ?1 OR id > ?1 || '.' AND id < ?1 || '/')"
-_WAITING = """
-    CASE status WHEN 'waiting' THEN (
-        SELECT json_extract(data, '$.reason') FROM events
-        WHERE run = runs.number ORDER BY number DESC LIMIT 1
-    ) END, CASE status WHEN 'waiting' THEN due_at END
-"""
+_LAST_EVENT = "(SELECT data FROM events WHERE run = runs.number ORDER BY number DESC LIMIT 1)"
 _INDEXED = {RunStarted.kind, RunResumed.kind, RunEnded.kind}
 _FINAL_STATUSES = (RunStatus.COMPLETED, RunStatus.FAILED, RunStatus.CANCELLED)
 
@@ -383,9 +378,20 @@ class Journal:
         return bool(added.rowcount)
 
     def _summaries(self, where: str, *values: Any) -> list[RunSummary]:
-        query = f"SELECT id, goal, status, started_at, thread, {_WAITING} FROM runs WHERE {where}"
-        rows = self.store.rows(query, *values)
-        return [RunSummary(id_, goal, RunStatus(state), *rest) for id_, goal, state, *rest in rows]
+        rows = self.store.rows(
+            f"SELECT id, goal, status, started_at, thread, CASE status WHEN '{RunStatus.WAITING}' "
+            f"THEN {_LAST_EVENT} END FROM runs WHERE {where}",
+            *values,
+        )
+        summaries = []
+        for run_id, goal, status, started_at, thread, ending in rows:
+            ended = json.loads(ending) if ending else {}
+            reason, due_at = ended.get("reason"), ended.get("due_at")
+            summary = RunSummary(run_id, goal, RunStatus(status), started_at, thread)
+            summaries.append(
+                replace(summary, reason=reason and replace_surrogates(reason), due_at=due_at)
+            )
+        return summaries
 
 
 def _update_runs_table(

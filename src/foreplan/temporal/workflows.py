@@ -232,9 +232,11 @@ class RunWorkflow:
 
     def _memo(self, status: RunStatus | None = None) -> dict[str, RunSummary] | None:
         summary = self._journal.summary(self._id)
-        if summary and status:
+        if not summary:
+            return None
+        if status:
             summary = replace(summary, status=status, reason=None, due_at=None)
-        return messages.memo_of(summary) if summary else None
+        return messages.memo_of(summary)
 
     async def _wait_until(
         self, condition: Callable[[], bool], seconds: float | None = None

@@ -265,7 +265,8 @@ class DecisionGrammar:
 
 def _must_keep_order(one: ToolSpec, other: ToolSpec) -> bool:
     is_shared = not set(one.resources).isdisjoint(other.resources)
-    return is_shared and {one.effect, other.effect} != {Effect.READ}
+    is_conflict = is_shared and {one.effect, other.effect} != {Effect.READ}
+    return is_conflict or one.may_wait or other.may_wait
 
 
 def _object(kind: str, *parts: str) -> str:
