@@ -28,6 +28,7 @@ _RARE_BATCH_SEEDS = (
     *(2287, 2481),  # a decision on an offer that an earlier one has withdrawn
     19942,  # an edit that awaits its approval, of a call that is no longer held
 )
+_RARE_WAIT_SEEDS = (207,)  # a caught failure before a wait, in a block that a revision replays
 _COMMON = "crash", "error", "timeout", "transient", "approval", "unknown", "review", "limit"
 _COMMON += "revision", "escalation", "completed"
 _RISKY = "block", "revised block", "acted and failed", "held", "kept key", "edit"
@@ -55,7 +56,7 @@ def test_the_guarantees_hold_for_random_plans(seeds):
 
 @pytest.mark.timeout(3600)
 def test_the_guarantees_hold_with_timers_signals_and_expiring_approvals(seeds):
-    seen = _simulate(seeds[: len(seeds) // 4], WaitingRun)
+    seen = _simulate([*seeds[: len(seeds) // 4], *_RARE_WAIT_SEEDS], WaitingRun)
     assert all(seen[kind] for kind in WAIT_CASES)
 
 

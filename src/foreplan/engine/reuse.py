@@ -24,6 +24,7 @@ If the plan never accounts for them all, the deferred writes fail. If such a pla
 write, and an equal call may come from a step that was only renamed, a person decides (see `holds`).
 """
 
+from itertools import takewhile
 from typing import Any
 
 from foreplan.engine import holds, lifecycle, signals, waits
@@ -93,13 +94,14 @@ def _as_source(task: Task) -> str:
 def start_generation(state: RunState, kept: set[str]) -> None:
     """Prepare for `offer_result`, given the ids of the steps that the new plan keeps."""
     state.reuse.planned_repeats.clear()
-    writes = (task for task in state.tasks.values() if task.may_have_written)
+    writes = (task for task in state.tasks.values() if task.may_have_written or task.has_waited)
     last_write = max((write.position for write in writes), default=-1)
     for task in state.tasks.values():
-        # A later write may rest on the failures that a finished block has caught.
+        # A later write or wait may rest on the failures that a finished block has caught.
         is_final = task.is_settled and task.position < last_write
         if task.block and task.id not in kept and not is_final:
-            for call in task.block.failures_to_retry():
+            recent = set(takewhile(lambda call: not call.has_waited, reversed(task.block.calls)))
+            for call in recent.intersection(task.block.failures_to_retry()):
                 call.reuse.is_offered = True  # keeps it out of the pool, so the call runs again
 
 
@@ -187,7 +189,7 @@ def _take_result(state: RunState, task: Task, result: ReusableResult) -> None:
     task.reuse.has_other_args = signature(state, task, task.args) not in matched
     task.reuse.source = earlier.id
     task.args, task.approval.proposed = earlier.args, earlier.approval.proposed
-    task.writes_seen = earlier.writes_seen
+    task.writes_seen, task.has_waited = earlier.writes_seen, earlier.has_waited
     if state.waits.receipts:
         signals.inherit(state, earlier, task)
     if earlier.is_waived:

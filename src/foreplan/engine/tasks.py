@@ -133,6 +133,8 @@ class Task:
     """The seconds until its next attempt, or until a sleep ends."""
     writes_seen: int = 0
     """How many writes had started on its resources when it started."""
+    has_waited: bool = False
+    """Whether a wait or a long sleep has ended in it, so that what came before is long past."""
     receipts_seen: int = 0
     """For a write, the number of the last wait that had ended before it. See `signals`."""
     question: int | None = None

@@ -33,6 +33,7 @@ def reuse_outcome(state: RunState, task: Task) -> bool:
     """End a `wait_for` as the one that it replaces has ended. Return whether there was one."""
     if not (receipt := signals.take_free(state, task, str((task.args or {}).get("name")))):
         return False
+    task.has_waited = True
     _finish(state, task, receipt.name, receipt.signal)
     return True
 
@@ -86,6 +87,7 @@ def _end(state: RunState, outcome: events.WaitOutcome) -> None:
     task, name = pending.task, signal_name(pending)
     assert task is not None
     state.waits.deadlines.pop(outcome.question, None)
+    task.has_waited = True
     if pending.question:
         lifecycle.relay_decision(state, pending, task, outcome)
     elif task.tool == SLEEP.name:
