@@ -1,17 +1,17 @@
-"""`Agent`, the main entry point for planning, running and resuming."""
+"""`Agent`, the main entry point: its settings, and the ways to start a run.
 
-import math
+Its methods for a run that exists, such as `resume` and `approve`, are in `control`.
+"""
+
 import os
-import time
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from foreplan._util.concurrency import run_blocking
 from foreplan._util.text import suggest
-from foreplan.agents import background, streams
-from foreplan.agents.approvals import Approvals, Row, answer_escalation
+from foreplan.agents import background
 from foreplan.agents.config import (
     auxiliary_model,
     build_planner,
@@ -22,12 +22,12 @@ from foreplan.agents.config import (
     resolve_agent_models,
     runs_in_turns,
 )
+from foreplan.agents.control import Inputs, RunControl
 from foreplan.agents.executor import LocalExecutor
 from foreplan.agents.library import PlanLibrary, SavedPlan, library_folder
 from foreplan.agents.output_types import OutputType
 from foreplan.agents.requests import (
     RequestValidator,
-    ResumeRequest,
     RunOptions,
     RunRequest,
     require_name,
@@ -36,9 +36,9 @@ from foreplan.agents.requests import (
 from foreplan.agents.runner import LocalRunner, Service, runner_for
 from foreplan.agents.signals import Signal, declare_signals
 from foreplan.agents.threads import start_and_wait, with_thread_variables
-from foreplan.engine import Approval, Limits, Recovery, RunStatus, Settlement
+from foreplan.engine import Approval, Limits, Recovery
 from foreplan.engine.limits import require_number
-from foreplan.errors import InputError, LeaseError
+from foreplan.errors import InputError
 from foreplan.models import ModelSettings
 from foreplan.models.recording import Recorder
 from foreplan.models.resolve import ModelLike
@@ -48,10 +48,8 @@ from foreplan.planners import Planner
 from foreplan.runtime import Run, Watcher
 from foreplan.runtime.run import Output, ignore_progress
 from foreplan.runtime.run_context import stored_context
-from foreplan.runtime.secrets import Vault
 from foreplan.runtime.threads import Thread
 from foreplan.runtime.usage import pricing_of
-from foreplan.store import RunSummary
 from foreplan.store.sqlite import IN_MEMORY, store_path
 from foreplan.tools import Tool
 from foreplan.tools.functions import as_tools, tool_credentials
@@ -63,11 +61,10 @@ if TYPE_CHECKING:
 
     from foreplan.runtime.dry_run import DryRun
 
-Inputs = Mapping[str, Any] | None
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 
-class Agent(Generic[Output]):
+class Agent(RunControl[Output]):
     """Plans how to reach a goal with a set of tools, checks the plan, and runs it.
 
     The model writes the plan as a Python script. Steps run as soon as their dependencies are done,
@@ -206,7 +203,7 @@ class Agent(Generic[Output]):
             self.origin |= {"model": model_name, "base_url": base_url}
         self._approval, self._review = Approval(approve), review
         self._instructions = parse_instructions(instructions)
-        self._output_type = OutputType.of(output_type)
+        declared_type = OutputType.of(output_type)
         path = store_path(None if isinstance(store, Service) else store)
         self.library = PlanLibrary(library_folder(library, path))
         critic_model = auxiliary_model(self.model, "critic", critic, base_url, recorder)
@@ -222,21 +219,21 @@ class Agent(Generic[Output]):
             auxiliary_model(self.model, "executor", executor, base_url, recorder),
             self.library if library or str(path) != IN_MEMORY else None,
             tool_credentials(self.tools),
-            output_type=self._output_type,
+            output_type=declared_type,
             model_settings=self.definition.model_settings | self.model_settings,
         )
         self._watch = watch or ignore_progress
         # `validator` and `runner` are internal. The command line, viewer and workers use them.
         self.validator = RequestValidator(local_executor, takes_turns)
         if isinstance(store, Service):
-            self.runner = runner_for(store, self._watch)
+            runner = runner_for(store, self._watch)
         else:
             # Absolute, because a tool may change the working directory.
             location = path if str(path) == IN_MEMORY else path.absolute()
-            self.runner = LocalRunner(self.validator, location, self._watch, self.name)
+            runner = LocalRunner(self.validator, location, self._watch, self.name)
             if self.limits.dollars is not None:  # fail now if the price is unknown
                 pricing_of(self.model, local_executor.price, self.limits)
-        self.desk = Approvals(self.runner, self.tools)
+        super().__init__(runner, self.tools, declared_type)
 
     @classmethod
     def from_file(
@@ -466,50 +463,6 @@ class Agent(Generic[Output]):
         key = key if key is None else require_name("a key", key)
         return await self.runner.enqueue(await with_thread_variables(self.runner, request), key)
 
-    async def wait(self, run_id: str, *, timeout: float | None = None) -> Run[Output]:  # noqa: ASYNC109
-        """Wait until a run has ended, or waits for a person, a signal or a timer.
-
-        If the run has work to do and this agent has no worker, the work is done in this process.
-        A time-out or a cancellation ends only the waiting, and not the run.
-
-        Args:
-            run_id: The run's id, a unique prefix of it, or "last".
-            timeout: The most seconds to wait.
-
-        Returns:
-            The run. After a time-out, its status may still be `queued` or `running`.
-
-        Raises:
-            InputError: There is no such run, or `timeout` is negative.
-            MissingSecretError: The run needs secrets that this process does not have.
-            PlanError: Its tools have changed incompatibly.
-        """
-        run = await background.within(timeout, self.runner.wait(run_id, self.run_options()))
-        return self._typed(run) if run else self.load(run_id)
-
-    def runs(
-        self,
-        *,
-        status: RunStatus | str | None = None,
-        thread: str | None = None,
-        limit: int | None = None,
-    ) -> list[RunSummary]:
-        """List the runs in the agent's store, newest first.
-
-        Args:
-            status: List only those with this status, such as "waiting".
-            thread: List only those of this conversation.
-            limit: The most runs to list.
-
-        Returns:
-            The `id`, `goal`, `status`, `started_at` and `thread` of each. `load` has the rest.
-
-        Raises:
-            InputError: There is no such status, the thread's name is empty, or `limit` is below 1.
-        """
-        with self.runner.journal(must_exist=False) as journal:
-            return background.list_runs(journal, status, thread, limit)
-
     def worker(
         self, *, max_runs: int | None = None, grace: float = background.GRACE_SECONDS
     ) -> AbstractAsyncContextManager[None]:
@@ -532,308 +485,6 @@ class Agent(Generic[Output]):
         require_number("grace", grace, whole=False)
         return self.runner.worker(self, max_runs, grace)
 
-    async def resume(
-        self,
-        run_id: str,
-        *,
-        limits: Limits | None = None,
-        guidance: str | None = None,
-        retry: bool = False,
-        inputs: Inputs = None,
-    ) -> Run[Output]:
-        """Resume a run that has paused or was interrupted. Finished steps are not repeated.
-
-        Args:
-            run_id: The run's id, a unique prefix of it, or "last".
-            limits: New limits. Each one that is set replaces the run's.
-            guidance: Instructions for a run that has escalated. They allow one more revision.
-            retry: Whether to retry the failed steps, even if the run has failed.
-            inputs: The run's secret inputs. They are never stored, so a new process needs them.
-
-        Returns:
-            The run, once it has ended or is waiting again. One that is over is returned unchanged.
-
-        Raises:
-            InputError: There is no such run, it belongs to another agent, or `guidance` is given
-                with `retry` or for a run that has not escalated.
-            LeaseError: Another process is running it.
-            MissingSecretError: It needs secrets that are not in `inputs`.
-            PlanError: Its tools have changed incompatibly.
-        """
-        if guidance is not None and retry:
-            raise InputError("guidance revises the plan, and a retry keeps it. Choose one.")
-        if guidance is not None:
-            answer_escalation(self.desk, run_id, guidance)
-        request = ResumeRequest(self.run_options(), limits, retry)
-        return self._typed(await self.runner.resume(run_id, request, stored_inputs(inputs)))
-
-    async def approve(
-        self,
-        run_id: str,
-        step: Row | Iterable[Row],
-        *,
-        args: Inputs = None,
-        plan: Plan | str | None = None,
-        choose: int | None = None,
-        question: int | None = None,
-        by: str | None = None,
-    ) -> Run[Output]:
-        """Approve waiting calls, or a plan under review, and resume the run.
-
-        If another process is running the run, that process picks the decision up, and this method
-        returns at once. The same holds for `skip`, `reject`, `answer` and `settle`.
-
-        Args:
-            run_id: The run's id, a unique prefix of it, or "last".
-            step: The waiting step, or "plan" for a review. Or a list of steps or of question
-                numbers, of which either all are approved or none.
-            args: Arguments of the call to change.
-            plan: An edited version of the plan under review, to run instead.
-            choose: Which of the question's `alternatives` to run, counting from 1.
-            question: The number of the question that was shown. If the step now has another
-                question, nothing is approved.
-            by: Who decides, for the record. Defaults to the login name.
-
-        Returns:
-            The run, once it has ended or is waiting again.
-
-        Raises:
-            AlreadyDecidedError: Someone else has decided first.
-            InputError: The step is not waiting for this approval, or an edited argument is invalid.
-            MissingSecretError: The decision is recorded, but `resume` needs the run's secrets.
-            PlanError: The edited plan fails the check, or the run's tools have changed.
-        """
-        decided = self.desk.approve(
-            run_id, step, args=args, plan=plan, choose=choose, question=question, by=by
-        )
-        return await resume_after_decision(self, decided)
-
-    async def skip(
-        self,
-        run_id: str,
-        step: Row | Iterable[Row],
-        reason: str | None = None,
-        *,
-        by: str | None = None,
-    ) -> Run[Output]:
-        """Leave out calls that wait for approval, and resume the run without a revision.
-
-        The plan gets `None` in place of a result, and the steps that need one are skipped too.
-
-        Args:
-            run_id: The run's id, a unique prefix of it, or "last".
-            step: The waiting step, or a list of steps or of question numbers.
-            reason: Why, for the record.
-            by: Who decides, for the record. Defaults to the login name.
-
-        Returns:
-            The run, once it has ended or is waiting again.
-
-        Raises:
-            InputError: A step is not waiting for approval.
-            MissingSecretError: The decision is recorded, but `resume` needs the run's secrets.
-            PlanError: The run's tools have changed.
-        """
-        return await resume_after_decision(self, self.desk.skip(run_id, step, reason, by=by))
-
-    async def reject(
-        self, run_id: str, step: str, reason: str | None = None, *, by: str | None = None
-    ) -> Run[Output]:
-        """Reject a call, a question, a plan under review or an escalation, and resume the run.
-
-        Args:
-            run_id: The run's id, a unique prefix of it, or "last".
-            step: The waiting step, or "plan" for a review.
-            reason: Why it is rejected. The model is told this, and may revise the plan.
-            by: Who decides, for the record. Defaults to the login name.
-
-        Returns:
-            The run, once it has ended or is waiting again.
-
-        Raises:
-            InputError: The step has no question that can be rejected.
-            MissingSecretError: The decision is recorded, but `resume` needs the run's secrets.
-            PlanError: The run's tools have changed.
-        """
-        return await resume_after_decision(self, self.desk.reject(run_id, step, reason, by=by))
-
-    async def answer(
-        self, run_id: str, step: str, value: Any, *, by: str | None = None
-    ) -> Run[Output]:
-        """Answer an `ask_user` question or an escalation, and resume the run.
-
-        Args:
-            run_id: The run's id, a unique prefix of it, or "last".
-            step: The step that asked.
-            value: The answer, of the type that was asked for. For an escalation, the guidance.
-            by: Who decides, for the record. Defaults to the login name.
-
-        Returns:
-            The run, once it has ended or is waiting again.
-
-        Raises:
-            InputError: The step is not waiting for an answer, or the value has the wrong type.
-            MissingSecretError: The decision is recorded, but `resume` needs the run's secrets.
-            PlanError: The run's tools have changed.
-        """
-        return await resume_after_decision(self, self.desk.answer(run_id, step, value, by=by))
-
-    async def settle(
-        self,
-        run_id: str,
-        step: str,
-        outcome: Settlement | str,
-        result: Any = None,
-        *,
-        by: str | None = None,
-    ) -> Run[Output]:
-        """Decide on an interrupted write, whose status is `unknown`, and resume the run.
-
-        Args:
-            run_id: The run's id, a unique prefix of it, or "last".
-            step: The interrupted step.
-            outcome: "happened" if the write took effect, "again" to repeat it, or "skip".
-            result: With "happened", the result of the call. Required if later steps use it.
-            by: Who decides, for the record. Defaults to the login name.
-
-        Returns:
-            The run, once it has ended or is waiting again.
-
-        Raises:
-            InputError: The step is not `unknown`, or the outcome or the result is invalid.
-            MissingSecretError: The decision is recorded, but `resume` needs the run's secrets.
-            PlanError: The run's tools have changed.
-        """
-        decided = self.desk.settle(run_id, step, outcome, result, by=by)
-        return await resume_after_decision(self, decided)
-
-    async def signal(
-        self,
-        run_id: str,
-        name: str,
-        value: Any = None,
-        *,
-        untrusted: bool = False,
-        key: str | None = None,
-        by: str | None = None,
-    ) -> Run[Output]:
-        """Send a signal to a run, and resume the run if a `wait_for` of it takes the signal.
-
-        A signal that comes early is kept for the next wait of its name, also in a sub-agent.
-
-        Args:
-            run_id: The run's id, a unique prefix of it, or "last".
-            name: The signal's name.
-            value: What `wait_for` returns.
-            untrusted: Whether the value is text from outside. A write that depends on it then
-                waits for a person's approval.
-            key: An idempotency key, such as a webhook's delivery id. A signal that is sent again
-                with the same name and key is ignored, even after the run has ended.
-            by: Who sends it, for the record. Defaults to the login name.
-
-        Returns:
-            The run, once it has ended or is waiting again. If the signal is only kept, or another
-            process is running the run, it is returned at once.
-
-        Raises:
-            InputError: The run has ended or takes no such signal, the value has the wrong type, or
-                the key has been used with another value.
-            MissingSecretError: The signal is recorded, but `resume` needs the run's secrets.
-            PlanError: The run's tools have changed.
-        """
-        run = self.load(self.desk.signal(run_id, name, value, untrusted=untrusted, key=key, by=by))
-        return await resume_after_signal(self, run, name)
-
-    async def cancel(self, run_id: str) -> Run[Output]:
-        """Cancel a run permanently, even if another process is running it.
-
-        Args:
-            run_id: The run's id, a unique prefix of it, or "last".
-
-        Returns:
-            The run, after waiting up to ten seconds for it to stop. One that was already over is
-            returned unchanged.
-
-        Raises:
-            InputError: There is no such run, or it is a sub-agent's.
-        """
-        run = await self.desk.cancel(run_id)
-        Vault(run.id).release(run.status)
-        return self._typed(run)
-
-    async def undo(self, run_id: str) -> Run:
-        """Call the compensations of a run's writes, in reverse order of commit.
-
-        The undo is a run of its own, with no model. A second call only resumes it. The undone run
-        is cancelled if it was waiting, and can no longer be resumed or retried.
-
-        Args:
-            run_id: The run's id, a unique prefix of it, or "last".
-
-        Returns:
-            The undo, once it has ended or is waiting, as for an `unknown` write to be settled. Its
-            output lists the writes that are "undone" and those that are "not_undone".
-
-        Raises:
-            InputError: There is no such run, or it belongs to another agent.
-            LeaseError: The run or its undo is in progress.
-            MissingSecretError: The undo has begun, and `resume` needs its secrets.
-            PlanError: A compensation is missing, or does not take its write's result.
-        """
-        return await self.runner.undo(run_id, self.run_options())
-
-    def load(self, run_id: str) -> Run[Output]:
-        """Load a run from the store, without resuming it.
-
-        Args:
-            run_id: The run's id, a unique prefix of it, or "last".
-
-        Returns:
-            A snapshot of the run.
-
-        Raises:
-            InputError: There is no such run, or the prefix matches more than one.
-        """
-        return self._typed(self.desk.load(run_id))
-
-    def stream(
-        self, work: Coroutine[Any, Any, streams.Result]
-    ) -> AbstractAsyncContextManager[streams.Stream[streams.Result]]:
-        """Stream the events of a run while it is in progress.
-
-        Example:
-            ```python
-            async with agent.stream(agent.run("How warm is Oslo?")) as events:
-                async for event in events:
-                    print(event.kind, event.step)
-                run = await events
-            ```
-
-        Args:
-            work: A call that starts or resumes a run, such as `agent.run(goal)`, not yet awaited.
-
-        Returns:
-            An async context manager. Iterate over its value for each `RunEvent`, and await it for
-            the call's result. Both raise any error of the call. Leaving the block early interrupts
-            the run, which can be resumed.
-        """
-        return streams.stream(self.runner, work)
-
-    def events(self, run_id: str) -> AsyncIterator[streams.RunEvent]:
-        """Follow a stored run's events, whichever process is running it.
-
-        Args:
-            run_id: The run's id, a unique prefix of it, or "last".
-
-        Returns:
-            An async iterator over its events and those of its sub-agents, from the first until
-            the run stops.
-
-        Raises:
-            InputError: There is no such run. It is raised when iteration starts.
-        """
-        return streams.stored_events(self.runner, run_id)
-
     def run_options(self) -> RunOptions:
         """Return the settings that the agent applies to a run. For Foreplan's own use."""
         return RunOptions(
@@ -846,45 +497,11 @@ class Agent(Generic[Output]):
             model_settings=self.model_settings,
         )
 
-    def _typed(self, run: Run) -> Run[Output]:
-        return self._output_type.convert(run)
-
     def _request(self, inputs: Inputs, context: Inputs = None, **fields: Any) -> RunRequest:
         fields["context"] = stored_context(context)
         return RunRequest(
             self.run_options(), stored_inputs(inputs), to_jsonable(self.origin), **fields
         )
-
-
-async def resume_after_decision(
-    agent: Agent, run_id: str, if_owned: Callable[[], None] = lambda: None, inputs: Inputs = None
-) -> Run:
-    """Resume a run after a decision has been recorded.
-
-    If another process owns the run, it will pick the decision up. Then `if_owned` is called, and
-    the run is returned as it is.
-    """
-    try:
-        return await agent.resume(run_id, inputs=inputs)
-    except LeaseError:
-        if_owned()
-        return agent.load(run_id)
-
-
-async def resume_after_signal(
-    agent: Agent,
-    run: Run,
-    name: str,
-    if_owned: Callable[[], None] = lambda: None,
-    inputs: Inputs = None,
-) -> Run:
-    """Resume a run that was loaded after a signal was recorded, unless it only keeps the signal."""
-    is_blocked = (run.waits or run.questions) and time.time() < (run.due_at or math.inf)
-    if name in run.kept_signals and (is_blocked or run.status is not RunStatus.WAITING):
-        return run
-    if not isinstance(agent.runner, LocalRunner) and not inputs:  # a workflow resumes by itself
-        return await agent.wait(run.id)
-    return await resume_after_decision(agent, run.id, if_owned, inputs)
 
 
 def _paths(given: Paths | None) -> list[Path]:

@@ -98,11 +98,7 @@ class Conversation:
     def _recall(self, agent: Agent) -> None:
         """Show how the thread ended, and let the arrow keys find its messages."""
         runs = [] if self._is_new else agent.runs(thread=self._thread)[::-1]
-        with suppress(ImportError):  # a console on Windows edits lines by itself
-            import readline
-
-            for goal in filter(None, (run.goal for run in runs)):
-                readline.add_history(formatting.one_line(goal, len(goal)))
+        _enable_line_editing([run.goal for run in runs if run.goal])
         for run in (agent.load(summary.id) for summary in runs[-_RUNS_RECALLED:]):
             answer = run.status if run.output is None else formatting.format_value(run.output)
             eprint(f"{_PROMPT}{formatting.one_line(run.goal or '(no message)', 300)}")
@@ -162,6 +158,15 @@ class Conversation:
             yield
         finally:
             signal.signal(signal.SIGTERM, previous)
+
+
+def _enable_line_editing(history: list[str]) -> None:
+    if sys.platform != "win32":  # whose console edits lines by itself
+        with suppress(ImportError):  # Python can be built without it
+            import readline
+
+            for message in history:
+                readline.add_history(formatting.one_line(message, len(message)))
 
 
 def _read_message(output: Output) -> str:

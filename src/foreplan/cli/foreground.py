@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from foreplan import Agent, Run, RunStatus
 from foreplan._util.concurrency import run_in_thread
-from foreplan.agents.agent import resume_after_decision
+from foreplan.agents.control import resume_after_decision
 from foreplan.cli import formatting
 from foreplan.cli.interactive import (
     BatchPrompt,

@@ -11,8 +11,8 @@ from typer import Argument, Option
 
 from foreplan import Agent, Run, RunStatus
 from foreplan._util.files import read_text
-from foreplan.agents.agent import resume_after_decision, resume_after_signal
 from foreplan.agents.approvals import Approvals
+from foreplan.agents.control import resume_after_decision, resume_after_signal
 from foreplan.cli import options
 from foreplan.cli.agent_factory import restore_agent
 from foreplan.cli.batch_table import batch_lines, count_calls
