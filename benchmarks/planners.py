@@ -19,6 +19,7 @@ from foreplan.planners.registry import PLANNERS
 
 METHODS: dict[str, dict[str, Any]] = {
     **{name: {"planner": name} for name in PLANNERS if name != "belief"},
+    "graph, no vote": {"candidates": 1},
     "self-review": {"self_review": True},
     "critic": {"critic": "same"},
 }

@@ -30,13 +30,13 @@ class OneFirstPlan:
 
     def __init__(self, model: Model) -> None:
         self.name, self.context_tokens = model.name, model.context_tokens
-        self.replies: dict[str, Reply] = {}
+        self.replies: dict[tuple[str, int | None], Reply] = {}
         self._model = model
 
     async def complete(self, request: Request, on_text: TextCallback = ignore_text) -> Reply:
-        if request.text not in self.replies:
-            self.replies[request.text] = await self._model.complete(request)
-        return self.replies[request.text]
+        if (key := (request.text, request.seed)) not in self.replies:
+            self.replies[key] = await self._model.complete(request)
+        return self.replies[key]
 
 
 async def attempt(task: Task, model: Model) -> dict[str, Any]:
