@@ -160,6 +160,11 @@ class RequestValidator:
         )
 
     @cached_property
+    def _checks(self) -> Callable[[str, str], list[Checked]]:
+        """Returns the list that holds a script's check, once it is made, for a `cache_key`."""
+        return lru_cache(_PARSES_KEPT)(lambda text, key: [])
+
+    @cached_property
     def _secret_parameters(self) -> list[str]:
         agents = self.executor.agent.all_agents()
         return secret_parameters(spec for agent in agents for spec in agent.specs.values())
@@ -188,8 +193,11 @@ class RequestValidator:
         checker = self.executor.checker(given, options.limits.steps)
         checker = checker.returning(options.output_schema)
         if isinstance(plan, str):
-            parsed = self._parse(plan, frozenset(checker.symbols.inputs))
-            return checker.require_output(checker.check_parsed(*parsed))
+            known = self._checks(plan, key) if (key := checker.cache_key) else []
+            if not known:
+                parsed = self._parse(plan, frozenset(checker.symbols.inputs))
+                known.append(checker.require_output(checker.check_parsed(*parsed)))
+            return known[0]
         if isinstance(plan, SavedPlan):
             plan.require_compatible(self.executor.specs, given)
             plan = plan.plan

@@ -1,6 +1,6 @@
 """The settings that a user may give for any model."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Self, get_args
 
 from foreplan._util.text import suggest
@@ -48,4 +48,4 @@ class ModelSettings:
 
     def to_dict(self) -> dict[str, Any]:
         """Return the settings that are set, by name."""
-        return {name: value for name, value in asdict(self).items() if value is not None}
+        return {name: value for name, value in vars(self).items() if value is not None}

@@ -16,6 +16,7 @@ entry in `_WRITERS` and `_READERS`, or in `_VALUE_FIELDS` or `_VALUE_MAPS` if it
 """
 
 import json
+import weakref
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import partial
@@ -50,6 +51,8 @@ _HOLDS_VALUES = _VALUE_FIELDS | _VALUE_MAPS
 _TAGGED = "tagged"
 _PROMPT = "prompt"
 _PIECE_CHARACTERS = 1024
+
+_plan_documents: dict[int, dict[str, Any]] = {}
 
 
 class Record(NamedTuple):
@@ -215,7 +218,10 @@ def read_spec(stored: dict[str, Any]) -> ToolSpec:
 
 def write_plan(plan: Plan) -> dict[str, Any]:
     """Return a plan and its script as JSON data, for `read_plan`."""
-    return {"json": plan.to_dict(), "script": plan.script}
+    if id(plan) not in _plan_documents:  # the runs of one script share their plan
+        _plan_documents[id(plan)] = plan.to_dict()
+        weakref.finalize(plan, _plan_documents.pop, id(plan), None)
+    return {"json": _plan_documents[id(plan)], "script": plan.script}
 
 
 def _flat_fields(record: Any) -> dict[str, Any]:

@@ -83,7 +83,7 @@ class SharedConnection:
             user: Any object. It also leaves by being garbage collected.
             create: Creates the file if there is none.
         """
-        name = os.path.realpath(file)
+        name = str(file) if str(file) in _by_file else os.path.realpath(file)
         with _by_file_lock:
             if shared := _by_file.get(name):
                 shared._has_successor = shared._is_replaced()

@@ -184,6 +184,11 @@ class Checker:
         """The tools and inputs, in the form that the script parser takes."""
         return Symbols(self.find_tool, self._inputs.keys())
 
+    @property
+    def cache_key(self) -> str | None:
+        """All that a whole plan's check depends on but the tools. `None` if it reads a world."""
+        return None if self._facts else repr((self._inputs, self.max_steps, self.returns))
+
     def with_earlier_steps(self, earlier: Mapping[str, Schema]) -> Self:
         """Return a checker for a plan fragment, which may use earlier steps of these types."""
         later = copy(self)
