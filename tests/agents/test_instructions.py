@@ -117,10 +117,39 @@ async def test_a_think_leaves_room_for_them():
 
 
 async def test_a_secret_that_they_quote_is_concealed():
-    model = ScriptedModel(["return 1"])
+    model = ScriptedModel(["return 1"] * 2)
     agent = Agent([], model, instructions="Sign with sk-123456789.")
     await agent.run("Count", inputs={"key": SecretStr("sk-123456789")})
     assert "Sign with ***key:" in model.requests[0].text
+    await agent.plan("Count", inputs={"key": SecretStr("sk-123456789")})
+    assert "Sign with ***" in model.requests[1].text
+
+
+@pytest.mark.local
+@pytest.mark.parametrize(
+    ("instructions", "is_wanted"),
+    [
+        ("Be brief. Save every question with save_note.", True),
+        ("Always call `save_note` first.", True),
+        ("Before you answer, use save_note.", True),
+        ("To remember something, call save_note(text).", False),
+        ("Always ask before you call save_note.", False),
+        ("Do not call save_note for every question.", False),
+        ("Answer every question. Use save_note for complaints.", False),
+    ],
+)
+async def test_a_write_that_they_ask_for_in_every_run_is_made_for_a_question(
+    instructions, is_wanted
+):
+    @tool
+    def save_note(text: str) -> None:
+        """Save a note."""
+
+    model = ScriptedModel(["save_note('tea')\nreturn price('tea')", "return price('tea')"])
+    run = await Agent([price, save_note], model, instructions=instructions).run(
+        "What does tea cost?"
+    )
+    assert (run.output, "save_note" in str(run.plan)) == (4.0, is_wanted)
 
 
 def test_they_must_be_a_string():

@@ -134,6 +134,33 @@ async def test_a_misfit_is_no_reason_to_write_again_with_other_arguments(desk):
     assert "would act a second time" in desk.model.requests[2].messages[-1].content
 
 
+def opening_until(count):
+    return f"while len(codes) < {count}:\n    codes.append(open_ticket('Jam' + '!' * len(codes)))\n"
+
+
+@pytest.mark.local
+@pytest.mark.parametrize("revised", [opening_until(2), opening_until(1) + opening_until(2)])
+async def test_a_block_that_writes_again_for_a_misfit_waits_for_a_person(desk, revised):
+    agent = desk.agent(
+        f"codes = []\n{opening_until(1)}return Ticket(code=codes[-1])",
+        f"codes = []\n{revised}return Ticket(code=codes[-1].upper())",
+    )
+    run = await agent.run("Open a ticket")
+    assert desk.opened == ["Jam"]
+    assert "only because its output did not fit" in run.questions[0].text
+
+
+@pytest.mark.local
+async def test_a_tool_loop_does_not_write_again_for_a_misfit(desk):
+    write = json.dumps(
+        {"kind": "call_tool", "tool_name": "open_ticket", "parameters": {"title": "Jam"}}
+    )
+    replies = write, final(response={"code": "t-1"}), write, final(response={"code": "T-1"})
+    run = await desk.agent(*replies, planner="loop").run("Open a ticket")
+    assert (run.output, desk.opened) == (Ticket(code="T-1"), ["Jam"])
+    assert "would act a second time" in desk.model.requests[3].messages[-1].content
+
+
 async def test_a_run_in_the_background_has_its_type(desk):
     agent = desk.agent("return Ticket(code=latest().upper())")
     assert (await agent.wait(await agent.start("Which is it?"))).output == Ticket(code="T-0")

@@ -159,7 +159,7 @@ async def test_a_given_plan_uses_the_variables_of_its_own_thread(desk):
     assert "A2" in (await agent.dry_run(plan, thread="t")).calls[0].written
     assert (await agent.execute(plan, thread="t")).output == "A2 cancelled"
     with pytest.raises(PlanError, match="answer_1"):
-        await agent.execute(plan, thread="other")
+        await agent.execute(str(plan), thread="other")
 
 
 async def test_revisions_and_subgoals_know_the_thread(desk, without_trials):
@@ -249,6 +249,53 @@ async def test_a_write_that_a_model_copies_from_the_thread_waits(desk):
     assert [run.status for run in (first, other, given)] == ["completed"] * 3
     assert "An earlier run of this thread has made" in copied.questions[0].text
     assert desk.calls == ["A2", "A1", "A2"]
+
+
+async def test_a_write_that_failed_and_may_have_acted_is_not_copied(desk):
+    @tool
+    def pay(amount: int) -> None:
+        desk.calls.append(amount)
+        raise RuntimeError("no receipt")
+
+    desk.tools.append(pay)
+    agent = desk.agent("pay(5)\nreturn 1")
+    await agent.execute("pay(5)", thread="t")
+    run = await agent.run("And?", thread="t")
+    assert desk.calls == [5]
+    assert "An earlier run of this thread has made" in run.questions[0].text
+
+
+@pytest.mark.parametrize(
+    "waiting",
+    [
+        'wait_for("parcel")\ncancel("A2")',
+        'orders = list_orders()\nif wait_for("parcel"):\n    cancel(orders[1]["id"])',
+    ],
+)
+async def test_a_write_that_a_waiting_run_has_yet_to_make_is_not_made_twice(desk, waiting):
+    agent = desk.agent('return cancel("A2")', 'return cancel("A1")', 'return cancel("A2")')
+    first = await agent.execute(waiting, thread="t")
+    early = await agent.run("Cancel A2 now", thread="t")
+    assert "has yet to finish, an equal call" in early.questions[0].text
+    assert (await agent.run("Cancel A1", thread="t")).status == "completed"
+    for run in first, early:
+        await agent.cancel(run.id)
+    assert (await agent.run("Cancel A2 now", thread="t")).output == "A2 cancelled"
+
+
+@both_drivers
+async def test_a_plan_that_a_model_wrote_for_a_thread_is_held_as_its_run_would_be(desk):
+    agent = desk.agent('return cancel("A2")', 'return cancel("A9")')
+    await agent.execute('cancel("A2")', thread="t")
+    copied = await agent.execute(await agent.plan("Yes", thread="t"), thread="t")
+    assert "An earlier run of this thread has made" in copied.questions[0].text
+    await agent.execute("return read_mail()", thread="t")
+    plan = await agent.plan("Cancel that one", thread="t")
+    steered = await agent.wait(await agent.start(plan=plan, thread="t"))
+    assert "untrusted data from `read_mail`" in steered.questions[0].text
+    with pytest.raises(InputError, match="written for the thread `t`"):
+        await agent.execute(plan)
+    assert desk.calls == ["A2"]
 
 
 async def test_a_sub_agent_does_not_see_the_thread_or_repeat_its_writes(desk):

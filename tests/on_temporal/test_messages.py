@@ -36,7 +36,7 @@ PATH = (ChildRef("clerk", False),)
         (
             RunRequest(OPTIONS, {}),
             "terms inputs origin goal planning_override plan repair by_weak_model "
-            "thread context untrusted",
+            "thread context untrusted planned_in_thread",
         ),
         (RESUME, "terms asked retry"),
         (messages.ResumeEventInput([], "run", RESUME), "log run_id wanted"),

@@ -327,8 +327,8 @@ class Agent(RunControl[Output]):
         Args:
             goal: What to do, in natural language. Optional for an agent file.
             inputs: Values that the plan can use by name.
-            thread: The name of a conversation whose results the plan may use. Give it to
-                `execute` too.
+            thread: The name of a conversation whose results the plan may use. The plan can then
+                be run only in that thread.
 
         Returns:
             A plan that has passed the check, and can be passed to `execute`.
@@ -420,10 +420,7 @@ class Agent(RunControl[Output]):
                 since a saved plan was saved.
             StoreError: The store cannot be read or written.
         """
-        is_weak = isinstance(plan, Plan) and plan.by_weak_model
-        request = self._request(
-            inputs, context, plan=plan, thread=thread, repair=repair, by_weak_model=is_weak
-        )
+        request = self._request(inputs, context, plan=plan, thread=thread, repair=repair)
         return self._typed(await start_and_wait(self.runner, request))
 
     async def start(
@@ -456,10 +453,7 @@ class Agent(RunControl[Output]):
         """
         if goal is not None and plan is not None:
             raise InputError("a run is started from a goal or from a plan. Give only one.")
-        is_weak = isinstance(plan, Plan) and plan.by_weak_model
-        request = self._request(
-            inputs, context, goal=goal, plan=plan, thread=thread, by_weak_model=is_weak
-        )
+        request = self._request(inputs, context, goal=goal, plan=plan, thread=thread)
         key = key if key is None else require_name("a key", key)
         return await self.runner.enqueue(await with_thread_variables(self.runner, request), key)
 
@@ -498,10 +492,14 @@ class Agent(RunControl[Output]):
         )
 
     def _request(self, inputs: Inputs, context: Inputs = None, **fields: Any) -> RunRequest:
-        fields["context"] = stored_context(context)
-        return RunRequest(
-            self.run_options(), stored_inputs(inputs), to_jsonable(self.origin), **fields
+        request = RunRequest(
+            self.run_options(),
+            stored_inputs(inputs),
+            to_jsonable(self.origin),
+            context=stored_context(context),
+            **fields,
         )
+        return request.with_author()
 
 
 def _paths(given: Paths | None) -> list[Path]:

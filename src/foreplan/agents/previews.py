@@ -41,7 +41,8 @@ async def plan_for(
     start, executor = validator.start_for_goal(request), validator.executor
     vault = Vault(new_run_id(), executor.credentials)
     vault.conceal(start.inputs)
-    start = replace(start, goal=start.goal and vault.redact(start.goal))
+    goal, instructions = start.goal and vault.redact(start.goal), vault.redact(start.instructions)
+    start = replace(start, goal=goal, instructions=instructions)
     vault.release(RunStatus.CANCELLED)  # no run will need these secrets
     model = await _model(executor, start.limits)
     loaded, *warnings = describe_thread(thread, start, executor.specs, model.context_tokens)
@@ -56,7 +57,7 @@ async def plan_for(
         if not deadline.expired():
             raise
         raise LimitError(f"the limit of {start.limits.seconds:g} seconds is reached") from None
-    return replace(plan, by_weak_model=model.is_weak_author)
+    return replace(plan, by_weak_model=model.is_weak_author, thread=request.thread)
 
 
 async def dry_run(

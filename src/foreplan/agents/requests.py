@@ -85,6 +85,7 @@ class RunRequest:
         thread: The name of the conversation that the run belongs to.
         context: What the run's tools are told, as stored values.
         untrusted: The untrusted tools on whose results some of the inputs depend.
+        planned_in_thread: Whether a model wrote `plan` after reading `thread`.
     """
 
     options: RunOptions = field(metadata={"stored": "terms"})
@@ -98,12 +99,28 @@ class RunRequest:
     thread: str | None = None
     context: dict[str, Any] = field(default_factory=dict)
     untrusted: list[str] = field(default_factory=list)
+    planned_in_thread: bool = False
 
     def __post_init__(self) -> None:
         if self.plan is not None:
             _require_plan(self.plan)
         if self.thread is not None:
             require_name("a thread's name", self.thread)
+
+    def with_author(self) -> Self:
+        """Return the request with what only a `Plan` object knows of who wrote it.
+
+        Raises:
+            InputError: A model wrote the plan for another thread.
+        """
+        if not isinstance(plan := self.plan, Plan):
+            return self
+        if plan.thread not in (None, self.thread):
+            raise InputError(
+                f"this plan was written for the thread `{plan.thread}`, and may quote it. "
+                f"Run it with thread={plan.thread!r}."
+            )
+        return replace(self, by_weak_model=plan.by_weak_model, planned_in_thread=bool(plan.thread))
 
     def with_secrets(self, places: SecretPlaces) -> Self:
         """Return the request with a secret in place of each plain input in these places."""
@@ -367,6 +384,7 @@ def _run_started(request: RunRequest, inputs: dict[str, Any]) -> RunStarted:
         origin=request.origin,
         today=date.today().isoformat(),
         thread=request.thread,
+        planned_in_thread=request.planned_in_thread,
         context=request.context,
         instructions=options.instructions,
         output_schema=options.output_schema,

@@ -90,6 +90,8 @@ class RunStarted(Event):
     """In an undo, the writes of the run that it undoes, the latest first."""
     thread: str | None = None
     """The name of the conversation that the run belongs to."""
+    planned_in_thread: bool = False
+    """Whether the plan that it was given is by a model that had read that conversation."""
     context: dict[str, Any] = field(default_factory=dict)
     """What the caller tells the tools. A child run has its parent's."""
     instructions: str = ""

@@ -15,7 +15,8 @@ A child run reports its risks to its parent, and inherits the holds of the step 
 
 A write is also held if a weak model wrote it, if a reference in its arguments has no value, if
 `reuse` cannot tell whether it repeats an equal one, if an earlier subgoal or an earlier run of the
-thread has made an equal one, or if it depends on `untrusted` data.
+thread has made an equal one, if a revision for an output that does not fit would write a second
+time, or if it depends on `untrusted` data.
 """
 
 from collections.abc import Iterator, Sequence
@@ -29,7 +30,7 @@ from foreplan.engine.status import Cause, StepStatus
 from foreplan.engine.tasks import Provenance, Task
 from foreplan.plan import Effect, TaskGraph
 from foreplan.plan.ordering import Node
-from foreplan.plan.steps import CallStep
+from foreplan.plan.steps import CallStep, ReturnStep
 from foreplan.plan.values.preview import preview
 from foreplan.plan.values.serialization import canonical
 from foreplan.plan.values.types import walk_value
@@ -77,12 +78,25 @@ def _reasons_in_plan(state: RunState, task: Task) -> list[str]:
     reasons = [f"{reference} resolves to nothing, so it would be empty." for reference in missing]
     if equal_write:
         reasons.append(f"`{equal_write}` has already made an equal call.")
+    if _writes_again_for_output(state, task):
+        reasons.append("The run may act a second time, only because its output did not fit.")
     if state.tools[str(task.tool)].is_delegate:  # it asks about each of its own writes
         return reasons
     is_up_to_tool = state.tools[str(task.tool)].has_predicate
     if provenance.is_weak and state.settings.approval is Approval.AUTO and not is_up_to_tool:
         reasons.append(WEAK_AUTHOR_REASON)
     return reasons + risks_for_call(state, task)
+
+
+def _writes_again_for_output(state: RunState, task: Task) -> bool:
+    """Return whether the repair of an output has added a call to a tool that had written."""
+    changed, tool = task.outermost.provenance.changed, str(task.tool)
+    return any(
+        # A child run may make any write.
+        tool in made or any(state.tools[name].is_delegate for name in (tool, *made))
+        for generation, made in state.holds.writes_before_misfit.items()
+        if generation <= changed
+    )
 
 
 def risks_for_call(state: RunState, task: Task) -> list[str]:
@@ -202,6 +216,14 @@ def record_timeout(state: RunState, task: Task) -> None:
     """Keep a wait for a signal that never came as a risk, like a rejection."""
     risk = _new_risk(state, task, f"{_describe_call(task)} timed out.", is_rejection=True)
     state.holds.risks.setdefault(task, []).append(risk)
+
+
+def record_misfit(state: RunState, repaired: Sequence[Task]) -> None:
+    """Keep the tools that have written, if a new revision is to repair only the typed output."""
+    is_misfit = repaired and all(isinstance(task.node.step, ReturnStep) for task in repaired)
+    tasks = state.tasks.values() if is_misfit and state.output_schema else ()
+    if made := {str(task.tool) for task in tasks if task.is_committed}:
+        state.holds.writes_before_misfit[state.generation] = made
 
 
 def record_child_risks(state: RunState, task: Task, texts: Sequence[str]) -> None:

@@ -83,6 +83,7 @@ def activate(
     state.generation += bool(state.versions)
     state.versions.append(PlanVersion(plan, failures))
     state.proposal = None
+    holds.record_misfit(state, repaired)
     recovery.reset(state, repaired=failures)
     author = Provenance(state.generation, state.generation, by_weak_model)
     if plan == state.trial.plan:  # it simply continues

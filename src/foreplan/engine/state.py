@@ -227,6 +227,8 @@ class HoldState:
     """See `RunStarted.earlier_writes`."""
     replaced_writes: dict[Task, set[tuple[str | None, str]]] = field(default_factory=dict)
     """Committed writes of replaced loops that no new call has reused, and what names their item."""
+    writes_before_misfit: dict[int, set[str]] = field(default_factory=dict)
+    """By the generation of a revision that repairs only the output, the tools that had written."""
 
 
 @dataclass(slots=True)
@@ -319,7 +321,7 @@ class RunState:
     instructions: str = ""
     output_schema: dict[str, Any] = field(default_factory=dict)
     has_given_plan: bool = False
-    """Whether the caller supplied the first plan, rather than a model."""
+    """Whether the first plan is the caller's own, rather than a model's."""
     settings: Settings = field(default_factory=Settings)
     awaits_thread: bool = False
     """Whether it has yet to get its turn in its thread. Until then, no work starts."""

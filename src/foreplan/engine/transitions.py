@@ -223,7 +223,7 @@ def _start_run(state: RunState, started: events.RunStarted) -> None:
     state.instructions, state.output_schema = started.instructions, started.output_schema
     state.status = RunStatus.QUEUED if started.is_queued else RunStatus.RUNNING
     state.awaits_thread = started.thread is not None
-    state.has_given_plan = not (started.needs_plan or started.turns)
+    state.has_given_plan = not (started.needs_plan or started.turns or started.planned_in_thread)
     state.settings = Settings(
         limits=started.limits,
         recovery=started.recovery,

@@ -36,6 +36,7 @@ class Plan:
             The checker parses the script again if a guess was wrong.
         by_weak_model: Whether `Agent.plan` had SmolLM write it. This is not saved, because a plan
             file counts as written by a person.
+        thread: The conversation for which `Agent.plan` had a model write it. Nor is this saved.
 
     Example:
         >>> plan = Plan.parse('city = locate(user="ada")\\nreturn weather(city=city)')
@@ -50,6 +51,7 @@ class Plan:
     output_line: int | None = field(default=None, compare=False, repr=False)
     guesses: Mapping[str, bool] = field(default_factory=dict, compare=False, repr=False)
     by_weak_model: bool = field(default=False, compare=False, repr=False, kw_only=True)
+    thread: str | None = field(default=None, compare=False, repr=False, kw_only=True)
 
     @classmethod
     def parse(cls, text: str) -> Self:

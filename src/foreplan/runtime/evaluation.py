@@ -31,7 +31,13 @@ from foreplan.engine.snapshots import describe_edits
 from foreplan.engine.tasks import Iteration, Task
 from foreplan.plan.expressions import EvaluationError, Expr, ExpressionError, Scope, evaluate
 from foreplan.plan.formats.templates import blank_missing, is_path
-from foreplan.plan.interpreter import BoundExceeded, SharedValues, export_value, import_value
+from foreplan.plan.interpreter import (
+    BoundExceeded,
+    OutOfTime,
+    SharedValues,
+    export_value,
+    import_value,
+)
 from foreplan.plan.schemas.validation import mismatches
 from foreplan.plan.spec import ASK_USER, CLOCK, SUBGOAL, THINK, script_name
 from foreplan.plan.steps import BlockStep, CallStep, LoopStep, ReturnStep, ValueStep
@@ -138,6 +144,14 @@ class Evaluator:
             return None
         event = self._validated(task, StepResolved(task.id, args))
         return event if isinstance(event, StepFailed) else None
+
+    def known_arguments(self, state: RunState, task: Task) -> dict[str, Any] | None:
+        """Return the arguments of a call that is not yet due, if the results so far give them."""
+        step, scope = task.node.step, self._scope(state, task.iteration)
+        with suppress(ExpressionError, BoundExceeded, OutOfTime):
+            if isinstance(step, CallStep):
+                return {name: evaluate(value, scope) for name, value in step.args.items()}
+        return None
 
     def is_reached(self, state: RunState, task: Task) -> bool:
         """Return whether a step has no condition, or one that can be evaluated and holds."""

@@ -30,7 +30,7 @@ from typing import Any, NamedTuple, Self
 from foreplan.engine import QuestionKind, RunState, RunStatus, StepStatus, untrusted
 from foreplan.engine.events import Event, RunStarted, ThreadLoaded, Warned
 from foreplan.engine.holds import describe_risks
-from foreplan.engine.keys import signatures
+from foreplan.engine.keys import signature, signatures
 from foreplan.engine.questions import format_call
 from foreplan.engine.tasks import Task
 from foreplan.engine.undo import is_undone
@@ -44,6 +44,7 @@ from foreplan.plan.values.serialization import canonical
 from foreplan.plan.values.types import JsonDict, JsonList, map_leaves, walk_value
 from foreplan.planners.common.write_access import seems_to_read
 from foreplan.prompts import prompt
+from foreplan.runtime.evaluation import Evaluator
 from foreplan.runtime.questions import open_questions
 from foreplan.runtime.run_builder import build_run
 from foreplan.store import Journal, StoredRun
@@ -52,9 +53,12 @@ MAX_RUNS = 30
 """The most earlier runs that a run is told of."""
 
 _MAX_BYTES = 32_000
+_EVALUATION_SECONDS = 1.0
+"""How long a regular expression in an earlier run's plan may hold a later run up."""
 _MARKER_BYTES = 70  # what `preview` adds where it cuts
 _UNLISTED_TOOLS = (EXPECT.name, *TIMERS)
 _MAY_ACT = (StepStatus.WAITING, StepStatus.RUNNING, StepStatus.UNKNOWN, StepStatus.COMPLETED)
+_UNSTARTED = (StepStatus.PENDING, StepStatus.READY)
 _ENDINGS = {
     RunStatus.WAITING: "Not finished yet, and waiting",
     RunStatus.FAILED: "Failed",
@@ -82,7 +86,7 @@ class EarlierRun:
         calls: A line for each tool that it has called.
         outcome: Lines on what it has left open or undone, and on how it ended.
         untrusted: The untrusted tools on which any of this may depend.
-        writes: The signatures of the writes that it has made, may have made, or waits to make.
+        writes: The signatures of the writes that it has made, may have made, or has yet to make.
     """
 
     id: str
@@ -254,14 +258,19 @@ def _open_ends(state: RunState) -> Iterator[str]:
 
 
 def _write_signatures(states: list[RunState]) -> set[str]:
-    """Return the signatures of the writes that are made or under way, and unsafe to repeat."""
-    found = set()
+    """Return the signatures of the writes that are made or still due, and unsafe to repeat."""
+    found, evaluator = set(), Evaluator({}, 0, seconds_left=lambda: _EVALUATION_SECONDS)
     for state in states:
         for task in *state.superseded, *state.tasks.values():
             spec = state.tools.get(task.tool or "")
             is_write = spec and spec.effect is Effect.WRITE and not spec.is_delegate
-            if spec and is_write and task.status in _MAY_ACT and not seems_to_read(spec):
+            if not (spec and is_write) or seems_to_read(spec):
+                continue
+            if task.status in _MAY_ACT or task in state.holds.risks:
                 found |= signatures(state, task)
+            elif task.status in _UNSTARTED and not state.is_over:
+                args = task.args or evaluator.known_arguments(state, task)
+                found |= set() if args is None else {signature(state, task, args)}
     return found
 
 

@@ -121,8 +121,8 @@ def worker(
     with command_output(as_json=False) as output, _printing_worker_log():
         kwargs = policy.agent_kwargs() | planner.agent_kwargs() | {"limits": limits.to_limits()}
         agent = create_agent(tools, model, store=store.service or store.path, **kwargs)
-        if not store.exists:
-            eprint(f"note: creating the run store {store}. For Temporal, add --temporal ADDRESS.")
+        if not (store.service or store.path):
+            eprint("note: this worker serves the run store. For Temporal, add --temporal ADDRESS.")
         _until_stopped(_serve(agent, max_runs, grace))
         output.finish(ExitCode.SUCCESS, None, {})
 

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable
 
 from foreplan.plan import Effect, ToolSpec
+from foreplan.plan.spec import script_tool_name
 
 _VERB_LIST = """
 activate add adjust apply approve archive ask assign block book buy cancel change charge clear
@@ -43,6 +44,11 @@ _REQUEST = re.compile(
     r"\b(?:can|could|would|will|may|shall|should) (?:you|i|we)\b|\b(?:mind|possible|able|let's)\b"
     r"|\b(?:how|what) about\b|\bwhy (?:not|don't)\b|\b(?:want|need|needs|like|must|make sure)\b"
 )
+_EVERY_RUN = re.compile(
+    r"\b(?:every|each|all|any) (?:\w+ )?(?:question|request|message|conversation|answer|reply)s?\b"
+    r"|\b(?:before|after|when|whenever) (?:you )?(?:answer|reply)|^always (?:call|use)\b"
+)
+_EXCEPTION = re.compile(r"n't\b|\b(?:not|never|no|only|if|unless|except|without|about|that)\b")
 
 
 def only_asks(goal: str, tools: Iterable[ToolSpec]) -> bool:
@@ -65,6 +71,15 @@ def is_question(goal: str, tools: Iterable[ToolSpec]) -> bool:
     return only_asks(goal, tools) and all(
         sentence.endswith("?") or (_CONTEXT.match(sentence) and not _CLAUSE_BREAK.search(sentence))
         for sentence in sentences
+    )
+
+
+def is_always_wanted(instructions: str, spec: ToolSpec) -> bool:
+    """Return whether instructions name a tool that is to be called whatever the goal."""
+    name = re.compile(rf"\b{re.escape(script_tool_name(spec.name).casefold())}\b")
+    return any(
+        name.search(sentence) and _EVERY_RUN.search(sentence) and not _EXCEPTION.search(sentence)
+        for sentence in _SENTENCE_END.split(instructions.casefold().replace("\u2019", "'"))
     )
 
 

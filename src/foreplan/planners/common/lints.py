@@ -19,8 +19,9 @@ from foreplan.plan.spec import script_tool_name
 from foreplan.plan.syntax.parser import dotted_name, parse_source
 from foreplan.plan.values.display import json_text
 from foreplan.plan.values.secrets import with_references
-from foreplan.planners.common.intent import changes_something, names_a_change, only_asks
+from foreplan.planners.common.intent import names_a_change, only_asks
 from foreplan.planners.common.paging import page_parameter, pager_of
+from foreplan.planners.common.write_access import optional_writes
 from foreplan.planners.protocol import Brief
 from foreplan.prompts import worked_examples
 
@@ -140,8 +141,8 @@ def _copied_values(module: ast.Module, brief: Brief) -> Iterator[Diagnostic]:
 
 def _writes_for_question(module: ast.Module, brief: Brief) -> Iterator[Diagnostic]:
     """Find calls that change something, although the goal only asks for information."""
-    calls = _tool_calls(module, brief.checker)
-    writes = {spec.name: call.lineno for spec, call in calls if changes_something(spec)}
+    calls, optional = _tool_calls(module, brief.checker), optional_writes(brief)
+    writes = {spec.name: call.lineno for spec, call in calls if spec.name in optional}
     if writes and only_asks(brief.goal, brief.checker.tools.values()):
         for name, line in writes.items():
             problem = (

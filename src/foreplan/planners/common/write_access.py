@@ -12,7 +12,12 @@ from foreplan.plan import Effect, ToolSpec
 from foreplan.plan.formats.outline import Outline, Subtask, leaves
 from foreplan.plan.spec import script_tool_name
 from foreplan.planners.common.clauses import is_look_up
-from foreplan.planners.common.intent import changes_something, is_named_as_change, is_question
+from foreplan.planners.common.intent import (
+    changes_something,
+    is_always_wanted,
+    is_named_as_change,
+    is_question,
+)
 from foreplan.planners.protocol import Brief
 
 _LOOK_UP = re.compile(r"(?i)(?:get|list|find|search|read|fetch|look)s?(?![a-z])")
@@ -48,10 +53,18 @@ def writes_named(brief: Brief, subtask: Subtask) -> set[str]:
 
 
 def unasked_writes(brief: Brief) -> set[str]:
-    """Return the tools that plainly change something, if the goal only asks a question."""
-    tools = brief.checker.tools.values()
-    only_asks = is_question(brief.goal, tools)
-    return {spec.name for spec in tools if only_asks and changes_something(spec)}
+    """Return the `optional_writes`, if the goal only asks a question."""
+    only_asks = is_question(brief.goal, brief.checker.tools.values())
+    return optional_writes(brief) if only_asks else set()
+
+
+def optional_writes(brief: Brief) -> set[str]:
+    """Return the tools that plainly change something, and that only a goal can call for."""
+    return {
+        spec.name
+        for spec in brief.checker.tools.values()
+        if changes_something(spec) and not is_always_wanted(brief.instructions, spec)
+    }
 
 
 def likely_writes(brief: Brief) -> set[str]:

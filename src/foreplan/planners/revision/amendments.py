@@ -205,7 +205,10 @@ def _dropped_block_guards(
 def _writes_for_output(
     plan: Plan, context: RevisionContext, checker: Checker
 ) -> Iterator[Diagnostic]:
-    """Report a write that is made again with other arguments, only to get an output that fits."""
+    """Report a write that is made again with other arguments, only to get an output that fits.
+
+    This tells the model of the plain cases. `engine.holds` stops the others, such as a block's.
+    """
     old = context.progress.plan.steps
     returns = {OUTPUT, *(step.id for step in old if isinstance(step, ReturnStep))}
     is_misfit = checker.returns and all(failure.step in returns for failure in context.failures)

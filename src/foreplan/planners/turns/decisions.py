@@ -29,8 +29,9 @@ from foreplan.plan.formats.decision_form import (
 from foreplan.plan.formats.json_form import read_document
 from foreplan.plan.schemas.types import describe, inline_refs, json_form, may_fit
 from foreplan.plan.spec import CALLBACK, Callee, Schema
-from foreplan.plan.steps import CallStep, names_needed
+from foreplan.plan.steps import CallStep, names_needed, tools_called
 from foreplan.plan.values.display import as_text
+from foreplan.planners.common.tool_selection import is_write_tool
 from foreplan.planners.revision.amendments import read_amendment
 
 Decision = dict[str, Any]
@@ -128,6 +129,8 @@ class DecisionValidator:
     checker: Checker
     load_skill: Callable[[str], str]
     response_type: ResponseType | None = None
+    follows_misfit: bool = False
+    """Whether a final message of this turn has been sent back, as its response did not fit."""
 
     def validate(self, decision: Decision) -> Plan | events.TurnAction:
         """Return the checked plan or the event that a decision amounts to.
@@ -174,7 +177,20 @@ class DecisionValidator:
             if name in unavailable
         ]:
             raise PlanError(diagnostics)
-        return read_amendment(reading, context.progress, self.checker, whole=True).plan
+        plan = read_amendment(reading, context.progress, self.checker, whole=True).plan
+        self._reject_second_writes(plan)
+        return plan
+
+    def _reject_second_writes(self, plan: Plan) -> None:
+        """Refuse to call a write tool again, if that is only to get a response that fits."""
+        if not self.follows_misfit:
+            return
+        progress = self.context.progress
+        old = progress.plan.steps
+        made = tools_called(*(step for step in old if step.id in progress.committed))
+        for tool in tools_called(*(step for step in plan.steps if step not in old)):
+            if tool in made and is_write_tool(tool, self.checker):
+                _reject(f"`{tool}` would act a second time. Make the response from its result.")
 
     def _calls(self, calls: object) -> Plan | events.SkillLoaded:
         """Append direct calls to the run's plan. Their arguments are literals, never references."""
@@ -193,6 +209,7 @@ class DecisionValidator:
             values = {name: Expr.of(value) for name, value in args.items()}
             steps.append(CallStep(id=next(names), tool=tool, args=values))
         new = self.checker.check(Plan(tuple(steps), ordered=True)).passed()
+        self._reject_second_writes(new)
         progress = self.context.progress
         kept = (s for s in progress.plan.steps if s.id in progress.finished | progress.committed)
         return Plan((*kept, *new.steps), ordered=True)

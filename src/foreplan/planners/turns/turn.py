@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from foreplan.engine import StepStatus
 from foreplan.engine.events import Concluded, SkillLoaded, TurnAction, TurnReplied
@@ -117,6 +117,7 @@ async def take_turn(brief: Brief, settings: TurnSettings, context: TurnContext) 
         request = Request(messages, schema, grammar, is_streamed=True)
         reply = await lookup.complete(request, lambda: _Echo(brief))
         logger.debug("%s replied: %s", brief.model.name, reply.text)
+        decision: Decision = {}
         try:
             decision = find_decision(reply_text(reply), prose_is_final=not context.turns.plans)
             action = settings.decide(validator, decision)
@@ -125,6 +126,8 @@ async def take_turn(brief: Brief, settings: TurnSettings, context: TurnContext) 
             if (attempts := attempts + 1) == MAX_ATTEMPTS:
                 summary = f"{brief.model.name} made no valid decision in {MAX_ATTEMPTS} tries."
                 raise PlanError([Diagnostic(summary), *error.faults]) from None
+            if settings.response_type and decision.get("kind") == "final_message":
+                validator = replace(validator, follows_misfit=True)
             correction = prompt("turn_repair", errors=errors)
         else:
             if may_finish or not isinstance(action, Concluded):
