@@ -96,6 +96,7 @@ def test_starts_that_race_with_one_key_make_one_run():
     ("arguments", "error", "message"),
     [
         ({"goal": " "}, InputError, "the goal is empty"),
+        ({"goal": 19}, InputError, "a goal is a string"),
         ({"goal": "Go", "key": ""}, InputError, "a key must be"),
         ({"goal": "Go", "key": 19}, InputError, "a key must be"),
         ({"goal": "Go", "plan": REFUND}, InputError, "Give only one"),

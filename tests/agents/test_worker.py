@@ -284,3 +284,18 @@ async def test_invalid_settings_are_refused():
         await agent.wait("last", timeout=-1)
     with pytest.raises(InputError, match="an agent's name must be"):
         Till().agent(name="")
+
+
+@pytest.mark.parametrize("is_taken_over", [False, True])
+async def test_a_run_that_was_started_without_instructions_or_a_type_gets_the_workers(
+    is_taken_over,
+):
+    bare, own = Shop().agent(), Shop().agent(instructions="Be terse.")
+    run_id = await bare.start("Count", thread="t")
+    agent = Shop().agent(
+        "return 1", "return '1'", "return '2'", instructions="Be kind.", output_type=str
+    )
+    later = await own.start("Count on", thread="t")
+    await agent.wait(later if is_taken_over else run_id)
+    assert [(await agent.wait(one)).output for one in (run_id, later)] == ["1", "2"]
+    assert ["Be kind." in request.text for request in agent.model.requests] == [True, True, False]

@@ -6,6 +6,7 @@ Its methods for a run that exists, such as `resume` and `approve`, are in `contr
 import os
 from collections.abc import Callable, Iterable
 from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -201,9 +202,16 @@ class Agent(RunControl[Output]):
             # If a resume named the model, it would override the sub-agents' own models.
             model_name = model if own_models else self.model.name
             self.origin |= {"model": model_name, "base_url": base_url}
-        self._approval, self._review = Approval(approve), review
-        self._instructions = parse_instructions(instructions)
         declared_type = OutputType.of(output_type)
+        self._options = RunOptions(
+            self.limits,
+            self.recovery,
+            Approval(approve),
+            review,
+            instructions=parse_instructions(instructions),
+            output_schema=declared_type.schema,
+            model_settings=self.model_settings,
+        )
         path = store_path(None if isinstance(store, Service) else store)
         self.library = PlanLibrary(library_folder(library, path))
         critic_model = auxiliary_model(self.model, "critic", critic, base_url, recorder)
@@ -230,7 +238,7 @@ class Agent(RunControl[Output]):
         else:
             # Absolute, because a tool may change the working directory.
             location = path if str(path) == IN_MEMORY else path.absolute()
-            runner = LocalRunner(self.validator, location, self._watch, self.name)
+            runner = LocalRunner(self.validator, location, self._watch, self.name, self._options)
             if self.limits.dollars is not None:  # fail now if the price is unknown
                 pricing_of(self.model, local_executor.price, self.limits)
         super().__init__(runner, self.tools, declared_type)
@@ -481,13 +489,10 @@ class Agent(RunControl[Output]):
 
     def run_options(self) -> RunOptions:
         """Return the settings that the agent applies to a run. For Foreplan's own use."""
-        return RunOptions(
-            self.limits,
-            self.recovery,
-            self._approval,
-            self._review,
-            instructions=self._instructions,
-            output_schema=self._output_type.schema,
+        return replace(
+            self._options,
+            limits=self.limits,
+            recovery=self.recovery,
             model_settings=self.model_settings,
         )
 

@@ -214,8 +214,7 @@ def _resume_request(journal: Journal, run: Scheduled, options: RunOptions) -> Re
     lower: dict[str, Any] = {}
     if run.status is RunStatus.QUEUED and options.limits != Limits():
         stored = StoredRun.load(journal, run.id)
-        is_new = not any(isinstance(event, events.RunResumed) for event in stored.history)
-        for name, value in vars(options.limits).items() if is_new else ():
+        for name, value in () if stored.has_begun else vars(options.limits).items():
             own = getattr(stored.start.limits, name)
             if isinstance(value, int | float):
                 lower[name] = value if own is None else min(own, value)
@@ -271,12 +270,10 @@ async def wait(runner: "LocalRunner", prefix: str, options: RunOptions) -> Run:
     raise InputError(f"run {run_id} has ended, and has been pruned from {runner.store}.")
 
 
-async def take_over(runner: "LocalRunner", waiting: StoredRun, run: Scheduled) -> None:
+async def take_over(runner: "LocalRunner", options: RunOptions, run: Scheduled) -> None:
     """Drive a queued run that holds up another of its thread. Raise what its resume would."""
     if run.agent not in (None, runner.name):
         raise InputError(f"it waits for a worker of the agent `{run.agent}`.")
-    settings = waiting.state.settings
-    options = RunOptions(Limits(), settings.recovery, settings.approval, settings.review)
     # Its tools must not see the context variables of the other run's caller.
     await asyncio.create_task(_drive(runner, options, run.id), context=Context())
 

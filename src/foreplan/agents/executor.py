@@ -185,9 +185,12 @@ class LocalExecutor:
         vault = Vault(context.run_id, self.credentials)
         model = TrackedModel(self.model, context.pricing, context, usage, emit, vault.redact)
         self._stream(model, vault)
-        return self.run_planner(stored.start, model, on_text, stored.state.thread).answer(
-            command, stored, emit, run_trial
+        state = stored.state  # which has what a worker has added to the request
+        start = replace(
+            stored.start, instructions=state.instructions, output_schema=state.output_schema
         )
+        planner = self.run_planner(start, model, on_text, state.thread)
+        return planner.answer(command, stored, emit, run_trial)
 
     async def _prepare(self, call: Attempt, run_id: str, vault: Vault) -> list[str]:
         """Share a call's context and get its secrets again. Return those that are missing."""

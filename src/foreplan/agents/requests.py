@@ -25,13 +25,14 @@ from foreplan.models import ModelSettings
 from foreplan.plan import Checked, Plan
 from foreplan.plan.plan import parse_any
 from foreplan.plan.script import Symbols
-from foreplan.plan.spec import RESERVED_NAMES
+from foreplan.plan.spec import RESERVED_NAMES, Schema
 from foreplan.plan.steps import ParseResult, tools_called
 from foreplan.plan.values.conversion import to_value
 from foreplan.planners.protocol import SymbolicPlanner
 from foreplan.runtime.executor import ChildRef, GivenSettings, Prices
 from foreplan.runtime.planning import specs_for
 from foreplan.runtime.secret_flow import SecretPlaces, secret_parameters, secret_paths
+from foreplan.runtime.secrets import Vault
 from foreplan.runtime.subruns import child_run_id
 from foreplan.runtime.undo import UndoPlanner
 from foreplan.store import StoredRun
@@ -102,6 +103,8 @@ class RunRequest:
     planned_in_thread: bool = False
 
     def __post_init__(self) -> None:
+        if not isinstance(self.goal, str | None):
+            raise InputError(f"a goal is a string, and not of type {type(self.goal).__name__}.")
         if self.plan is not None:
             _require_plan(self.plan)
         if self.thread is not None:
@@ -279,7 +282,8 @@ class RequestValidator:
         known = await executor.compatible_specs(stored)
         earlier = stored.state.settings.model_settings
         settings = self._given_settings(options, earlier)
-        executor.require_room_for(stored.start.instructions, earlier | settings)
+        instructions, output_schema = self._added_by_worker(stored, options)
+        executor.require_room_for(stored.state.instructions or instructions, earlier | settings)
         await _require_compatible_children(executor, stored)
         await self._require_enforceable(limits, stored.state.settings.prices)
         price = [part for part in executor.price or () if part is not None]
@@ -287,7 +291,21 @@ class RequestValidator:
         resumed = RunResumed(
             limits, known, request.retry, options.approval, options.review, prices, RULES
         )
-        return replace(resumed, model_settings=settings)
+        return replace(
+            resumed, model_settings=settings, instructions=instructions, output_schema=output_schema
+        )
+
+    def _added_by_worker(self, stored: StoredRun, options: RunOptions) -> tuple[str, Schema]:
+        """Return the agent's instructions and output type, for a queued run that has none."""
+        start = stored.start
+        if stored.has_begun:
+            return "", {}
+        vault = Vault(stored.id, self.executor.credentials)
+        needs_type = not start.output_schema and (start.needs_plan or start.turns)
+        return (
+            "" if start.instructions else vault.conceal(options.instructions),
+            options.output_schema if needs_type else {},
+        )
 
     async def undo_events(self, stored: StoredRun, options: RunOptions) -> list[Event]:
         """Validate a request to undo a run, and return the first events of the undo.

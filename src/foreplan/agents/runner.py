@@ -101,6 +101,8 @@ class LocalRunner:
     watch: Watcher = ignore_progress
     name: str = ""
     """The name of its agent, whose runs it may drive unasked."""
+    options: RunOptions | None = None
+    """The settings of that agent, under which it drives a run that holds up a thread."""
     _idle: IdleRuns = field(default_factory=IdleRuns, init=False, repr=False, compare=False)
 
     @contextmanager
@@ -237,8 +239,9 @@ class LocalRunner:
 
     def _executor(self, start: Event) -> LocalExecutor:
         """Return the executor of the run that begins with `start`."""
-        if isinstance(start, RunStarted) and start.thread:
-            return replace(self.validator.executor, take_over=partial(background.take_over, self))
+        if isinstance(start, RunStarted) and start.thread and self.options:
+            take_over = partial(background.take_over, self, self.options)
+            return replace(self.validator.executor, take_over=take_over)
         return self.validator.executor
 
     @cached_property

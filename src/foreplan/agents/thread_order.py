@@ -17,8 +17,8 @@ from foreplan.store.polling import DECISION_POLL_SECONDS
 from foreplan.store.threads import blocker
 from foreplan.tools.context import CURRENT_STEP
 
-TakeOver = Callable[[StoredRun, schedule.Scheduled], Awaitable[None]]
-"""Drives a queued run that holds up the given one, or raises why it cannot."""
+TakeOver = Callable[[schedule.Scheduled], Awaitable[None]]
+"""Drives a queued run that holds up another, or raises why it cannot."""
 
 HEAD_START_SECONDS = 2.0
 """How long a queued run is left to its agent's workers, if there are any."""
@@ -26,7 +26,7 @@ PATIENCE_SECONDS = 60.0
 """How long it is left to them if it cannot be taken over."""
 
 
-async def cannot_take_over(waiting: StoredRun, run: schedule.Scheduled) -> None:
+async def cannot_take_over(run: schedule.Scheduled) -> None:
     """The `TakeOver` of an executor that has no runner."""
     raise InputError("it has no worker.")
 
@@ -46,7 +46,7 @@ async def wait_for_turn(stored: StoredRun, take_over: TakeOver) -> list[Warned]:
                     passed.append(run_id)
                     continue
                 try:
-                    await take_over(stored, run)
+                    await take_over(run)
                 except ForeplanError as error:
                     errors[run_id] = error
         await asyncio.sleep(DECISION_POLL_SECONDS)

@@ -126,6 +126,9 @@ class RunResumed(Event):
     """In a child run, the untrusted tools whose results the parent's model has read by now."""
     model_settings: dict[str, dict[str, Any]] = field(default_factory=dict)
     """Replaces those of the run, for each model that it names."""
+    instructions: str = ""
+    output_schema: dict[str, Any] = field(default_factory=dict)
+    """This and `instructions` are the worker's, for a queued run that was started without."""
 
 
 @dataclass(frozen=True, slots=True)

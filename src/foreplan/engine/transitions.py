@@ -259,6 +259,8 @@ def _resume_run(state: RunState, resumed: events.RunResumed) -> None:
     extended = {spec.name for spec in resumed.tools if _has_new_parameter(state, spec)}
     revisions.register_tools(state, resumed.tools)
 
+    state.instructions = state.instructions or resumed.instructions
+    state.output_schema = state.output_schema or resumed.output_schema
     settings = state.settings
     settings.limits = resumed.limits
     settings.rules = max(settings.rules, resumed.rules)

@@ -111,6 +111,13 @@ class StoredRun:
         assert isinstance(start, events.RunStarted)
         return start
 
+    @property
+    def has_begun(self) -> bool:
+        """Whether it has ever had an owner, as a run that is only queued has not."""
+        return not self.start.is_queued or any(
+            isinstance(e, events.RunResumed) for e in self.history
+        )
+
     def can_resume(self, *, retry: bool) -> bool:
         """Return whether the run can continue. With `retry`, a failed run can too.
 
