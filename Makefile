@@ -7,7 +7,7 @@ SET ?= bfcl
 AT_ONCE ?= 1
 SPLIT ?= report
 
-.PHONY: setup demo test test-live test-providers lint simulate bench bench-everyday bench-planning bench-recovery bench-answers bench-methods bench-classical
+.PHONY: setup demo test test-live lint simulate bench bench-everyday bench-planning bench-recovery bench-answers bench-methods bench-classical
 
 setup: $(INSTALLED)
 
@@ -25,10 +25,6 @@ test: setup
 
 test-live: setup
 	$(BIN)/pytest -q -m live --timeout 900
-
-test-providers: setup
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bedrock,google,groq,mistral]'
-	$(BIN)/pytest -q tests/models/test_providers.py
 
 lint: setup
 	$(BIN)/ruff check .

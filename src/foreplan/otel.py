@@ -195,7 +195,11 @@ def _model_attributes(model: Model) -> dict[str, Any]:
     provider, _, name = model.name.partition(":")
     url = getattr(model, "url", None)
     if isinstance(endpoint := getattr(model, "endpoint", None), NamedEndpoint | GivenEndpoint):
-        provider, name, url = endpoint.provider, endpoint.model, endpoint.url
+        provider, name, url = (
+            endpoint.provider.removeprefix("gateway/"),
+            endpoint.model,
+            endpoint.url,
+        )
     server = urlsplit(url if isinstance(url, str) else "")
     return {
         "gen_ai.provider.name": _PROVIDER_NAMES.get(provider, provider),

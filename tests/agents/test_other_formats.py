@@ -98,6 +98,7 @@ def test_no_list_of_tools_means_none_and_is_noticed(caplog):
         (hook("PostToolUse", "mcp__git__.*"), ["Read", "Bash", "Edit"]),
         *((hook("PreToolUse", matcher), []) for matcher in ("*", "")),
         (hook("SessionStart", ""), READS + WRITES),
+        ("tools: Read\nrequires_approval: false\nsandbox: false", ["Read"]),
     ],
 )
 def test_a_restriction_takes_tools_away(head, expected):
@@ -119,6 +120,7 @@ def test_a_permission_mode_has_writes_approved(mode, expected):
         (hook("Stop", ""), "line 5: a `Stop` hook can block"),
         ("permission: {bash: deny}", "line 4: `permission` looks like a restriction"),
         ("forbidden_paths: [.env]", "looks like a restriction"),
+        *((key, "looks like") for key in ("disableTools: Bash", "allow_writes: false")),
         ("disabled: true", "switches this file off"),
         ("permissionMode: pln", "Did you mean `plan`"),
         ("disalowedTools: Bash", "Did you mean"),
@@ -150,6 +152,34 @@ def test_a_forked_skill_has_the_limits_of_its_agent():
     assert Agent(TOOLS, skills=[file]).specs[-1].effect == "read"
     with pytest.raises(InputError, match=r"line 5: .* the agent `auditor`"):
         Agent(TOOLS, skills=[write("context: fork\nagent: auditor", name="notes/SKILL.md")])
+
+
+def test_a_skill_with_two_lists_of_tools_has_those_on_both():
+    file = write("allowed-tools: Read Bash\ntools: Read", name="notes/SKILL.md")
+    assert Agent(TOOLS, skills=[file]).specs[-1].effect == "read"
+
+
+async def test_a_sub_agent_that_only_a_person_may_start_waits_for_one():
+    model = ScriptedAgents(lead=[final()])
+    agent = Agent([], model, subagents=[write("disable-model-invocation: true")])
+    run = await agent.execute("done = lead(goal='Go')")
+    assert (run.status, model.requests) == ("waiting", {})
+    assert (await agent.approve(run.id, "done")).status == "completed"
+
+
+@pytest.mark.parametrize(
+    ("name", "args"),
+    [
+        ("ask_user", {"question": "Which?"}),
+        ("think", {"prompt": "Hm"}),
+        ("subgoal", {"goal": "Go"}),
+    ],
+)
+async def test_a_built_in_that_is_disallowed_is_not_called(office, name, args):
+    write_agent("lead", disallowedTools=[name])
+    model = ScriptedAgents(lead=[(call(name, **args), final())])
+    assert (await lead(office, model).run("Go")).status == "completed"
+    assert "you may not" in model.last_message("lead")
 
 
 def test_a_description_that_is_not_yaml_hides_no_later_key():

@@ -5,11 +5,11 @@ import json
 import pytest
 from genai_prices import Usage, calc_price
 from support.servers import anthropic_stream, chat_stream, error, in_turn, responses_stream
+from support.usage import dollars
 
 from foreplan import Agent, Limits, ModelError, ModelSettings
-from foreplan.engine.events import ModelCalled
+from foreplan.evals.judges import score_result
 from foreplan.models import Message, Request, resolve_model
-from foreplan.runtime.run import internals
 
 pytestmark = pytest.mark.usefixtures("provider_keys")
 
@@ -178,11 +178,6 @@ async def test_a_tight_limit_holds_and_says_that_it_cut_the_reasoning_off(serve)
     assert "cut off after reasoning, at the 10,000 tokens" in run.warnings[0]
 
 
-def dollars(run):
-    events = (record.event for record in internals(run).records)
-    return sum(e.dollars for e in events if isinstance(e, ModelCalled))
-
-
 @pytest.mark.filterwarnings("ignore:Model .* is deprecated")
 @pytest.mark.parametrize("tokens", [20_000, 400_000])  # the second has the rate for long prompts
 @pytest.mark.parametrize("name", ["openai:gpt-6.1-sol", "anthropic:claude-sonnet-4-5"])
@@ -220,6 +215,11 @@ async def test_a_dollar_limit_holds_if_every_byte_is_a_cache_write(serve, price,
     assert 0.07 < sum(billed) <= 0.1
 
 
+def test_a_model_has_one_price_on_both_apis():
+    names = "azure:gpt-5.5", "azure-responses:gpt-5.5", "openai-responses:gpt-5.5"
+    assert {resolve_model(name, "http://a.test").price.output for name in names} == {30}
+
+
 def test_a_model_objects_service_tier_and_cache_lifetime_set_its_price():
     from pydantic_ai.models.openai import OpenAIChatModel
 
@@ -245,6 +245,30 @@ def test_a_model_objects_service_tier_and_cache_lifetime_set_its_price():
 def test_prompts_are_sized_for_the_models_context(monkeypatch, name, variable, tokens):
     monkeypatch.setenv("OLLAMA_CONTEXT_LENGTH", variable)
     assert resolve_model(name).context_tokens == tokens
+
+
+@pytest.mark.parametrize(
+    ("url", "tokens"), [("http://gpu.test:11434/v1", 4096), ("http://gpu.test:8000/v1", 8192)]
+)
+def test_a_server_that_imitates_a_provider_has_its_own_context(monkeypatch, url, tokens):
+    from pydantic_ai.models.openai import OpenAIChatModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    names = "openai:m", "openai-responses:m", "anthropic:m"
+    models = [resolve_model(name, url) for name in names]
+    models.append(resolve_model(OpenAIChatModel("m", provider=OpenAIProvider(base_url=url))))
+    assert {model.context_tokens for model in models} == {tokens}
+    assert resolve_model(OpenAIChatModel("m")).context_tokens == 100_000
+    monkeypatch.setenv("OPENAI_BASE_URL", url)
+    assert (resolve_model("openai:m").context_tokens == 4096) == (tokens == 4096)
+
+
+async def test_a_judge_is_asked_again_and_what_it_missed_is_logged(serve, caplog):
+    verdict = chat_stream('{"answer": {"reason": "Good", "score": 9}}', prompt_tokens=100)
+    server = serve(in_turn(chat_stream("a", finish="insufficient_system_resource"), verdict))
+    score, _ = await score_result(resolve_model("m", server.url), "Write", "word " * 2000, "Good")
+    assert score == 9
+    assert "probably dropped part of the prompt" in caplog.text
 
 
 @pytest.mark.parametrize(

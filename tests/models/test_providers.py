@@ -1,16 +1,16 @@
-"""Each provider's own protocol, on a loopback server. One whose extra is missing is skipped."""
+"""Each provider's own protocol, on a loopback server."""
 
 import json
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 from support import servers
 from support.servers import chat_stream, error, in_turn
+from support.usage import dollars
 
 from foreplan import Agent, Limits, ModelError, ModelSettings, tool
 from foreplan.models import Finish, Message, Request, resolve_model
@@ -18,7 +18,6 @@ from foreplan.models import Finish, Message, Request, resolve_model
 pytestmark = pytest.mark.usefixtures("provider_keys")
 
 HELLO = Request((Message("system", "Be brief."), Message("user", "Hello")), max_tokens=2000)
-SDKS = {"google": "google.genai", "bedrock": "boto3", "groq": "groq", "mistral": "mistralai"}
 
 
 def chat(*pieces, stop="stop", **counts):
@@ -69,8 +68,6 @@ BY_NAME = {str(provider): provider for provider in ALL}
 
 @pytest.fixture(params=BY_NAME)
 def provider(request):
-    if (sdk := SDKS.get(request.param)) and not find_spec(sdk):
-        pytest.skip(f"needs the extra `{request.param}`: make test-providers")
     return BY_NAME[request.param]
 
 
@@ -231,6 +228,42 @@ async def test_the_prompt_is_cached_up_to_the_goal(serve, provider, office, name
     assert json.dumps(server.received[0].body).count(marker) == 3  # also rules and examples
 
 
+@pytest.mark.parametrize("limits", [Limits(), Limits(dollars=1)])
+async def test_openrouter_costs_what_it_says_and_is_capped_under_a_limit(serve, limits):
+    server = serve(lambda _: chat("return 1", cost=0.25))
+    name = BY_NAME["openrouter"].name
+    run = await Agent(model=name, base_url=server.url, limits=limits).run("One?")
+    caps = {"max_price": {"prompt": 3, "completion": 15, "request": 0}}
+    assert server.received[0].body.get("provider") == (limits.dollars and caps)
+    assert dollars(run) == 0.25
+
+
+async def test_a_price_cap_keeps_the_routing_and_reaches_a_sub_agent(serve):
+    from pydantic_ai.models.openrouter import OpenRouterModel
+    from pydantic_ai.providers.openrouter import OpenRouterProvider
+
+    server = serve(lambda _: error(404, "No endpoints found that satisfy the max price"))
+    routing = {"openrouter_provider": {"zdr": True, "max_price": {"prompt": 1}}}
+    provider = OpenRouterProvider(base_url=server.url)
+    model = OpenRouterModel("a/b", provider=provider, settings=routing)
+    agent = Agent(model=model, price=(2, 4), limits=Limits(dollars=1))
+    run = await agent.execute("return subgoal('One?')")
+    caps = {"prompt": 1, "completion": 4, "request": 0}
+    assert server.received[0].body["provider"] == {"zdr": True, "max_price": caps}
+    assert "Give a higher --price" in run.reason
+
+
+@pytest.mark.filterwarnings("ignore:Model .* is deprecated")
+@pytest.mark.parametrize(("price", "requests"), [(None, 1), ((5, 30), 2)])
+async def test_a_dearer_model_that_answers_is_charged_at_its_price(serve, price, requests):
+    server = serve(lambda _: chat("a", model="gpt-5.5-2026-04-23"))
+    options = {"base_url": server.url, "limits": Limits(dollars=1), "price": price}
+    run = await Agent(model="azure:gpt-4o-mini", **options).execute("return think(think('x'))")
+    assert len(server.received) == requests
+    assert dollars(run) == pytest.approx(requests * (11 * 5 + 5 * 30) / 1e6)
+    assert price or "--price 5,30" in run.reason
+
+
 @pytest.mark.parametrize("name", ["mistral:7b", "mistral", "qwen3:4b"])
 async def test_a_name_from_ollama_is_not_taken_for_a_provider(serve, name):
     server = serve(lambda _: chat("a"))
@@ -255,7 +288,7 @@ def test_what_a_provider_lacks_is_named_at_once(monkeypatch, name, unset, messag
         resolve_model(name)
 
 
-@pytest.mark.parametrize("name", ["gemini:m", "google-cloud:m"])
+@pytest.mark.parametrize("name", ["gemini:m", "google-gla:m", "google-cloud:m"])
 def test_a_missing_extra_is_named(monkeypatch, name):
     for module in "google", "google_cloud":
         monkeypatch.setitem(sys.modules, f"pydantic_ai.providers.{module}", None)
@@ -299,6 +332,18 @@ async def test_a_model_objects_key_is_not_stored(serve, provider):
     run = await Agent(model=infer_model(provider.name, lambda _: own), store="r.db").run("One?")
     assert "Incorrect API key: ***" in run.reason
     assert not any(b"given-in-code" in file.read_bytes() for file in Path().glob("r.db*"))
+
+
+async def test_a_bedrock_objects_own_retries_are_off_only_in_a_run(serve):
+    from pydantic_ai.models.bedrock import BedrockConverseModel
+    from pydantic_ai.providers.bedrock import BedrockProvider
+
+    server = serve(in_turn(*[error(500, "Oops")] * 2, (200, {})))
+    model = BedrockConverseModel(CLAUDE, provider=BedrockProvider(base_url=server.url))
+    await Agent(model=model, limits=Limits(model_calls=1)).run("One?")
+    assert len(server.received) == 1
+    model.client.converse(modelId=CLAUDE)
+    assert len(server.received) == 3
 
 
 async def test_a_fallback_model_and_a_test_model_work(serve):

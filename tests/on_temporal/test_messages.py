@@ -46,7 +46,7 @@ PATH = (ChildRef("clerk", False),)
         (ATTEMPT, "args spec step number seconds approved context instructions tagged"),
         (PATH[0], "name splits"),
         (ERROR, "kind message faults"),
-        (Reservation(1, 100, None), "reservation max_tokens shortfall"),
+        (Reservation(1, 100, None, Price(3, 15)), "reservation max_tokens shortfall max_price"),
         (messages.WorkflowInput([], "run", [Warned("x")], ERROR), "log run_id opening trouble"),
         (messages.LogPage([], True, ERROR), "log is_driven trouble"),
         (messages.ResumeUpdate([], 3), "opening position"),

@@ -68,12 +68,13 @@ async def test_an_error_is_sent_back_with_its_cause_and_the_users_example_is_sho
 @pytest.mark.parametrize("domain", [["domain.pddl"], []])
 def test_the_command_shows_the_translation_and_solves_it(domain, monkeypatch):
     drafts = [] if domain else ["(define (domain d))", f"```\n{DOMAIN}```\nIt is (quite) small."]
-    monkeypatch.setattr(
-        "foreplan.cli.commands.solve.resolve_model", lambda *_: ScriptedModel([*drafts, FACTS])
-    )
+    model = ScriptedModel([*drafts, FACTS])
+    monkeypatch.setattr("foreplan.cli.commands.solve.resolve_model", lambda *_: model)
     Path("domain.pddl").write_text(DOMAIN)
     Path("words.txt").write_text(WORDS)
-    result = CliRunner().invoke(app, ["solve", *domain, "--describe", "words.txt", "--json"])
+    flags = "--json", "--reasoning-effort", "low", "--context-tokens", "16000"
+    result = CliRunner().invoke(app, ["solve", *domain, "--describe", "words.txt", *flags])
+    assert {(r.reasoning_effort, r.context_tokens) for r in model.requests} == {("low", 16_000)}
     assert json.loads(result.stdout)["actions"] == CROSSING
     assert FACTS in result.stderr
 

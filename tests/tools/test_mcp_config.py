@@ -67,6 +67,57 @@ def test_codex_toml_is_read(monkeypatch):
     assert server.redact("bad zebra7-quartz") == "bad ***"
 
 
+def test_codex_approval_modes_add_approvals_and_lift_none():
+    def server(mode):
+        text = f"""[mcp_servers.a]
+            command = "serve"
+            default_tools_approval_mode = "{mode}"
+            tools.pay.approval_mode = "prompt"
+            tools.look.approval_mode = "approve"
+            tools.drop.enabled = false"""
+        return read(text, "config.toml")[0]
+
+    def asked(mode):
+        calls = {"look": False, "note": True, "pay": True}
+        return [name for name in calls if server(mode).needs_approval(name, is_write=calls[name])]
+
+    assert asked("approve") == ["pay"]
+    assert asked("writes") == ["note", "pay"]
+    assert asked("prompt") == ["look", "note", "pay"]
+    assert [server("auto").offers(name) for name in ("note", "drop")] == [True, False]
+    with pytest.raises(InputError, match=r"line 3: .* needs one of auto"):
+        server("always")
+
+
+def test_claude_codes_rules_on_servers_are_honoured_or_refused():
+    servers = {"mcpServers": dict.fromkeys("abcd", PROGRAM)}
+    rules = {
+        "allowedMcpServers": [{"serverName": name} for name in "abc"],
+        "deniedMcpServers": [{"serverName": "b"}],
+        "projects": {
+            Path.cwd().as_posix(): {"disabledMcpServers": ["c"]},
+            "/other": {"disabledMcpServers": ["a"]},
+        },
+    }
+    assert [server.name for server in read(servers | rules)] == ["a"]
+    with pytest.raises(InputError, match='"deniedMcpServers" cannot be enforced'):
+        read(servers | {"deniedMcpServers": [{"serverCommand": ["serve", "-v"]}]})
+
+
+def test_a_second_list_of_servers_is_used_or_reported(caplog):
+    project = {"projects": {Path.cwd().as_posix(): {"mcpServers": {"b": PROGRAM}}}}
+    assert [server.name for server in read({"mcpServers": {}} | project)] == ["b"]
+    assert not caplog.text
+    for second in project, {"servers": {"b": PROGRAM}}:
+        assert [server.name for server in read({"mcpServers": {"a": PROGRAM}} | second)] == ["a"]
+    assert caplog.text.count("only the servers under `mcpServers` are used") == 2
+
+
+def test_a_list_of_tools_may_be_a_string():
+    assert read_one(PROGRAM | {"tools": "*"}).offers("pay")
+    assert not read_one(PROGRAM | {"excludeTools": "look, pay"}).offers("pay")
+
+
 def test_a_hosts_folder_stands_for_the_project_around_it(monkeypatch):
     monkeypatch.setenv("NAME", "x")
     args = ["${workspaceFolder}${/}a", "${workspaceFolderBasename}", "{env:NAME}", "$NAME"]
@@ -147,7 +198,7 @@ def test_a_server_that_is_switched_off_is_left_out(entry, beside):
         ({"require_approval": "always"}, "cannot be enforced"),
         ({"readOnly": True}, "cannot be enforced"),
         ({"disabledTool": ["pay"]}, 'Did you mean "disabledTools"'),
-        ({"excludeTools": "pay"}, "a list of strings"),
+        ({"excludeTools": {"pay": True}}, "a list of strings"),
         ({"enabled": "no"}, "true or false"),
         ({"timeout": -1}, "a positive number"),
         ({"headersHelper": "get-token"}, "is not run"),

@@ -58,7 +58,7 @@ def sidecar(path):
 
 def skill(path):
     read = read_skill(path)
-    return read.description, read.allowed_tools, read.body()
+    return read.description, *read.allow_lists, read.body()
 
 
 def case(path):

@@ -15,7 +15,11 @@ _RESTRICTIVE_WORDS = {
     *("disallow", "disallowed", "forbid", "forbidden", "blocked", "blocklist", "disabled"),
     *("exclude", "excluded", "restrict", "restricted", "restrictions", "readonly"),
     *("permission", "permissions", "approval", "confirm", "confirmation", "sandbox"),
+    *("approvals", "disable", "restriction", "sandboxed"),
 }
+_LIFTED_BY_FALSE = re.compile(
+    r"(disable|block|restrict|sandbox|require|need|read_?only)", re.IGNORECASE
+)
 
 
 def escape_controls(text: str) -> str:
@@ -83,6 +87,11 @@ def suggest(name: str, known: Iterable[str], otherwise: str = "") -> str:
     if not names:
         return ""
     return f" Choose from: {', '.join(names[:12])}{', ...' if len(names) > 12 else ''}."
+
+
+def is_lifted(key: str, value: object) -> bool:
+    """Return whether a restriction is switched off. `allowWrites: false` is one that is not."""
+    return value is False and _LIFTED_BY_FALSE.match(key) is not None
 
 
 def looks_restrictive(key: str) -> bool:

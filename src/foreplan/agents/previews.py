@@ -1,16 +1,14 @@
 """`Agent.plan` and `Agent.dry_run`: what an agent would do, with nothing stored and no write."""
 
 import asyncio
-import logging
 from dataclasses import replace
-from functools import cache, partial
 from pathlib import Path
 
 from foreplan.agents.executor import LocalExecutor
 from foreplan.agents.requests import RequestValidator, RunRequest
 from foreplan.agents.runner import LocalRunner
 from foreplan.engine import Approval, Limits, RunStatus, replay
-from foreplan.engine.events import Event, RunStarted, ThreadLoaded, Warned
+from foreplan.engine.events import RunStarted, ThreadLoaded
 from foreplan.engine.snapshots import build_turn_context
 from foreplan.errors import Diagnostic, LimitError, PlanError
 from foreplan.plan import Plan
@@ -107,11 +105,4 @@ async def _first_turn(planner: RunPlanner, start: RunStarted) -> Plan:
 
 
 async def _model(executor: LocalExecutor, limits: Limits) -> TrackedModel:
-    warn_once = cache(partial(logging.getLogger("foreplan").warning, "%s"))
-
-    def log_warning(event: Event) -> None:
-        if isinstance(event, Warned):
-            warn_once(event.message)
-
-    pricing = await executor.pricing({}, limits, {})
-    return standalone_model(executor.model, pricing, limits, log_warning)
+    return standalone_model(executor.model, await executor.pricing({}, limits, {}), limits)

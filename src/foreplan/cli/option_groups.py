@@ -25,7 +25,6 @@ from foreplan.cli.output import enter_for_command
 from foreplan.engine import Approval, Limits, Recovery, Remedy
 from foreplan.errors import InputError
 from foreplan.models import ModelSettings
-from foreplan.models.settings import REASONING_EFFORTS
 from foreplan.models.verification import RETRIES
 from foreplan.plan.schemas.validation import parse_user_input
 from foreplan.planners.registry import PLANNERS, SOLVER_NAMES
@@ -116,26 +115,9 @@ class ModelOptions:
             "Those of cache reads and writes may follow.",
         ),
     ] = None
-    temperature: Annotated[
-        float | None,
-        Option(envvar="FOREPLAN_TEMPERATURE", metavar="T", help="Sampling temperature."),
-    ] = None
-    reasoning_effort: Annotated[
-        str | None,
-        Option(
-            envvar="FOREPLAN_REASONING_EFFORT",
-            metavar="LEVEL",
-            help=f"How much a reasoning model thinks: {', '.join(REASONING_EFFORTS)}.",
-        ),
-    ] = None
-    context_tokens: Annotated[
-        int | None,
-        Option(
-            envvar="FOREPLAN_CONTEXT_TOKENS",
-            metavar="N",
-            help="Size of the model's context window, to which prompts are fitted.",
-        ),
-    ] = None
+    temperature: options.Temperature = None
+    reasoning_effort: options.ReasoningEffort = None
+    context_tokens: options.ContextTokens = None
 
     def to_settings(self) -> ModelSettings:
         """Return the temperature, the reasoning effort and the context size."""

@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from foreplan.engine import Approval
 from foreplan.errors import InputError
+from foreplan.models.settings import REASONING_EFFORTS
 from foreplan.plan import Drawing
 from foreplan.plan.values.types import JsonNumber, parse_text
 
@@ -60,6 +61,25 @@ ModelName = Annotated[
         metavar="MODEL",
         help="The model: PROVIDER:NAME, such as openai, anthropic, google, bedrock, ollama or "
         "llamacpp; local:REPO, local:FILE.gguf or replay:FILE. Default: the embedded model.",
+    ),
+]
+Temperature = Annotated[
+    float | None, Option(envvar="FOREPLAN_TEMPERATURE", metavar="T", help="Sampling temperature.")
+]
+ReasoningEffort = Annotated[
+    str | None,
+    Option(
+        envvar="FOREPLAN_REASONING_EFFORT",
+        metavar="LEVEL",
+        help=f"How much a reasoning model thinks: {', '.join(REASONING_EFFORTS)}.",
+    ),
+]
+ContextTokens = Annotated[
+    int | None,
+    Option(
+        envvar="FOREPLAN_CONTEXT_TOKENS",
+        metavar="N",
+        help="Size of the model's context window, to which prompts are fitted.",
     ),
 ]
 BaseUrl = Annotated[

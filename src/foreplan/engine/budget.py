@@ -4,6 +4,7 @@ Model usage is a separate fold, `Budget`, which the runtime consults before each
 and revisions are counted in the run's state. A child run charges its own to the outermost run.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -41,6 +42,10 @@ class Price(NamedTuple):
         cached = read * read_price + written * write_price
         return (uncached * self.input + cached + output_tokens * self.output) / 1e6
 
+    def exceeds(self, other: "Price") -> bool:
+        """Return whether input or output costs more than at another price."""
+        return self.input > other.input or self.output > other.output
+
     def at_most(self, input_tokens: int, output_tokens: int) -> float:
         """Return the most that a call can cost, whatever the cache does with its input."""
         uses = (0, 0), (input_tokens, 0), (0, input_tokens)
@@ -53,6 +58,11 @@ class PriceTier:
 
     start: int
     price: Price
+
+
+def tier_price(tiers: Sequence[PriceTier], input_tokens: int) -> Price | None:
+    """Return the price of the last tier that a prompt reaches, if it reaches any."""
+    return next((tier.price for tier in reversed(tiers) if input_tokens > tier.start), None)
 
 
 FREE = Price(0, 0)

@@ -31,6 +31,7 @@ from foreplan.models import Model
 from foreplan.qa.answerer import Answerer
 from foreplan.qa.reading import short_answer
 from foreplan.runtime.run import failed_without_model_reply, internals
+from foreplan.runtime.usage import standalone_model
 
 
 @dataclass(frozen=True)
@@ -239,7 +240,7 @@ async def _run_trial(trial: Trial, judge_failure: str) -> Result:
     response = short = answer.text or ""
     is_right = exact_match(response, answers)
     if response and not is_right:
-        short = await short_answer(trial.judge, question, response)
+        short = await short_answer(standalone_model(trial.judge), question, response)
         is_right = not judge_failure and await judge_answer(
             trial.judge, question, response, answers
         )

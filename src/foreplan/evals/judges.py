@@ -17,6 +17,7 @@ from foreplan.plan.values.display import as_text
 from foreplan.plan.values.preview import preview_budget, preview_or_warn, warning_callback
 from foreplan.prompts import prompt
 from foreplan.runtime.builtins import think
+from foreplan.runtime.usage import standalone_model
 
 PASSING_SCORE = 7
 
@@ -61,7 +62,9 @@ async def score_result(model: Model, task: Any, result: Any, criteria: str) -> t
     shown = preview_or_warn(task, budget // 2, "The judge saw the task", warning_callback(model))
     request = prompt("judge", task=shown, result=as_text(result), criteria=criteria)
     try:
-        judgement = await think(model, {"prompt": request, "returns": _JUDGEMENT_SCHEMA})
+        judgement = await think(
+            standalone_model(model), {"prompt": request, "returns": _JUDGEMENT_SCHEMA}
+        )
     except ModelError as error:
         raise ModelError(f"the judge gave no score: {error}") from None
     return int(judgement["score"]), judgement["reason"]

@@ -11,6 +11,7 @@ from foreplan.models import Model
 from foreplan.models.prompting import few_shot_messages
 from foreplan.models.verification import ask_verdict
 from foreplan.qa.reading import one_line_response
+from foreplan.runtime.usage import standalone_model
 
 _Z = 1.96  # for 95% confidence
 _ARTICLES = ("a", "an", "the")
@@ -39,7 +40,8 @@ async def judge_answer(model: Model, question: str, response: str, answers: Sequ
         f"Question: {question}\nRight answer: {' or '.join(answers)}\n"
         f"Response: {one_line_response(response, model)}\nDoes the response give the right answer?"
     )
-    return await ask_verdict(model, request, few_shot_messages("judge_answer")) == "Yes"
+    examples = few_shot_messages("judge_answer")
+    return await ask_verdict(standalone_model(model), request, examples) == "Yes"
 
 
 def wilson_interval(successes: int, size: int) -> Interval:

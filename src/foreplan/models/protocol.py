@@ -17,6 +17,7 @@ from enum import StrEnum
 from pathlib import PureWindowsPath
 from typing import Literal, Protocol, runtime_checkable
 
+from foreplan.engine.budget import Price
 from foreplan.models.settings import ReasoningEffort
 from foreplan.plan.spec import Schema
 
@@ -96,6 +97,7 @@ class Request:
         context_tokens: The size of the context window, if the user has set one.
         shared_text: The start of a later user message that is also the same in every run.
         seed: Makes a sampled reply repeatable. A model may ignore it.
+        max_price: The price at which a limit in dollars has reserved the call, if there is one.
     """
 
     messages: tuple[Message, ...]
@@ -110,6 +112,7 @@ class Request:
     context_tokens: int | None = None
     shared_text: str = ""
     seed: int | None = None
+    max_price: Price | None = None
 
     @property
     def text(self) -> str:
@@ -149,6 +152,7 @@ class Reply:
         cache_read_tokens: How many of the input tokens came from the provider's prompt cache.
         cache_write_tokens: How many of the input tokens were written to that cache.
         reasoning_tokens: How many of the output tokens were reasoning, if the server says.
+        dollars: What the call cost, if the server's reply shows that. It overrides any price.
     """
 
     text: str
@@ -160,6 +164,7 @@ class Reply:
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
     reasoning_tokens: int = 0
+    dollars: float | None = None
 
 
 @runtime_checkable

@@ -22,7 +22,13 @@ PROVIDERS = (
     *("google", "bedrock", "openrouter", "groq", "mistral", "deepseek"),
 )
 """The best-known providers. pydantic-ai is asked about any other."""
-_ALIASES = {"gemini": "google"}
+_ALIASES = {
+    "gemini": "google",
+    # These are the names of pydantic-ai 1.
+    "google-gla": "google",
+    "google-vertex": "google-cloud",
+    "grok": "xai",
+}
 _OLLAMA_MISTRAL = re.compile(r"mistral:(latest|instruct|text|v?\d)")
 _WEAK_FAMILY = "smollm"
 _GGUF_HEADER_BYTES = 4096

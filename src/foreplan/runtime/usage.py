@@ -21,12 +21,14 @@ A child run reserves through its parent's tracker, so the root run's limits hold
 
 import asyncio
 import json
+import logging
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from typing import Any, NamedTuple, Protocol
 
 from foreplan.engine import Limits, events
-from foreplan.engine.budget import FREE, Allowance, Budget, Price, PriceTier
+from foreplan.engine.budget import FREE, Allowance, Budget, Price, PriceTier, tier_price
 from foreplan.engine.events import ChargeRequested, Event, ModelCalled, ModelFailed, ModelReserved
 from foreplan.errors import ForeplanError, InputError, LimitError
 from foreplan.models import Finish, Model, ModelSettings, Reply, Request
@@ -67,8 +69,7 @@ class Pricing:
 
     def price_at(self, input_tokens: int) -> Price:
         """Return the price of a call with a prompt of this size."""
-        reached = [tier.price for tier in self.tiers if input_tokens > tier.start]
-        return reached[-1] if reached else self.price or FREE
+        return tier_price(self.tiers, input_tokens) or self.price or FREE
 
     def longest_reply(self, limits: Limits, price: Price) -> int:
         """Return how many output tokens to reserve for a call."""
@@ -92,6 +93,8 @@ class Reservation:
     max_tokens: int | None
     shortfall: str | None
     """The limit that made `max_tokens` lower than usual, if any."""
+    max_price: Price | None = None
+    """The price that it allows for, if there is a limit in dollars."""
 
 
 @dataclass(slots=True)
@@ -211,8 +214,9 @@ class LocalUsageTracker:
         except BaseException:
             self.settle(number, None)
             raise
-        is_bounded = self._limits.tokens is not None or self._limits.dollars is not None
-        return Reservation(number, output_tokens if is_bounded else None, shortfall)
+        max_price = None if self._limits.dollars is None else price
+        is_bounded = self._limits.tokens is not None or max_price is not None
+        return Reservation(number, output_tokens if is_bounded else None, shortfall, max_price)
 
     def settle(self, reservation: int, call: ModelCalled | ModelFailed | None) -> None:
         if payer := self._payer:
@@ -369,7 +373,9 @@ class TrackedModel:
                 )
             )
             caps = filter(None, (reservation.max_tokens, request.max_tokens))
-            request = replace(request, max_tokens=min(caps, default=None))
+            request = replace(
+                request, max_tokens=min(caps, default=None), max_price=reservation.max_price
+            )
             completion = self.model.complete(request, listen)
             reply = await tracing.tracer.model_call(self.model, request, completion)
             is_cut = reply.finish is Finish.CUT_OFF and request.max_tokens == reservation.max_tokens
@@ -411,7 +417,8 @@ class TrackedModel:
         # A step's result is concealed. A plan must stay exact, for a resume to run the same one.
         vault = CURRENT_VAULT.get() if request.is_streamed and self.context.step else None
         cached = reply.cache_read_tokens, reply.cache_write_tokens
-        cost = self.pricing.price_at(input_tokens).of(input_tokens, output_tokens, *cached)
+        if (cost := reply.dollars) is None and self.pricing.price:
+            cost = self.pricing.price_at(input_tokens).of(input_tokens, output_tokens, *cached)
         return ModelCalled(
             step=self.context.step,
             model=self.name,
@@ -421,7 +428,7 @@ class TrackedModel:
             output_tokens=reply.output_tokens,
             finish=finish,
             charged_tokens=input_tokens + output_tokens if is_estimated else None,
-            dollars=cost if self.pricing.price else None,
+            dollars=cost,
             number=number,
             reasoning=self.redact(reply.reasoning),
             cache_read_tokens=reply.cache_read_tokens,
@@ -429,8 +436,24 @@ class TrackedModel:
         )
 
 
-def standalone_model(model: Model, pricing: Pricing, limits: Limits, emit: Emit) -> TrackedModel:
-    """Wrap a model for use outside a run. The limits hold, and all events go to `emit`."""
+def standalone_model(
+    model: Model,
+    pricing: Pricing | None = None,
+    limits: Limits | None = None,
+    emit: Emit | None = None,
+) -> TrackedModel:
+    """Wrap a model for use outside a run, with a run's limits, settings and retries.
+
+    All events go to `emit`. Without it, each warning is logged once.
+    """
+    warn_once = cache(partial(logging.getLogger("foreplan").warning, "%s"))
+
+    def log_warning(event: Event) -> None:
+        if isinstance(event, events.Warned):
+            warn_once(event.message)
+
+    limits, emit = limits or Limits(), emit or log_warning
+    pricing = pricing or pricing_of(model, None, limits)
     usage = LocalUsageTracker(pricing, limits, emit=emit)
     return TrackedModel(model, pricing, usage.context("", None, "", {}), usage, emit)
 

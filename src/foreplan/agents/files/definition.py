@@ -20,7 +20,7 @@ from foreplan.plan import ToolSpec
 from foreplan.plan.schemas.types import describe, inline_refs
 from foreplan.plan.schemas.validation import coerce, mismatches, parse_user_input
 from foreplan.plan.signals import declared_wait
-from foreplan.plan.spec import Callee, Schema, with_effects_of
+from foreplan.plan.spec import RESERVED_NAMES, Callee, Schema, with_effects_of
 from foreplan.plan.values.display import as_text
 from foreplan.plan.values.preview import preview_budget, preview_or_warn
 from foreplan.plan.values.secrets import with_references
@@ -251,11 +251,9 @@ class Skill:
     name: str
     description: str
     path: Path
-    allowed_tools: tuple[str, ...] | None
-    """Tool names, patterns, and rules such as `Bash(git *)`. `None` allows every tool."""
+    allow_lists: tuple[tuple[str, ...], ...]
+    """Lists of tool names, patterns, and rules such as `Bash(git *)`. A tool must be on each."""
     policy: Policy = field(default_factory=Policy)
-    is_manual: bool = False
-    """Whether only a person may start it, as with `disable-model-invocation`."""
     notices: tuple[str, ...] = ()
 
     def allows(self, tool: ToolSpec) -> bool:
@@ -263,15 +261,18 @@ class Skill:
 
         A rule that restricts a tool's arguments cannot be enforced, so it allows no tool.
         """
-        allowed = ("*",) if self.allowed_tools is None else self.allowed_tools
-        is_listed = any(fnmatchcase(tool.name, entry) for entry in allowed if "(" not in entry)
+        is_listed = all(
+            any(fnmatchcase(tool.name, entry) for entry in allowed if "(" not in entry)
+            for allowed in self.allow_lists
+        )
         return is_listed and not self.policy.withholds(tool)
 
     def needs_own_run(self, tools: Iterable[Tool]) -> bool:
         """Return whether a tool loop with these tools would escape the skill's restrictions."""
         specs, policy = (tool.spec for tool in tools), self.policy
         is_restricted = any(policy.withholds(spec) or policy.needs_approval(spec) for spec in specs)
-        return self.is_manual or is_restricted or not policy.asks_person
+        denies_built_in = any(map(policy.denies, RESERVED_NAMES))
+        return policy.is_manual or is_restricted or denies_built_in or not policy.asks_person
 
     def body(self) -> str:
         """Read the skill's instructions from its file."""
@@ -305,8 +306,7 @@ class LoadedAgent:
         specs += [agent._as_spec(name, Callee.SUBAGENT) for name, agent in self.subagents.items()]
         for name, skill in self.skills.items():
             kind = Callee.SKILL if name in self.bundled else Callee.SUBAGENT
-            spec = self._for_skill(skill)._as_spec(name, kind)
-            specs.append(replace(spec, approve=skill.is_manual))
+            specs.append(self._for_skill(skill)._as_spec(name, kind))
         return {spec.name: spec for spec in (*specs, *self._waits)}
 
     @property
@@ -356,13 +356,19 @@ class LoadedAgent:
             for name, tool in self.tools.items()
             if skill.allows(tool.spec) and name not in own.terminal_tools
         }
-        asks_person = own.policy.asks_person and skill.policy.asks_person
+        policy = replace(
+            own.policy,
+            denied=(*own.policy.denied, *skill.policy.denied),
+            asks_caller=True,
+            asks_person=own.policy.asks_person and skill.policy.asks_person,
+            is_manual=skill.policy.is_manual,
+        )
         definition = AgentDefinition(
             skill.name,
             skill.path,
             skill.description,
             model_settings=own.model_settings,
-            policy=replace(own.policy, asks_caller=True, asks_person=asks_person),
+            policy=policy,
         )
         approved = {name for name, tool in tools.items() if skill.policy.needs_approval(tool.spec)}
         return LoadedAgent(
@@ -378,6 +384,5 @@ class LoadedAgent:
         reached = [tool.spec for agent in self.all_agents() for tool in agent.tools.values()]
         reached += [spec for agent in self.all_agents() for spec in agent._waits]
         own = self.definition
-        return with_effects_of(
-            ToolSpec(name, own.description, own.signature, own.result_schema, kind=kind), reached
-        )
+        spec = ToolSpec(name, own.description, own.signature, own.result_schema, kind=kind)
+        return replace(with_effects_of(spec, reached), approve=own.policy.is_manual)

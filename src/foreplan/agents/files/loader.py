@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from fnmatch import fnmatchcase
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from foreplan._util.files import find_file
@@ -233,7 +233,7 @@ def _add_skill(agent: LoadedAgent, name: str, skill: Skill) -> None:
     if not skill.needs_own_run(agent.tools.values()):
         agent.bundled[name] = skill
     notices = [*skill.notices, *_misspelled_denials(skill.policy, agent.tools)]
-    for pattern in skill.allowed_tools or ():
+    for pattern in dict.fromkeys(chain(*skill.allow_lists)):
         if "(" in pattern:
             notices.append(_UNENFORCEABLE_RULE.format(pattern))
         elif not any(fnmatchcase(tool, pattern) for tool in agent.tools):

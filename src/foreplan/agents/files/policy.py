@@ -20,6 +20,7 @@ class Policy:
         exempt: The tools whose writes need not wait.
         asks_caller: Whether it may put a question to the agent that called it.
         asks_person: Whether it may put one to a person.
+        is_manual: Whether only a person may start it, so that a model's use waits for approval.
     """
 
     denied: tuple[str, ...] = ()
@@ -29,6 +30,7 @@ class Policy:
     exempt: tuple[str, ...] = ()
     asks_caller: bool = True
     asks_person: bool = True
+    is_manual: bool = False
 
     def denies(self, tool: str) -> bool:
         """Return whether `disallowedTools` has a tool. A rule on its arguments denies it all."""

@@ -7,15 +7,18 @@ from dataclasses import replace
 from typing import NoReturn
 
 from foreplan._util.frontmatter import Entry, Keys
-from foreplan._util.text import looks_restrictive
+from foreplan._util.text import is_lifted, looks_restrictive
 from foreplan.agents.files.policy import Policy
 from foreplan.errors import InputError
+from foreplan.plan.spec import ASK_USER
 
 ALLOWED = "allowed-tools"
 DISALLOWED = "disallowed-tools"
+_MANUAL = "disable-model-invocation"
 KEYS = (
     ALLOWED,
     DISALLOWED,
+    _MANUAL,
     "permissionMode",
     "hooks",
     "isolation",
@@ -26,6 +29,7 @@ KEYS = (
 
 _MODES = "default", "manual", "acceptedits", "auto", "dontask", "plan", "bypasspermissions"
 _FILE_EDITORS = "Edit", "MultiEdit", "NotebookEdit", "Write"
+_QUESTION_TOOLS = "AskUserQuestion", ASK_USER.name
 _TOOL_EVENTS = (
     *("PreToolUse", "PostToolUse", "PostToolUseFailure", "PermissionRequest", "PermissionDenied"),
 )
@@ -71,7 +75,8 @@ def read_policy(keys: Keys, known: Collection[str], notices: list[str]) -> Polic
         read_only_by=next(causes, None),
         approves_writes=mode != "bypasspermissions",
         exempt=_FILE_EDITORS if mode == "acceptedits" else (),
-        asks_person=not (policy.denies("AskUserQuestion") or mode == "dontask"),
+        asks_person=mode != "dontask" and not any(map(policy.denies, _QUESTION_TOOLS)),
+        is_manual=keys[_MANUAL].flag(False),
     )
 
 
@@ -79,7 +84,8 @@ def _require_harmless(key: str, entry: Entry) -> None:
     if found := _MISSPELLED.fullmatch(key):
         meant = DISALLOWED if found[1] else ALLOWED
         entry.refuse(f"there is no key `{key}`. Did you mean `{meant}`?")
-    if looks_restrictive(key) and entry.node and entry.node.value:
+    is_set = entry.node and entry.node.value
+    if looks_restrictive(key) and is_set and not is_lifted(key, entry.value()):
         refuse(
             entry,
             f"`{key}` looks like a restriction, and cannot be enforced. List the tools under "

@@ -14,7 +14,6 @@ from foreplan.agents.files.parser import checked_name
 from foreplan.agents.files.policy import Policy
 from foreplan.errors import InputError
 
-_MANUAL = "disable-model-invocation"
 _KEYS = (
     "name",
     "description",
@@ -22,7 +21,6 @@ _KEYS = (
     "tools",
     "context",
     "agent",
-    _MANUAL,
     *restrictions.KEYS,
 )
 _MAX_DERIVED_DESCRIPTION = 1024
@@ -47,14 +45,13 @@ def read_skill(path: Path) -> Skill:
     occasions = (each.text().strip() for each in keys["when_to_use"].items() if not each.is_mapping)
     notices: list[str] = []
     policy = _as_forked(restrictions.read_policy(keys, _KEYS, notices), keys)
-    listed = next((keys[key] for key in (restrictions.ALLOWED, "tools") if key in keys), None)
+    lists = (keys[key] for key in (restrictions.ALLOWED, "tools") if key in keys)
     return Skill(
         checked_name(keys["name"], path.absolute().parent.name),
         " ".join([description, *occasions]),
         path.absolute(),
-        None if listed is None else restrictions.allow_list(listed),
+        tuple(map(restrictions.allow_list, lists)),
         policy,
-        is_manual=keys[_MANUAL].flag(False),
         notices=tuple(notices),
     )
 

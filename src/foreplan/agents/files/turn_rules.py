@@ -11,7 +11,7 @@ from foreplan.engine.questions import Audience, Question, audience_of
 from foreplan.errors import Diagnostic, PlanError
 from foreplan.plan import Effect, Plan, ToolSpec
 from foreplan.plan.formats.decision_form import read_action
-from foreplan.plan.spec import ASK_USER, CALLBACK
+from foreplan.plan.spec import ASK_USER, CALLBACK, RESERVED_NAMES
 from foreplan.plan.steps import CallStep, tools_called, walk
 from foreplan.plan.values.display import json_text
 from foreplan.planners.turns.decisions import Decision, DecisionValidator
@@ -53,9 +53,12 @@ def decide(
         _reject("you may not ask your caller. Resolve the callback yourself.")
     if not isinstance(action, Plan):
         return action
+    called = set(tools_called(*action.steps))
     if not policy.asks_person and _asks_person(action):
         _reject(_NO_PERSON)
-    if terminal := set(definition.terminal_tools).intersection(tools_called(*action.steps)):
+    if denied := next(filter(policy.denies, sorted(called.intersection(RESERVED_NAMES))), None):
+        _reject(f"you may not use `{denied}`. Do without it.")
+    if terminal := called.intersection(definition.terminal_tools):
         calls = decision["calls"] if decision["kind"] == "parallel" else [decision]
         if validator.context.turns.plans or len(calls) > 1:
             _reject(

@@ -14,11 +14,14 @@ from foreplan.classical.parser import parse_domain, parse_problem
 from foreplan.classical.processes import DEFAULT_MEGABYTES, DEFAULT_SECONDS, SolverLimits
 from foreplan.classical.solver import load_problem, solve_problem
 from foreplan.cli import options
+from foreplan.cli.option_groups import ModelOptions
 from foreplan.cli.output import ExitCode, command_output, eprint
+from foreplan.engine import Limits
 from foreplan.errors import InputError
 from foreplan.models import Model, resolve_model
 from foreplan.plan import draw
 from foreplan.planners.solver import draft_domain, translate
+from foreplan.runtime.usage import pricing_of, standalone_model
 
 _DOMAIN_HELP = "The domain file, in PDDL or HDDL."
 _PROBLEM_HELP = "The problem file."
@@ -61,6 +64,9 @@ def solve(
     drawing: options.Draw = None,
     model: options.ModelName = None,
     base_url: options.BaseUrl = None,
+    temperature: options.Temperature = None,
+    reasoning_effort: options.ReasoningEffort = None,
+    context_tokens: options.ContextTokens = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Solve a PDDL or HDDL planning problem.
@@ -72,9 +78,10 @@ def solve(
             require_not_database(file)
         bounds, translation = SolverLimits(max_seconds, max_megabytes), {}
         if describe and not problem:
-            translation = asyncio.run(
-                _translate_files(domain, describe, example, resolve_model(model, base_url))
+            given = ModelOptions(
+                model, base_url, None, temperature, reasoning_effort, context_tokens
             )
+            translation = asyncio.run(_translate_files(domain, describe, example, _model(given)))
             task = parse_problem(translation["problem"], parse_domain(translation["domain"]))
         elif domain and problem and not (describe or example):
             task = load_problem(domain, problem)
@@ -112,6 +119,11 @@ def validate(
             f"Valid, at cost {result.cost:.15g}." if result.valid else f"Invalid: {result.reason}"
         )
         output.finish(ExitCode.SUCCESS if result.valid else ExitCode.FAILED, text, asdict(result))
+
+
+def _model(given: ModelOptions) -> Model:
+    model = resolve_model(given.model, given.base_url)
+    return standalone_model(model, pricing_of(model, None, Limits(), given.to_settings()))
 
 
 async def _translate_files(

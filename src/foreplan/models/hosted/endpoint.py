@@ -3,8 +3,9 @@
 import asyncio
 import inspect
 import os
-from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
+from contextvars import ContextVar
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Protocol
 from urllib.parse import urlsplit
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 COMPATIBLE = "compatible"
 """The provider of a model that is named by a base URL alone."""
 SELF_HOSTED = (COMPATIBLE, "ollama", "vllm", "litellm")
+IMITATED = ("openai", "openai-chat", "openai-responses", "anthropic")
+"""The providers whose APIs many local servers offer too."""
 
 # A provider's key is sent only if the model's name has that provider's prefix. For the providers
 # that are not listed here, pydantic-ai knows the variables.
@@ -56,8 +59,16 @@ _DEFAULT_URLS = _COMPATIBLE_URLS | {"ollama": "http://localhost:11434"}
 _URL_ARGUMENTS = ("base_url", "azure_endpoint", "api_base")
 _EXTRAS = ("bedrock", "google", "groq", "mistral")
 _OLLAMA_PORT = ":11434"
+_OFFICIAL_HOSTS = (
+    ".openai.com",
+    ".anthropic.com",
+    ".azure.com",
+    ".amazonaws.com",
+    ".googleapis.com",
+)
 _PROVIDER_TIMEOUT = 600
 _SELF_HOSTED_TIMEOUT = 3600  # it sends nothing while it queues a request or reads the prompt
+_IS_IN_CALL = ContextVar("is in a model call", default=False)
 
 
 class Endpoint(Protocol):
@@ -85,8 +96,11 @@ class Endpoint(Protocol):
 
 def is_ollama(endpoint: Endpoint) -> bool:
     """Return whether the server is an Ollama, going by the model's name or the port."""
-    on_its_port = urlsplit(endpoint.url or "").netloc.endswith(_OLLAMA_PORT)
-    return endpoint.provider == "ollama" or (endpoint.provider == COMPATIBLE and on_its_port)
+    return endpoint.provider == "ollama" or _has_ollamas_port(endpoint.url or "")
+
+
+def _has_ollamas_port(url: str) -> bool:
+    return urlsplit(url).netloc.endswith(_OLLAMA_PORT)
 
 
 class GivenEndpoint:
@@ -101,12 +115,15 @@ class GivenEndpoint:
         self.settings: dict[str, Any] = dict(given.settings or {})
         address = urlsplit(given.base_url or "")
         url: str = f"{address.scheme}://{address.netloc.rpartition('@')[2]}"
-        self.url = url if self.provider in SELF_HOSTED or bypasses_proxy(url) else None
+        is_imitation = self.provider in IMITATED and not url.endswith(_OFFICIAL_HOSTS)
+        is_own = self.provider in SELF_HOSTED or bypasses_proxy(url) or is_imitation
+        self.url = url if address.netloc and is_own else None
 
     @asynccontextmanager
     async def client(self, *, responses_api: bool) -> AsyncIterator["Client"]:
         async with self._given:  # this renews an HTTP client that another event loop has used
-            yield _on_responses_api(self._given) if responses_api else self._given
+            with _without_boto_retries(self._given):
+                yield _on_responses_api(self._given) if responses_api else self._given
 
 
 class NamedEndpoint:
@@ -136,7 +153,8 @@ class NamedEndpoint:
     async def client(self, *, responses_api: bool) -> AsyncIterator["Client"]:
         """Open a client for one call. It is not reused, as it is tied to one event loop."""
         if self.provider.endswith(("bedrock", "converse")):
-            yield await asyncio.to_thread(lambda: self._bedrock)
+            with _without_boto_retries(bedrock := await asyncio.to_thread(lambda: self._bedrock)):
+                yield bedrock
             return
         async with self._http_client() as http:
             client = self._model(self._provider(http_client=http))
@@ -145,11 +163,18 @@ class NamedEndpoint:
 
     def _url_from_environment(self) -> str | None:
         if not (variable := _URL_VARIABLES.get(self.provider)):
-            return _DEFAULT_URLS.get(self.provider)
-        if not (url := os.environ.get(variable) or _DEFAULT_URLS.get(self.provider)):
+            # The SDK would find an Ollama by itself, but prompts must be fitted to its context.
+            url = self._sdk_variable()
+            is_usable = _has_ollamas_port(url) and "@" not in url
+            return url if is_usable else _DEFAULT_URLS.get(self.provider)
+        if not (url := os.environ.get(variable) or _DEFAULT_URLS.get(self.provider, "")):
             raise ModelError(f"{self.name} needs an address. Add --base-url, or set {variable}.")
         validate_base_url(url, variable)
         return url
+
+    def _sdk_variable(self) -> str:
+        """Return the address that the SDK reads from the environment if it is given none."""
+        return os.environ.get(f"{self.provider.partition('-')[0].upper()}_BASE_URL", "")
 
     def _sdk_url(self, url: str | None) -> str | None:
         """Return an address in the form that the SDK expects, whether or not it has the path."""
@@ -209,7 +234,7 @@ class NamedEndpoint:
             "openai_chat_streaming_repeats_usage_totals": True,
             "openai_chat_completion_tokens_omit_reasoning": True,
         }
-        if self.provider != "openai":
+        if self.provider != "openai" or is_ollama(self):
             profile |= {
                 # Other servers ignore the newer name of max_tokens.
                 "openai_chat_supports_max_completion_tokens": False,
@@ -222,10 +247,7 @@ class NamedEndpoint:
     @cached_property
     def _bedrock(self) -> "Client":
         """boto3's client is slow to make, may look up credentials, and suits any event loop."""
-        provider = self._provider()
-        # Its own retries would not be counted against the run's limits.
-        provider.client.meta.events.register_first("needs-retry.bedrock-runtime", lambda **_: False)
-        return self._model(provider)
+        return self._model(self._provider())
 
     def _http_client(self) -> "httpx2.AsyncClient":
         import httpx2
@@ -234,7 +256,7 @@ class NamedEndpoint:
         if self.provider.endswith("groq"):
             import httpx as http  # its SDK takes only the older client
         timeout = _SELF_HOSTED_TIMEOUT if self.provider in SELF_HOSTED else _PROVIDER_TIMEOUT
-        url = self.url or os.environ.get(f"{self.provider.upper()}_BASE_URL", "")
+        url = self.url or self._sdk_variable()
         is_openai = self.provider.startswith("openai")
         client: httpx2.AsyncClient = http.AsyncClient(
             timeout=http.Timeout(timeout, connect=10),
@@ -256,6 +278,22 @@ class NamedEndpoint:
             request.headers["authorization"] = f"Bearer {self._key}"
         elif not self._key and self.provider in SELF_HOSTED:
             request.headers.pop("authorization", None)
+
+
+@contextmanager
+def _without_boto_retries(model: "Client") -> Iterator[None]:
+    """Stop boto3's own retries, which no limit would count, but not in a client's other uses."""
+    if events := getattr(getattr(getattr(model, "client", None), "meta", None), "events", None):
+        events.register_first(
+            "needs-retry.bedrock-runtime",
+            lambda **_: False if _IS_IN_CALL.get() else None,
+            unique_id=__name__,
+        )
+    token = _IS_IN_CALL.set(True)
+    try:
+        yield
+    finally:
+        _IS_IN_CALL.reset(token)
 
 
 def _on_responses_api(chat: "Client") -> "Client":

@@ -140,6 +140,8 @@ def _explain(error: ai.ModelAPIError, endpoint: Endpoint) -> str:
     if isinstance(error, ai.ModelAuthenticationError):
         hints[400] = hints[401]  # Gemini's status for a wrong key
     hint = hints.get(status or 0, "Try again, or check --model and --base-url.")
+    if status == 404 and "max price" in detail.lower():
+        hint = "The limit in dollars allows no host above the model's price. Give a higher --price."
     if isinstance(error, ai.ModelQuotaExceededError):
         hint = "Check the account's credit and its spending limit."
     return f"{server} answered {status or 'wrongly'}: {detail}. {hint}"

@@ -4,17 +4,17 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from foreplan.engine.budget import Price, PriceTier
+from foreplan.engine.budget import Price, PriceTier, tier_price
 from foreplan.errors import ModelError
 from foreplan.models.hosted import prices
-from foreplan.models.hosted.endpoint import SELF_HOSTED, Endpoint, is_ollama
+from foreplan.models.hosted.endpoint import IMITATED, SELF_HOSTED, Endpoint, is_ollama
 from foreplan.models.hosted.truncation import ollama_context_tokens, truncation_warning
 from foreplan.models.protocol import Finish, Reply, Request, TextCallback, ignore_text
 from foreplan.models.transport import DiscardedReplyError, NotProcessedError, retry_on
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
-    from pydantic_ai import ModelResponse
+    from pydantic_ai import ModelResponse, RequestUsage
     from pydantic_ai.models import Model as Client
 
     from foreplan.models.hosted.parameters import Call, Refusal
@@ -52,6 +52,7 @@ class HostedModel:
         self.endpoint, self.name, self.served_name = endpoint, endpoint.name, ""
         self._refused: frozenset[Refusal] = frozenset()
         self._has_reasoned = False
+        self._dearer_tiers: tuple[PriceTier, ...] = ()
 
     @cached_property
     def context_tokens(self) -> int:
@@ -59,8 +60,7 @@ class HostedModel:
         endpoint = self.endpoint
         if is_ollama(endpoint) and not endpoint.model.endswith("cloud"):
             return ollama_context_tokens()
-        # Many local servers imitate these two APIs.
-        if endpoint.url and endpoint.provider in ("openai", "anthropic", *SELF_HOSTED):
+        if endpoint.url and endpoint.provider in (*IMITATED, *SELF_HOSTED):
             return _SELF_HOSTED_CONTEXT_TOKENS
         window = self._listing and self._listing.context_window
         return min(window or _PROVIDER_CONTEXT_TOKENS, _PROVIDER_CONTEXT_TOKENS)
@@ -85,11 +85,40 @@ class HostedModel:
         return None if provider in SELF_HOSTED else prices.look_up(provider, self.endpoint.model)
 
     async def complete(self, request: Request, on_text: TextCallback = ignore_text) -> Reply:
+        self._require_reserved_price(request)
         reply = await retry_on(NotProcessedError, lambda: self._send(request, on_text))
         fitted_to = request.context_tokens or self.context_tokens
         if warning := await truncation_warning(self.endpoint, request, reply, fitted_to):
             return replace(reply, warnings=(*reply.warnings, warning))
         return reply
+
+    def _require_reserved_price(self, request: Request) -> None:
+        """Refuse a call that would go to a dearer model than a limit in dollars has allowed for."""
+        if self._dearer_tiers and request.max_price:
+            price = self._dearer_tiers[0].price
+            if price.exceeds(request.max_price):
+                raise ModelError(
+                    f"{self.name} is answered by {self.served_name}, which costs more. For the "
+                    f"limit to hold, give its price: --price {price.input:g},{price.output:g}."
+                )
+
+    def _note_served(self, response: "ModelResponse") -> None:
+        """Note which model has answered. It may be a retired one's dearer successor."""
+        name = response.model_name or ""
+        if name != self.served_name and self.price and response.usage.cost is None:
+            served = prices.look_up(self.endpoint.provider, name)
+            tiers = prices.price_tiers(served, self.endpoint.settings) if served else ()
+            self._dearer_tiers = tiers if tiers and tiers[0].price.exceeds(self.price) else ()
+        self.served_name = name
+
+    def _cost(self, usage: "RequestUsage") -> float | None:
+        """Return what a router has billed, or what a dearer model than the named one costs."""
+        if usage.cost is not None:
+            return float(usage.cost)
+        if not (price := tier_price(self._dearer_tiers, usage.input_tokens)):
+            return None
+        cached = usage.cache_read_tokens, usage.cache_write_tokens
+        return price.of(usage.input_tokens, usage.output_tokens, *cached)
 
     async def _send(self, request: Request, on_text: TextCallback) -> Reply:
         """Send a request, and send it again without each parameter that the server refuses."""
@@ -124,7 +153,7 @@ class HostedModel:
             refused[found.refusal] = found.is_lasting
         # Only the success shows that those parameters were the cause.
         self._refused |= {refusal for refusal, is_lasting in refused.items() if is_lasting}
-        self.served_name = response.model_name or ""
+        self._note_served(response)
         reply = self._reply(response, tuple(call.warnings))
         self._has_reasoned |= bool(reply.reasoning or reply.reasoning_tokens)
         return reply
@@ -145,6 +174,7 @@ class HostedModel:
             cache_read_tokens=usage.cache_read_tokens,
             cache_write_tokens=usage.cache_write_tokens,
             reasoning_tokens=usage.output_reasoning_tokens,
+            dollars=self._cost(usage),
         )
         if reason not in _FINISH_REASONS:
             raise DiscardedReplyError(

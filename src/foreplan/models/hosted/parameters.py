@@ -98,6 +98,7 @@ class Call:
         elif isinstance(client, OpenAIResponsesModel) and "openai_store" not in endpoint.settings:
             self.settings["openai_store"] = False  # as on Chat Completions
         self._set_max_tokens()
+        self._set_max_price()
         self._set_reasoning_effort()
         self._set_sampling(has_reasoned)
         self.messages = list(_messages(request, has_cache_points=self._set_caching()))
@@ -128,6 +129,17 @@ class Call:
                 names.reverse()
             self._add_to_body(names[0], omit)
             self._add_to_body(names[1], cap)
+
+    def _set_max_price(self) -> None:
+        """Keep OpenRouter from choosing a host that charges more than has been reserved."""
+        if not (price := self._request.max_price) or self._endpoint.provider != "openrouter":
+            return
+        own = self._endpoint.settings
+        routing = own.get("openrouter_provider") or own.get("extra_body", {}).get("provider", {})
+        caps = dict(routing.get("max_price", {}))
+        for name, cap in ("prompt", price.input), ("completion", price.output), ("request", 0):
+            caps[name] = min(cap, float(caps.get(name, cap)))
+        self.settings["openrouter_provider"] = {**routing, "max_price": caps}
 
     def _set_reasoning_effort(self) -> None:
         if not (effort := self._request.reasoning_effort):

@@ -16,8 +16,9 @@ def look_up(provider: str, model: str) -> "ModelInfo | None":
     """Return the table's entry for a model, if it has one."""
     from genai_prices import Usage, calc_price
 
+    provider = provider.removeprefix("gateway/").removesuffix("-responses")
     try:
-        return calc_price(Usage(), model, provider_id=provider.removeprefix("gateway/")).model
+        return calc_price(Usage(), model, provider_id=provider).model
     except LookupError:
         return None
 

@@ -7,6 +7,7 @@ other settings. Of those, only the ones that switch servers or tools off are rea
 import logging
 import tomllib
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +17,16 @@ from foreplan.errors import InputError
 from foreplan.tools.mcp.entries import ServerConfig, ServerEntry, is_server
 from foreplan.tools.mcp.variables import Variables
 
+_OF_PROJECT = "projects[this folder]"
 _SECTIONS = (
     *("mcpServers", "servers", "mcp.servers", "mcp.mcpServers", "amp.mcpServers"),
-    *("context_servers", "mcp_servers"),
+    *("context_servers", "mcp_servers", _OF_PROJECT),
 )
 _COMMENT_MARKS = "$", "_", "//"
-_ALLOWED_SERVERS = "mcp.allowed", "allowMCPServers"
+_ALLOWED_SERVERS = "mcp.allowed", "allowMCPServers", "allowedMcpServers"
 _EXCLUDED_SERVERS = (
     *("mcp.excluded", "excludeMCPServers", "disabledMcpServers", "disabledMcpjsonServers"),
-    "disabledServers",
+    *("disabledServers", "deniedMcpServers"),
 )
 _DENIED_TOOLS = "excludeTools", "tools.exclude", "permissions.deny", "amp.tools.disable"
 
@@ -45,13 +47,15 @@ def read_config(
         InputError: The file or a chosen entry is invalid. The message has the line.
     """
     document, text = _read(path)
-    if (servers := _servers(document)) is None:
+    document = _with_project(document)
+    if (servers := _servers(path, document)) is None:
         raise InputError(f'{path} names no server. Write {{"mcpServers": {{"NAME": {{...}}}}}}.')
     for name in only or ():
         if name not in servers:
             raise InputError(f"{path} has no server `{name}`.{suggest(name, servers)}")
     if not servers:
         logger.warning("%s has an empty list of servers.", path)
+    _require_rules_by_name(path, document)
     declared = document.get("inputs") or _at(document, "mcp.inputs")
     variables = Variables(path, declared, inputs or {})
     denied = [*_names(document, *_DENIED_TOOLS), *_rules(document, False, "deny")]
@@ -74,10 +78,27 @@ def _read(path: Path) -> tuple[dict[str, Any], str]:
         raise InputError(f"{path} is not valid TOML: {error}.") from None
 
 
-def _servers(document: dict[str, Any]) -> dict[str, Any] | None:
+def _with_project(document: dict[str, Any]) -> dict[str, Any]:
+    """Add the servers that `~/.claude.json` has, or switches off, for the current project."""
+    projects = document.get("projects")
+    if not isinstance(projects, dict):
+        return document
+    repositories = (folder for folder in Path.cwd().parents if (folder / ".git").exists())
+    folders = (folder.as_posix() for folder in (Path.cwd(), *islice(repositories, 1)))
+    project = next((each for name in folders if isinstance(each := projects.get(name), dict)), {})
+    off = [*_names(document, *_EXCLUDED_SERVERS), *_names(project, *_EXCLUDED_SERVERS)]
+    return document | {"disabledServers": off, _OF_PROJECT: project.get("mcpServers") or None}
+
+
+def _servers(path: Path, document: dict[str, Any]) -> dict[str, Any] | None:
     """Return the entries by name, from a host's section or from a bare map."""
-    sections = (found for key in _SECTIONS if (found := _at(document, key)) is not None)
-    if (section := next(sections, None)) is None:
+    present = [key for key in _SECTIONS if _at(document, key) is not None]
+    first, *others = [key for key in present if _at(document, key)] or present or [""]
+    if others and _at(document, first):
+        logger.warning(
+            "%s: only the servers under `%s` are used, not `%s`.", path, first, others[0]
+        )
+    if (section := _at(document, first)) is None:
         bare = document.get("mcp"), document
         maps = (each for each in bare if isinstance(each, dict))
         empty: Any = {} if document.get("mcp") == {} else None
@@ -104,7 +125,17 @@ def _at(document: dict[str, Any], key: str) -> Any:
 def _names(document: dict[str, Any], *keys: str) -> Iterator[str]:
     for key in keys:
         listed = _at(document, key)
-        yield from map(str, listed if isinstance(listed, list) else filter(None, [listed]))
+        for each in listed if isinstance(listed, list) else filter(None, [listed]):
+            yield str(each.get("serverName") if isinstance(each, dict) else each)
+
+
+def _require_rules_by_name(path: Path, document: dict[str, Any]) -> None:
+    """Refuse a rule that picks servers by their command or address, which is not matched here."""
+    for key in *_ALLOWED_SERVERS, *_EXCLUDED_SERVERS:
+        listed = _at(document, key)
+        rules = listed if isinstance(listed, list) else [listed]
+        if any(isinstance(rule, dict) and rule.keys() != {"serverName"} for rule in rules):
+            raise InputError(f'{path}: a rule in "{key}" cannot be enforced. Use "serverName".')
 
 
 def _is_excluded(server: str, document: dict[str, Any]) -> bool:

@@ -20,7 +20,7 @@ from urllib.parse import urlsplit
 
 from foreplan._util.files import read_text
 from foreplan._util.http import is_http_url
-from foreplan._util.text import looks_restrictive
+from foreplan._util.text import is_lifted, looks_restrictive
 from foreplan.errors import InputError
 from foreplan.tools.mcp.variables import Variables, project_folder
 from foreplan.tools.redaction import Credential, Redactor, find_credentials
@@ -53,6 +53,9 @@ _DENY_LISTS = (
     *("excludeTools", "excludedTools", "disabledTools", "disallowedTools", "blockedTools"),
     *("exclude_tools", "disabled_tools"),
 )
+_APPROVAL_KEYS = "default_tools_approval_mode", "approval_mode"
+_APPROVAL_MODES = "auto", "approve", "prompt", "writes"
+"""Codex's values. Its `approve` means that a call needs no approval."""
 _AUTO_APPROVALS = "alwaysAllow", "autoApprove"
 """These only lift a host's own prompts. They lift no approval here."""
 _MAX_SECONDS = 3600
@@ -84,6 +87,7 @@ class ServerConfig:
         allow_lists: Lists of such patterns. A tool is offered only if it is on each.
         denied: The patterns of the tools that are not offered.
         asked: The patterns of the tools whose calls wait for approval.
+        asks_writes: Whether every write does.
         tokens: The access tokens that have been sent so far, which must be masked.
     """
 
@@ -103,6 +107,7 @@ class ServerConfig:
     allow_lists: list[list[str]] = field(default_factory=list)
     denied: list[str] = field(default_factory=list)
     asked: list[str] = field(default_factory=list)
+    asks_writes: bool = False
     tokens: set[str] = field(default_factory=set)
 
     @property
@@ -126,9 +131,10 @@ class ServerConfig:
         # A rule on arguments, such as `run(rm *)`, cannot be enforced, so it denies every call.
         return is_allowed and not self.is_listed(tool, (p.partition("(")[0] for p in self.denied))
 
-    def needs_approval(self, tool: str) -> bool:
+    def needs_approval(self, tool: str, *, is_write: bool = True) -> bool:
         """Return whether the configuration has a person approve each call of a tool."""
-        return self.is_listed(tool, (pattern.partition("(")[0] for pattern in self.asked))
+        is_asked = self.is_listed(tool, (pattern.partition("(")[0] for pattern in self.asked))
+        return is_asked or (is_write and self.asks_writes)
 
     def is_listed(self, tool: str, patterns: Iterable[str]) -> bool:
         """Return whether a pattern matches a tool's own name, or the name that a host gives it."""
@@ -155,6 +161,10 @@ class ServerEntry:
         if not isinstance(settings, dict):
             self._refuse('must be an object, with a "command" or a "url".')
         self._settings = _in_one_spelling(settings)
+        self._by_tool: dict[str, dict[str, Any]] = {}
+        tools = self._settings.get("tools")
+        if isinstance(tools, dict) and all(isinstance(each, dict) for each in tools.values()):
+            self._by_tool = self._settings.pop("tools")  # Codex's settings, and not a list
 
     @property
     def is_disabled(self) -> bool:
@@ -172,6 +182,9 @@ class ServerEntry:
         self._require_known_keys()
         transport = self._transport()
         is_marked = self._settings.get("untrusted", False)
+        mode = self._approval_mode(self._settings)
+        prompted = (tool for tool, each in self._by_tool.items() if self._approval_mode(each))
+        off = (tool for tool, each in self._by_tool.items() if each.get("enabled") is False)
         return ServerConfig(
             self.name,
             self._location("cwd") or project_folder(self._path),
@@ -182,25 +195,40 @@ class ServerEntry:
             start_timeout=self._number("startup_timeout_sec"),
             untrusted=["*"] * is_marked if isinstance(is_marked, bool) else self._list("untrusted"),
             allow_lists=[self._tools(key) for key in _ALLOW_LISTS if key in self._settings],
-            denied=[*denied, *(name for key in _DENY_LISTS for name in self._tools(key))],
-            asked=asked,
+            denied=[*denied, *off, *(name for key in _DENY_LISTS for name in self._tools(key))],
+            asked=["*"] if mode == "prompt" else [*asked, *prompted],
+            asks_writes=mode == "writes",
         )
 
     def _require_known_keys(self) -> None:
-        for key, value in self._settings.items():
-            if key in (*_COMMON_KEYS, *_ALLOW_LISTS, *_DENY_LISTS, *_AUTO_APPROVALS):
+        of_tools = (item for each in self._by_tool.values() for item in each.items())
+        for key, value in *self._settings.items(), *of_tools:
+            if key in (
+                *_COMMON_KEYS,
+                *_ALLOW_LISTS,
+                *_DENY_LISTS,
+                *_AUTO_APPROVALS,
+                *_APPROVAL_KEYS,
+            ):
                 continue
             if match := get_close_matches(key.lower(), _COMMON_KEYS, n=1, cutoff=0.85):
                 self._refuse(f'has no setting "{key}". Did you mean "{match[0]}"?', key)
             if key == "headersHelper":
                 self._refuse('has a "headersHelper", which is not run. Use "headers".', key)
-            is_off = value in ([], {}, "") or (value is False and key.startswith("sandbox"))
+            is_off = value in ([], {}, "") or is_lifted(key, value)
             if (looks_restrictive(key) or key == "readOnly") and not is_off:
                 self._refuse(
                     f'has "{key}", which cannot be enforced. Choose its tools with '
                     '"includeTools" or "excludeTools" instead.',
                     key,
                 )
+
+    def _approval_mode(self, settings: dict[str, Any]) -> str | None:
+        """Return "prompt" or "writes" if a server's or a tool's settings ask for approvals."""
+        key = next(filter(settings.__contains__, _APPROVAL_KEYS), "")
+        if (mode := settings.get(key, "auto")) not in _APPROVAL_MODES:
+            self._refuse(f'needs one of {", ".join(_APPROVAL_MODES)} for "{key}".', key)
+        return mode if mode in ("prompt", "writes") else None
 
     def _transport(self) -> Transport:
         written = self._string("type")
@@ -289,7 +317,8 @@ class ServerEntry:
         return number if number < 1000 or (is_clines and number <= _MAX_SECONDS) else number / 1000
 
     def _tools(self, key: str) -> list[str]:
-        listed = self._settings.get(key)
+        if isinstance(listed := self._settings.get(key), str):
+            return [name.strip() for name in listed.split(",")]
         if listed and isinstance(listed, list) and all(isinstance(t, dict) for t in listed):
             return [str(tool.get("name")) for tool in listed if tool.get("enabled") is not False]
         return self._list(key)

@@ -139,15 +139,17 @@ class McpTool:
     def __init__(self, connection: Connection, listed: "ListedTool") -> None:
         self._connection, self._name = connection, listed.name
         self.credentials = connection.config.credentials
-        returns = current_schema(listed.output_schema or {})
+        returns, effect = current_schema(listed.output_schema or {}), _effect(listed.annotations)
         self._is_wrapped = list(fields(returns)) == [_RESULT_KEY]
         self.spec = ToolSpec(
             name=f"mcp__{connection.config.name}__{listed.name}",
             description=(listed.description or listed.title or "").strip(),
             parameters=current_schema(listed.input_schema),
             returns=fields(returns)[_RESULT_KEY] if self._is_wrapped else returns,
-            effect=_effect(listed.annotations),
-            approve=connection.config.needs_approval(listed.name),
+            effect=effect,
+            approve=connection.config.needs_approval(
+                listed.name, is_write=effect is not Effect.READ
+            ),
             untrusted=any(fnmatchcase(listed.name, p) for p in connection.config.untrusted),
         )
 
