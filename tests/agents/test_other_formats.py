@@ -182,6 +182,14 @@ async def test_a_built_in_that_is_disallowed_is_not_called(office, name, args):
     assert "you may not" in model.last_message("lead")
 
 
+@pytest.mark.parametrize("keys", [{"disallowedTools": "think"}, {"permissionMode": "dontAsk"}])
+async def test_a_subgoal_does_not_get_around_a_forbidden_built_in(office, keys):
+    write_agent("lead", **keys)
+    model = ScriptedAgents(lead=[(call("subgoal", goal="Ask me."), final())])
+    assert (await lead(office, model).run("Go")).status == "completed"
+    assert "you may not use `subgoal`" in model.last_message("lead")
+
+
 def test_a_description_that_is_not_yaml_hides_no_later_key():
     text = "---\nname: a\ndescription: Use when: b\n  more\ntools: '*'\nmaxTurns: x\n---\nHi"
     Path("a.md").write_text(text)

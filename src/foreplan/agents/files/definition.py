@@ -20,7 +20,7 @@ from foreplan.plan import ToolSpec
 from foreplan.plan.schemas.types import describe, inline_refs
 from foreplan.plan.schemas.validation import coerce, mismatches, parse_user_input
 from foreplan.plan.signals import declared_wait
-from foreplan.plan.spec import RESERVED_NAMES, Callee, Schema, with_effects_of
+from foreplan.plan.spec import Callee, Schema, with_effects_of
 from foreplan.plan.values.display import as_text
 from foreplan.plan.values.preview import preview_budget, preview_or_warn
 from foreplan.plan.values.secrets import with_references
@@ -271,8 +271,7 @@ class Skill:
         """Return whether a tool loop with these tools would escape the skill's restrictions."""
         specs, policy = (tool.spec for tool in tools), self.policy
         is_restricted = any(policy.withholds(spec) or policy.needs_approval(spec) for spec in specs)
-        denies_built_in = any(map(policy.denies, RESERVED_NAMES))
-        return policy.is_manual or is_restricted or denies_built_in or not policy.asks_person
+        return policy.is_manual or is_restricted or bool(policy.denied_built_ins)
 
     def body(self) -> str:
         """Read the skill's instructions from its file."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from foreplan.plan import Effect, ToolSpec
+from foreplan.plan.spec import RESERVED_NAMES, SUBGOAL
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,12 @@ class Policy:
     def denies(self, tool: str) -> bool:
         """Return whether `disallowedTools` has a tool. A rule on its arguments denies it all."""
         return any(_may_mean(entry, tool) for entry in self.denied)
+
+    @property
+    def denied_built_ins(self) -> list[str]:
+        """The built-ins that it forbids. With any goes `subgoal`, whose plan could call them."""
+        names = [name for name in RESERVED_NAMES if self.denies(name)]
+        return [*names, SUBGOAL] if names or not self.asks_person else []
 
     def withholds(self, spec: ToolSpec) -> str | None:
         """Return why a tool is not given, or `None` if it may be."""

@@ -11,7 +11,7 @@ from foreplan.engine.questions import Audience, Question, audience_of
 from foreplan.errors import Diagnostic, PlanError
 from foreplan.plan import Effect, Plan, ToolSpec
 from foreplan.plan.formats.decision_form import read_action
-from foreplan.plan.spec import ASK_USER, CALLBACK, RESERVED_NAMES
+from foreplan.plan.spec import ASK_USER, CALLBACK
 from foreplan.plan.steps import CallStep, tools_called, walk
 from foreplan.plan.values.display import json_text
 from foreplan.planners.turns.decisions import Decision, DecisionValidator
@@ -56,8 +56,8 @@ def decide(
     called = set(tools_called(*action.steps))
     if not policy.asks_person and _asks_person(action):
         _reject(_NO_PERSON)
-    if denied := next(filter(policy.denies, sorted(called.intersection(RESERVED_NAMES))), None):
-        _reject(f"you may not use `{denied}`. Do without it.")
+    if denied := called.intersection(policy.denied_built_ins):
+        _reject(f"you may not use `{min(denied)}`. Do without it.")
     if terminal := called.intersection(definition.terminal_tools):
         calls = decision["calls"] if decision["kind"] == "parallel" else [decision]
         if validator.context.turns.plans or len(calls) > 1:
