@@ -28,7 +28,10 @@ _RARE_BATCH_SEEDS = (
     *(2287, 2481),  # a decision on an offer that an earlier one has withdrawn
     19942,  # an edit that awaits its approval, of a call that is no longer held
 )
-_RARE_WAIT_SEEDS = (207,)  # a caught failure before a wait, in a block that a revision replays
+_RARE_WAIT_SEEDS = (
+    207,  # a caught failure before a wait, in a block that a revision replays
+    543,  # an idempotent write that acted and failed, and whose repeat an approver edits
+)
 _COMMON = "crash", "error", "timeout", "transient", "approval", "unknown", "review", "limit"
 _COMMON += "revision", "escalation", "completed"
 _RISKY = "block", "revised block", "acted and failed", "held", "kept key", "edit"

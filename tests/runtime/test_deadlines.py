@@ -2,14 +2,17 @@
 
 import asyncio
 from contextlib import nullcontext
+from typing import Annotated
 
 import pytest
+from pydantic import AfterValidator
 from support.depot import DAY
 from support.turns import ScriptedAgents, call, final, write_agent
 
 from foreplan import Agent, AlreadyDecidedError, Limits, tool
 from foreplan.agents.runner import LocalRunner
 from foreplan.errors import ToolError
+from foreplan.testing import ScriptedModel
 
 SLEEP = "label('a')\ntime.sleep(86400)\ntrack('a')\nreturn refund('a')"
 
@@ -66,6 +69,36 @@ async def test_an_approval_expires_although_no_process_is_running(depot, clock):
     run = await agent.resume(run.id)
     assert run.reason == "`paid` failed: its approval expired before anyone gave it"
     assert (run.decisions, depot.calls) == ([decision], [])
+
+
+async def test_an_approval_that_expires_while_its_edit_is_validated_is_refused(clock):
+    def slowly(amount):
+        clock.advance(100 * (amount == 2))
+        return amount
+
+    @tool(approve=True, approval_timeout=50)
+    def pay(amount: Annotated[int, AfterValidator(slowly)]) -> int:
+        return amount
+
+    agent = Agent([pay], ScriptedModel([]))
+    run = await agent.execute("return pay(1)")
+    with pytest.raises(AlreadyDecidedError, match="counts as rejected"):
+        await agent.approve(run.id, run.questions[0].step, args={"amount": 2})
+
+
+async def test_one_retry_asks_again_about_a_whole_batch_that_has_expired(depot, clock):
+    agent = depot.agent()
+    run = await agent.execute("paid = [pay(code) for code in ['a', 'b', 'c']]")
+    clock.advance(3600)
+    assert (await agent.resume(run.id)).status == "failed"
+    run = await agent.resume(run.id, retry=True)
+    run = await agent.approve(run.id, [question.number for question in run.questions])
+    assert (run.status, depot.made("pay")) == ("completed", ["a", "b", "c"])
+
+
+async def test_an_expiry_that_no_date_could_show_counts_as_none(depot):
+    agent = depot.agent(approve="writes", limits=Limits(approval_seconds=1e18))
+    assert (await agent.execute("refund('a')")).questions[0].due_at is None
 
 
 async def test_an_approval_that_was_given_in_time_stands_however_late_it_is_read(depot, clock):

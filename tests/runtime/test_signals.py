@@ -271,6 +271,7 @@ async def test_a_write_that_depends_on_an_untrusted_signal_waits_for_approval(de
     [
         ("arived", None, "takes no signal `arived`. Did you mean `arrived`"),
         ("arrived", {"code": "a"}, "the signal `arrived` must be .*grams"),
+        ("arrived", {"code": object(), "grams": 1}, "an object that cannot be stored"),
         ("", None, "name must be a string that is not empty"),
     ],
 )
@@ -458,3 +459,34 @@ async def test_a_json_plan_waits_in_the_steps_that_depend_on_the_wait(depot):
     assert run.due_at
     await agent.signal(run.id, "arrived", "a")
     assert depot.calls == [("refund", "a")]
+
+
+@pytest.mark.parametrize("is_loop", [False, True])
+async def test_no_call_of_a_json_plan_starts_ahead_of_a_wait_that_does_not_need_it(depot, is_loop):
+    steps = [
+        {"id": "came", "tool": "wait_for", "args": {"name": "arrived"}, "depends_on": ["sent"]},
+        {"id": "paid", "tool": "refund", "args": {"code": "a"}},
+        {"id": "seen", "tool": "track", "args": {"code": "a"}},
+        {"id": "sent", "tool": "label", "args": {"code": "a"}},
+    ]
+    loop = {"id": "each", "for": "item", "in": [1], "steps": steps}
+    agent = depot.agent()
+    run = await agent.execute(json.dumps({"steps": [loop] if is_loop else steps}))
+    assert (run.status, depot.calls) == ("waiting", [("label", "a")])
+    assert (await agent.signal(run.id, "arrived")).status == "completed"
+    assert sorted(depot.calls[1:]) == [("refund", "a"), ("track", "a")]
+
+
+@pytest.mark.parametrize("has_plan", [False, True])
+async def test_an_agent_does_not_make_the_write_that_it_lists_after_a_wait(depot, clock, has_plan):
+    planning = {"planning": NO_REFLECTION} if has_plan else {}
+    write_agent("clerk", tools=["refund"], signals={"arrived": "A parcel is here."}, **planning)
+    calls = [WAIT, call("refund", code="a")]
+    plan = submit(*({"id": name, **one} for name, one in zip("ab", calls, strict=True)))
+    model = ScriptedAgents(clerk=[plan if has_plan else calls, final()])
+    agent = Agent.from_file("clerk.md", depot.tools, model)
+    run = await agent.run()
+    assert (run.status, depot.calls) == ("waiting", [])
+    clock.advance(DAY)
+    assert (await agent.resume(run.id)).is_over
+    assert depot.calls == []

@@ -9,12 +9,14 @@ from functools import partial
 
 import pytest
 from pydantic import BaseModel, SecretStr
+from support.office import NO_DELAY
 from support.turns import ScriptedAgents, call, final, write_agent
 
 from foreplan import Agent, Limits, PlanError, TransientError, current_step, tool
 from foreplan.errors import InputError, LeaseError, MissingSecretError, ToolError
 from foreplan.store import Journal
 from foreplan.testing import ScriptedModel
+from foreplan.tools import load_tools
 
 pytestmark = pytest.mark.both_drivers
 
@@ -319,14 +321,80 @@ async def test_no_plan_can_call_a_compensation(hotels):
         assert agent.check(script).faults
 
 
+TOOLS_FILE = """
+from functools import partial
+from foreplan import tool
+
+@tool(effect="idempotent")
+def release(room: int, desk: str = ""): ...
+
+@tool(undo=partial(release, desk="front"))
+def book(city: str) -> int: ...
+
+@tool(undo=lambda door: None)
+def unlock(door: int) -> int: ...
+
+@tool(undo=unlock)
+def lock(door: int) -> int: ...
+"""
+
+
+@pytest.mark.parametrize(
+    ("listing", "names"),
+    [("", ["book", "unlock", "lock"]), ("TOOLS = [book, release]", ["book", "release"])],
+)
+def test_a_tools_file_gives_plans_a_compensation_only_on_purpose(tmp_path, listing, names):
+    (path := tmp_path / "hotel.py").write_text(TOOLS_FILE + listing)
+    assert [each.spec.name for each in load_tools(path)] == names
+
+
 @pytest.mark.local
+@pytest.mark.parametrize(
+    ("effect", "error", "is_named"),
+    [("write", ValueError, True), ("write", TransientError, False), ("idempotent", OSError, False)],
+)
+async def test_a_failed_attempt_is_named_unless_its_retry_stands_for_it(effect, error, is_named):
+    errors, undone = [error("after acting")], []
+
+    @tool(effect=effect, retries=1, undo=undone.append)
+    async def write() -> int:
+        if errors:
+            raise errors.pop()
+        return 7
+
+    agent = Agent([write], ScriptedModel([]), recovery=NO_DELAY)
+    undo = await agent.undo((await agent.execute("a = write()")).id)
+    reasons = [left["reason"] for left in undo.output["not_undone"]]
+    assert (undone, reasons) == ([7], ["an earlier attempt failed, but may have acted"] * is_named)
+
+
+@pytest.mark.local
+@pytest.mark.parametrize(("edit", "left"), [({}, []), ({"n": 2}, ["a@1"])])
+async def test_an_edited_repeat_does_not_stand_for_an_idempotent_write_that_failed(edit, left):
+    errors, undone = [ValueError("after acting")], []
+
+    @tool(effect="idempotent", approve=True, undo=undone.append)
+    async def put(n: int) -> int:
+        if errors:
+            raise errors.pop()
+        return n
+
+    agent = Agent([put], ScriptedModel([]))
+    run = await agent.approve((await agent.execute("a = put(1)")).id, "a")
+    await agent.resume(run.id, retry=True)
+    await agent.approve(run.id, "a", args=edit)
+    undo = await agent.undo(run.id)
+    assert undone == [edit.get("n", 1)]
+    assert [write["step"] for write in undo.output["not_undone"]] == left
+
+
 async def test_compensations_wait_for_approval_like_other_writes(hotels):
     run = await hotels.agent(approve="writes").execute(TRIP)
     await (agent := hotels.agent()).approve(run.id, ["a", "b"])
     undo = await agent.undo(run.id)
     assert [row.args["booking"]["city"] for row in undo.batch.rows] == ["Rome", "Oslo"]
     assert (await agent.reject(undo.id, "undo_b")).status == "failed"
-    await agent.resume(undo.id, retry=True)
+    assert (await agent.undo(run.id)).status == "waiting"
     await agent.skip(undo.id, "undo_b")
     undo = await agent.approve(undo.id, "undo_a")
     assert (undo.output["undone"], hotels.released) == (["a"], ["Oslo"])

@@ -311,8 +311,9 @@ class RunControl(ABC, Generic[Output]):
     async def undo(self, run_id: str) -> Run:
         """Call the compensations of a run's writes, in reverse order of commit.
 
-        The undo is a run of its own, with no model. A second call only resumes it. The undone run
-        is cancelled if it was waiting, and can no longer be resumed or retried.
+        The undo is a run of its own, with no model. A second call resumes it, or retries it if it
+        has failed. The undone run is cancelled if it was waiting, and can no longer be resumed or
+        retried.
 
         Args:
             run_id: The run's id, a unique prefix of it, or "last".

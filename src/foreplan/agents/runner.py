@@ -192,7 +192,8 @@ class LocalRunner:
                 run = await self._start_undo(journal, run_id, lease, options) if is_new else None
             if run:
                 return await self._finish(journal, run)
-        return await self.resume(undo, ResumeRequest(options, None, retry=False), {})
+            has_failed = journal.runs(1, undo)[0].status is RunStatus.FAILED
+        return await self.resume(undo, ResumeRequest(options, None, retry=has_failed), {})
 
     async def _start_undo(
         self, journal: Journal, run_id: str, lease: Lease, options: RunOptions

@@ -176,6 +176,16 @@ def keep_approval(state: RunState, task: Task, generation: int) -> None:
         state.approvals.dropped.setdefault(planned_signature(state, task), []).append(dropped)
 
 
+def forget_expiries(state: RunState) -> None:
+    """Have a retry ask again about the later calls whose approvals expired, as nobody decided."""
+    for dropped in state.approvals.dropped.values():
+        dropped[:] = [one for one in dropped if not _has_expired(one.task)]
+
+
+def _has_expired(task: Task) -> bool:
+    return isinstance(refusal := task.approval.refusal, events.Rejected) and refusal.is_expiry
+
+
 def withdrawn_offer(state: RunState, question: int) -> PendingQuestion | None:
     """Return the question of an offer that was withdrawn undecided, if no call has inherited it."""
     for dropped in chain.from_iterable(state.approvals.dropped.values()):

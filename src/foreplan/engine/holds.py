@@ -184,12 +184,13 @@ def record_failure(state: RunState, task: Task, failure: events.StepFailed) -> N
     """Keep a failed attempt as a risk, unless it is certain that the tool did not act."""
     if failure.cause is Cause.REJECTED and task.tool:  # a child run's plan was refused
         record_rejection(state, task, failure.error)
-    elif task.tool and task.node.commits and _may_have_acted(state, task, failure):
+    elif task.tool and task.node.commits and may_have_acted(state, task, failure):
         error = preview(failure.error, _PREVIEW_BYTES).rstrip(".")
         _set_risk(state, task, f"{_describe_call(task)} failed, but may have acted: {error}.")
 
 
-def _may_have_acted(state: RunState, task: Task, failure: events.StepFailed) -> bool:
+def may_have_acted(state: RunState, task: Task, failure: events.StepFailed) -> bool:
+    """Return whether a write's attempt, which is about to fail, may have had its effect."""
     spec = state.tools[str(task.tool)]
     if spec.is_delegate or task.status is not StepStatus.RUNNING or failure.cause in _NOT_ENTERED:
         return False

@@ -124,6 +124,7 @@ def retry_failures(state: RunState) -> None:
     state.generation += 1
     recovery.reset(state)
     adopt(state, state.plan, redo=[*failed, *reads])
+    approvals.forget_expiries(state)
 
 
 def _reads_to_redo(state: RunState, failed: Task) -> list[Task]:

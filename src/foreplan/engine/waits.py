@@ -24,6 +24,9 @@ from foreplan.engine.status import Cause, QuestionKind, StepStatus
 from foreplan.engine.tasks import PendingQuestion, Task
 from foreplan.plan.spec import SLEEP
 
+MAX_SECONDS = 1000 * 365 * 86_400
+"""A longer time-out or expiry counts as none, since no date could show it."""
+
 _EXPIRING = QuestionKind.APPROVAL, QuestionKind.REVIEW
 
 # Opening
@@ -155,7 +158,7 @@ def new_expiries(state: RunState, now: float) -> list[events.ExpirySet]:
     for number, pending in state.questions.items():
         if pending.kind in _EXPIRING and not pending.question and not deadline(state, number):
             own = pending.task and state.tools[str(pending.task.tool)].approval_timeout
-            if seconds := own or default:
+            if (seconds := own or default) and seconds <= MAX_SECONDS:
                 by_seconds.setdefault(seconds, []).append(number)
     return [events.ExpirySet(numbers, now + seconds) for seconds, numbers in by_seconds.items()]
 

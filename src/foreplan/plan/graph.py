@@ -8,7 +8,7 @@ from itertools import islice
 
 from foreplan._util.text import suggest
 from foreplan.errors import Diagnostic
-from foreplan.plan.ordering import Node, Sequencer, is_expectation
+from foreplan.plan.ordering import Node, Sequencer, calls_wait_for, is_expectation
 from foreplan.plan.spec import ToolSpec
 from foreplan.plan.steps import (
     MAX_DIAGNOSTICS,
@@ -184,7 +184,12 @@ def build_graph(
     """Build the task graph of some steps. With `ordered`, side effects keep the listed order."""
     sequencer = Sequencer(specs, ordered=ordered)
     ids = {step.id: step.id for step in steps}
-    placing = steps if ordered else sorted(steps, key=is_expectation, reverse=True)
+    if ordered:
+        placing = steps
+    elif specs and any(calls_wait_for(step, specs) for step in steps):
+        placing = topological_order(steps)  # so that a wait does not hold up what it needs
+    else:
+        placing = sorted(steps, key=is_expectation, reverse=True)
     nodes = {step.id: sequencer.place(step.id, step, step.tries, ids.get) for step in placing}
     return TaskGraph(nodes[step.id] for step in steps)
 

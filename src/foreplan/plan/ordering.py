@@ -16,8 +16,9 @@ order, and adds an edge only where reordering could be observed:
 - *Barriers.* No call moves across a step that sleeps, reads the clock or may wait for a signal, or
   ahead of a block that polls. A block that only prints waits for the calls before it.
 
-An unordered plan, such as most plan JSON, gets only the data dependences. The analysis is
-incremental, so the engine also applies it to a loop's iterations when it expands them.
+An unordered plan, such as most plan JSON, gets only the data dependences, and no call of it moves
+ahead of a `wait_for`. The analysis is incremental, so the engine also applies it to a loop's
+iterations when it expands them.
 """
 
 from collections import defaultdict
@@ -84,7 +85,7 @@ class Sequencer:
 
     def __init__(self, specs: Mapping[str, ToolSpec], *, ordered: bool) -> None:
         self._footprint = cache(partial(_footprint, specs))
-        self._ordered = ordered
+        self._specs, self._ordered = specs, ordered
         self._last_write: dict[str, str] = {}
         self._reads_since: defaultdict[str, list[str]] = defaultdict(list)
         self._guards: list[str] = []
@@ -114,6 +115,9 @@ class Sequencer:
         uses = tuple(filter(None, map(resolve, names_needed(step))))
         follows = self._expectation_edges(node_id, step, uses)
         if not self._ordered:
+            follows += self._barrier if tools else ()
+            if may_wait and calls_wait_for(step, self._specs):
+                self._barrier = [node_id]
             return Node(node_id, step, uses, _without(follows, uses), commits=commits)
 
         follows += self._resource_edges(node_id, accesses)
@@ -212,6 +216,11 @@ class Sequencer:
 def is_expectation(step: Step) -> bool:
     """Return whether the step is a call of `expect`."""
     return isinstance(step, CallStep) and step.tool == EXPECT.name
+
+
+def calls_wait_for(step: Step, specs: Mapping[str, ToolSpec]) -> bool:
+    """Return whether the step may wait for a signal itself, and not only in a child run."""
+    return any(specs[tool].is_wait for tool in tools_called(step) if tool in specs)
 
 
 def _footprint(specs: Mapping[str, ToolSpec], tools: tuple[str, ...]) -> _Footprint:

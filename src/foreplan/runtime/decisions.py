@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import Any
 
 from foreplan._util.text import suggest
-from foreplan.engine import QuestionKind, RunState, RunStatus, Settlement, events
+from foreplan.engine import QuestionKind, RunState, RunStatus, Settlement, events, waits
 from foreplan.engine.approvals import is_replacement
 from foreplan.engine.decisions import address_of, describe_decision
 from foreplan.engine.questions import Decided
@@ -195,16 +195,20 @@ def record(
         by: Who has decided. Defaults to the login name.
 
     Raises:
-        AlreadyDecidedError: Someone else has just decided on one of the questions.
+        AlreadyDecidedError: Someone else has just decided on one of the questions, or it expired.
         InputError: There is no reply, or there are two to one question.
     """
     state, journal = stored.state, stored.journal
     if not replies:
         raise InputError("no step is named, so nothing is decided. Name at least one.")
     vault, by, at = Vault(stored.id, tool_credentials(tools)), signer(by), journal.now()
+    # The run was loaded before the replies were validated, which may have taken long.
+    expired = {d.question: d for d in waits.overdue(state, at) if isinstance(d, events.Rejected)}
     signed: dict[int, events.Reply] = {}
     for reply in replies:
-        step = address_of(state, state.questions[reply.question])
+        step = address_of(state, pending := state.questions[reply.question])
+        if expiry := expired.get(reply.question):
+            raise _already_decided(describe_decision(state, pending, expiry))
         if reply.question in signed:
             raise InputError(f"`{step}` is named twice, so nothing is decided. Name it once.")
         names = {"args", "result", "reason"}.intersection(reply.__match_args__)

@@ -19,6 +19,7 @@ from foreplan.plan.spec import WAIT_FOR, Schema
 from foreplan.plan.values.conversion import to_value
 from foreplan.plan.values.secrets import MASK, REFERENCE
 from foreplan.plan.values.serialization import canonical
+from foreplan.plan.values.types import is_opaque
 from foreplan.runtime.decisions import coerced, signer
 from foreplan.runtime.secret_flow import marked_signal
 from foreplan.runtime.secrets import Vault
@@ -59,7 +60,12 @@ def send(
     declared, own = declared_signals(stored), stored.state.tools.get(WAIT_FOR.name)
     if declared and name not in declared and own != WAIT_FOR:
         raise InputError(f"run {stored.id} takes no signal `{name}`.{suggest(name, declared)}")
-    value = coerced(f"the signal `{name}`", to_value(value), value_type(declared.get(name, {})))
+    if is_opaque(value := to_value(value)):  # it would use the wait up, and then fail the plan
+        raise InputError(
+            f"the signal `{name}` was not sent, as its value has an object that cannot be stored. "
+            "Send data, such as a dict, a dataclass or an id."
+        )
+    value = coerced(f"the signal `{name}`", value, value_type(declared.get(name, {})))
     value = marked_signal(value, name, stored.state, (tool.spec for tool in tools.values()))
     journal, vault = stored.journal, Vault(stored.id, tool_credentials(tools))
     signal = events.Signalled(
@@ -75,7 +81,8 @@ def send(
     state = stored.state
     if state.is_over or state.forced_end:
         status = state.forced_end[0] if state.forced_end else state.status
-        remedy = " Retry the run, and then send it." * (status is RunStatus.FAILED)
+        can_retry = status is RunStatus.FAILED and not stored.undone_by
+        remedy = " Retry the run, and then send it." * can_retry
         raise InputError(
             f"run {stored.id} has ended as {status}, so the signal `{name}` was not sent.{remedy}"
         )

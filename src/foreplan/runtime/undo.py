@@ -22,13 +22,14 @@ before they start the undo, and `StoredRun.can_resume` refuses a retry from then
 """
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from foreplan.engine import Limits, RunState, RunStatus, Settlement, StepStatus, events
 from foreplan.engine.events import Event, RunStarted
+from foreplan.engine.holds import may_have_acted
 from foreplan.engine.policy import RULES, Approval, Recovery
 from foreplan.engine.questions import format_call
 from foreplan.engine.tasks import Task
@@ -40,7 +41,7 @@ from foreplan.plan.expressions import Expr
 from foreplan.plan.schemas.types import fields
 from foreplan.plan.spec import compensation_name, script_name
 from foreplan.plan.steps import MAX_DIAGNOSTICS, CallStep
-from foreplan.plan.values.types import Unrepresentable, walk_value
+from foreplan.plan.values.types import is_opaque
 from foreplan.runtime.run_builder import step_names
 from foreplan.runtime.tool_calls import idempotency_key
 from foreplan.store.journal import Entry, child_id
@@ -80,36 +81,48 @@ class _Call:
     spec: ToolSpec
     position: int
     """Where in the journal it completed, or else where its last attempt started."""
+    key: str
+    """The idempotency key of its last attempt. An approver's edit changes it."""
     settled: events.Settled | None = None
     """What a person has said of its last attempt."""
     has_failed_inside: bool = False
-    """Whether an attempt has failed in a way that does not rule out an effect."""
+    """Whether that attempt has failed in a way that does not rule out an effect."""
+    earlier_keys: list[str] = field(default_factory=list)
+    """The key of each earlier attempt that may have acted, and that nobody has settled."""
+
+    def start_again(self, key: str, position: int) -> None:
+        """Record another attempt."""
+        if (self.has_failed_inside or self.task.in_doubt) and not self.settled:
+            self.earlier_keys.append(self.key)
+        self.key, self.position, self.settled, self.has_failed_inside = key, position, None, False
 
 
 @dataclass
 class _Replay:
     """One run of the tree, while its events are replayed."""
 
+    run_id: str
     state: RunState = field(default_factory=RunState)
     calls: dict[Task, _Call] = field(default_factory=dict)
 
     def apply(self, event: Event, position: int) -> None:
         """Apply the run's next event, which is at this position in the journal."""
         state = self.state
-        pending = state.questions.get(event.question) if type(event) is events.Settled else None
-        apply(state, event)
         match event:
             case events.StepStarted(step) if (task := state.tasks[step]).node.commits:
-                call = self.calls.setdefault(
-                    task, _Call(task, state.tools[str(task.tool)], position)
-                )
-                call.position, call.settled = position, None
+                key = idempotency_key(self.run_id, task)
+                if task in self.calls:
+                    self.calls[task].start_again(key, position)
+                else:
+                    self.calls[task] = _Call(task, state.tools[str(task.tool)], position, key)
             case events.StepCompleted(step) if known := self._call(state.tasks.get(step)):
                 known.position = position
             case events.StepFailed(step) if known := self._call(state.tasks.get(step)):
-                known.has_failed_inside = known.task in state.holds.risks
-            case events.Settled() if pending and (known := self._call(pending.task)):
-                known.settled = event
+                known.has_failed_inside |= may_have_acted(state, known.task, event)
+            case events.Settled(number) if pending := state.questions.get(number):
+                if known := self._call(pending.task):
+                    known.settled = event
+        apply(state, event)
 
     def end(self, decisions: Iterable[events.Decision]) -> None:
         """Interrupt any work, and take the settlements that no owner has acted on."""
@@ -139,7 +152,7 @@ class _Found:
 
 def _find_writes(entries: Sequence[Entry], decisions: Sequence[events.Decision]) -> list[_Found]:
     """Return the writes of a run tree, the latest first."""
-    replays: defaultdict[str, _Replay] = defaultdict(_Replay)
+    replays = {run_id: _Replay(run_id) for run_id in dict.fromkeys(e.run_id for e in entries)}
     for entry in entries:
         replays[entry.run_id].apply(entry.event, entry.position)
     found: list[_Found] = []
@@ -147,34 +160,41 @@ def _find_writes(entries: Sequence[Entry], decisions: Sequence[events.Decision])
     for run_id, run in replays.items():  # a parent comes before its children
         run.end(decisions if run_id == entries[0].run_id else ())
         path, names = paths.get(re.sub(r"-\d+$", "", run_id), ""), step_names(run.state)
+        completed = {c.key for c in run.calls.values() if c.task.status is StepStatus.COMPLETED}
         for task, call in run.calls.items():
             step = path + names.get(task, task.id)
             if call.spec.is_delegate:
-                paths[child_id(run_id, idempotency_key(run_id, task))] = f"{step}/"
-            elif write := _outcome(step, call):
-                found.append(write)
+                paths[child_id(run_id, call.key)] = f"{step}/"
+            else:
+                found += _effects(step, call, completed)
     return sorted(found, key=lambda write: -write.call.position)
 
 
-def _outcome(step: str, call: _Call) -> _Found | None:
-    """Return what became of a write, or `None` if it has had no effect."""
-    task = call.task
+def _effects(step: str, call: _Call, completed: set[str]) -> Iterator[_Found]:
+    """Yield what a write has done, or may have, given the keys of the calls that completed."""
+    task, failed = call.task, call.earlier_keys
+    is_accounted_for = True
     match call.settled:
         case events.Settled(_, Settlement.HAPPENED, result):
-            return _Found(step, call, result)
+            yield _Found(step, call, result)
         case events.Settled(_, Settlement.SKIP):
-            return _Found(step, call, obstacle="it was skipped while its outcome was not known")
-        case events.Settled(_, Settlement.AGAIN):
-            return None
-    if task.status is StepStatus.COMPLETED:
-        return _Found(step, call, task.result)
-    if task.status is StepStatus.UNKNOWN:
-        return _Found(step, call, problem=f"no answer came: {task.error}")
-    # An idempotent call with the same key has the same effect, and is compensated in its place.
-    repeats = task.key.users if task.key and call.spec.effect is Effect.IDEMPOTENT else ()
-    if call.has_failed_inside and all(one.status is not StepStatus.COMPLETED for one in repeats):
-        return _Found(step, call, obstacle="it failed, but may have acted")
-    return None
+            yield _Found(step, call, obstacle="it was skipped while its outcome was not known")
+        case None if task.status is StepStatus.COMPLETED:
+            yield _Found(step, call, task.result)
+        case None if task.status is StepStatus.UNKNOWN:
+            yield _Found(step, call, problem=f"no answer came: {task.error}")
+        case None:
+            is_accounted_for = False
+            failed = failed + [call.key] * call.has_failed_inside
+    if call.spec.effect is Effect.IDEMPOTENT:  # all attempts with one key have one effect
+        failed = [
+            key
+            for key in dict.fromkeys(failed)
+            if key not in completed and not (is_accounted_for and key == call.key)
+        ]
+    if failed:
+        what = "an earlier attempt" if is_accounted_for else "it"
+        yield _Found(step, call, obstacle=f"{what} failed, but may have acted")
 
 
 # Planning
@@ -248,7 +268,7 @@ class UndoPlanner:
             if not (spec := self.specs.get(compensation_name(name))):
                 if write.call.spec.has_undo:
                     yield f"`{name}` had a compensation, but is not given or no longer has one."
-            elif not (write.problem or _lacks_result(write) or _is_opaque(write.result)):
+            elif not (write.problem or _lacks_result(write) or is_opaque(write.result)):
                 args = {_parameter(spec): write.result}
                 if error := validation_error(self.compensations[spec.name], args):
                     yield f"the compensation of `{write.step}` does not take its result: {error}"
@@ -259,7 +279,7 @@ class UndoPlanner:
         spec, obstacle = self.specs.get(compensation_name(tool.name)), write.obstacle
         if not obstacle and not spec:
             obstacle = "it has no compensation"
-        elif not obstacle and _is_opaque(write.result):
+        elif not obstacle and is_opaque(write.result):
             obstacle = "its result could not be stored"
         problem, doubt = write.problem, None
         if not obstacle and _lacks_result(write):
@@ -312,10 +332,6 @@ def _lacks_result(write: _Found) -> bool:
     """Return whether a person has said that a write happened, but not what it returned."""
     returns_none = write.call.spec.returns.get("type") == "null"
     return bool(write.call.settled) and write.result is None and not returns_none
-
-
-def _is_opaque(result: Any) -> bool:
-    return any(type(part) is Unrepresentable for part in walk_value(result))
 
 
 def _warnings(writes: Iterable[Write]) -> Iterator[events.Warned]:

@@ -21,9 +21,6 @@ from foreplan.store.stored_run import StoredRun
 LONG_SLEEP_SECONDS = 60
 """From this length on, a sleep stops the run instead of holding its process."""
 
-_MAX_SECONDS = timedelta(days=365_000).total_seconds()
-"""A longer time-out counts as none, since no date could show it."""
-
 
 @dataclass(frozen=True)
 class Wait:
@@ -93,7 +90,7 @@ def _seconds(timeout: Any) -> float | None:
     if seconds is None:
         return None
     if isinstance(seconds, int | float | Decimal) and not Decimal(seconds).is_nan():
-        return None if seconds > _MAX_SECONDS else float(max(seconds, 0))
+        return None if seconds > waits.MAX_SECONDS else float(max(seconds, 0))
     raise ValueError(f"`timeout` must be seconds or a timedelta, not {json_text(timeout)[:100]}.")
 
 

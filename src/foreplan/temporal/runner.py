@@ -207,7 +207,9 @@ class TemporalRunner:
                 return await self._follow(replica, undo, 0)
             if await asyncio.to_thread(replica.owner, undo):
                 raise _already_running(undo)
-        return await self.resume(undo, ResumeRequest(options, None, retry=False), {})
+            await replica.refresh(undo)
+            has_failed = (found := replica.summary(undo)) and found.status is RunStatus.FAILED
+        return await self.resume(undo, ResumeRequest(options, None, retry=bool(has_failed)), {})
 
     async def _start_undo(self, replica: JournalReplica, run_id: str, options: RunOptions) -> bool:
         """End a run and start its undo. Return False if someone else has started that first."""

@@ -375,6 +375,14 @@ def _is_marked(value: object) -> bool:
     return isinstance(value, Tool) or isinstance(getattr(value, "_declared", None), ToolSpec)
 
 
+def _without_compensations(tools: list[Any]) -> list[Any]:
+    """Leave out each tool that is another's `undo`, unless it has an `undo` itself."""
+    undos = (undo for _, _, undo in filter(None, map(_options_of, tools)) if undo)
+    # A tool shares its declaration with its partials and wrappers.
+    left_out = {id(spec) for spec, _, own in filter(None, map(_options_of, undos)) if not own}
+    return [one for one in tools if id(getattr(one, "_declared", None)) not in left_out]
+
+
 def load_tools(path: str | Path) -> list[Tool]:
     """Run a Python file, and return its tools.
 
@@ -383,6 +391,7 @@ def load_tools(path: str | Path) -> list[Tool]:
 
     Returns:
         Its list `TOOLS`, or else its public `@tool`s, or else the public functions that it defines.
+            A compensation is among them only if `TOOLS` lists it, or if it has an `undo` itself.
 
     Raises:
         InputError: The file cannot be read, raises an exception, or has no tools.
@@ -390,7 +399,7 @@ def load_tools(path: str | Path) -> list[Tool]:
     """
     module = run_file(Path(path))
     values = [value for name, value in vars(module).items() if not name.startswith("_")]
-    marked = list(filter(_is_marked, values))
+    marked = _without_compensations(list(filter(_is_marked, values)))
     functions = (v for v in values if callable(v) and inspect.isfunction(inspect.unwrap(v)))
     plain = [function for function in functions if function.__module__ == module.__name__]
     listed = getattr(module, "TOOLS", marked or plain)

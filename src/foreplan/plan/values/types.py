@@ -245,6 +245,11 @@ def walk_value(value: Any) -> Iterator[Any]:
             stack += part
 
 
+def is_opaque(value: Any) -> bool:
+    """Return whether a value has a part that cannot be stored. A secret does not count."""
+    return any(type(part) is Unrepresentable for part in walk_value(value))
+
+
 def map_leaves(value: Any, transform: Callable[[Any, tuple[Any, ...]], Any], *path: Any) -> Any:
     """Copy a value, applying `transform(leaf, path)` to each scalar, key and original text."""
     made: Any
