@@ -1,9 +1,13 @@
+import json
+
 import httpx2
 import pytest
 from support.servers import error, in_turn, llamacpp
 from support.shop import Shop
 
 from foreplan import Agent
+from foreplan.models import Message, Request, resolve_model
+from foreplan.models.protocol import Finish, Prefill
 
 
 def agent_on(server, shop=None):
@@ -34,6 +38,21 @@ async def test_a_list_is_decoded_line_by_line_and_counts_as_one_call(serve):
 async def test_a_reply_that_hits_the_limit_is_cut_off(serve):
     run = await agent_on(serve(llamacpp(*["    search('a')\n"] * 3, stop_type="limit"))).run("Go.")
     assert "cut off at the token limit" in run.reason
+
+
+@pytest.mark.parametrize(("prefill", "lines"), [(Prefill("def task():\n"), 3), (None, 9)])
+async def test_code_that_repeats_itself_is_cut_off_early(serve, prefill, lines):
+    line = f"    search({'ab' * 100!r})\n"
+    counts = {"tokens_evaluated": 7, "stop_type": "eos"}
+    chunks = [
+        {"content": line, "stop": n == 9, "tokens_predicted": n} | counts for n in range(1, 10)
+    ]
+    events = [f"data: {json.dumps(chunk)}\n\n" for chunk in chunks]
+    server = serve(in_turn((200, {"prompt": ""}), (200, events)))
+    request = Request((Message("user", "Go."),), prefill=prefill)
+    reply = await resolve_model("llamacpp:m", server.url).complete(request)
+    assert (reply.text.count(line), reply.input_tokens, reply.output_tokens) == (lines, 7, lines)
+    assert reply.finish == (Finish.CUT_OFF if prefill else Finish.COMPLETE)
 
 
 @pytest.mark.parametrize(

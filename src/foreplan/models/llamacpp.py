@@ -25,6 +25,7 @@ CONTEXT_TOKENS = 8192
 MAX_OUTPUT_TOKENS = 1024
 
 _FINAL_CHUNK_FIELDS = ("stop_type", "tokens_evaluated", "tokens_predicted")
+_MIN_LOOP_CHARACTERS = 200
 _HINTS = {
     400: "Check the model's name, and the server's log.",
     401: "Set FOREPLAN_API_KEY.",
@@ -88,7 +89,7 @@ class LlamaCppModel:
                     body["grammar"] = constraint.gbnf
                 elif request.schema:
                     body["json_schema"] = request.schema
-                part, final = await _generate(client, body, on_text)
+                part, final = await _generate(client, body, on_text, bool(request.prefill))
                 text += part
                 input_tokens = input_tokens or final["tokens_evaluated"]
                 output_tokens += final["tokens_predicted"]
@@ -161,14 +162,17 @@ class LlamaCppModel:
 
 
 async def _generate(
-    client: httpx2.AsyncClient, body: dict[str, Any], on_text: TextCallback
+    client: httpx2.AsyncClient, body: dict[str, Any], on_text: TextCallback, is_code: bool
 ) -> tuple[str, dict[str, Any]]:
-    """Stream one completion, and return its text and its final chunk."""
+    """Stream one completion, and return its text and its final chunk.
+
+    Code that repeats itself is cut off at once, as it would run on for minutes to the limit.
+    """
     text = ""
     async with client.stream("POST", "/completion", json=body) as response:
         if response.status_code == 400 and "json_schema" in body:
             del body["json_schema"]  # llama.cpp cannot convert every schema to a grammar
-            return await _generate(client, body, on_text)
+            return await _generate(client, body, on_text, is_code)
         await _require_success(response)
         # Not `aiter_lines`, which also splits at U+2028 and the like, in the middle of JSON.
         async for event in httpx2.EventSource(response, max_event_size=None):
@@ -180,7 +184,15 @@ async def _generate(
                 on_text(chunk["content"])
             if chunk["stop"]:
                 return text, chunk
+            if is_code and "\n" in chunk["content"] and _is_looping(text):
+                return text, dict.fromkeys(_FINAL_CHUNK_FIELDS, 0) | chunk | {"stop_type": "limit"}
     raise _interrupted()
+
+
+def _is_looping(text: str) -> bool:
+    """Return whether a text ends in three copies of a long passage."""
+    periods = range(_MIN_LOOP_CHARACTERS, len(text) // 3 + 1)
+    return any(text.endswith(text[-period:] * 3) for period in periods)
 
 
 def _parse_chunk(data: str, response: httpx2.Response) -> dict[str, Any]:
