@@ -112,9 +112,9 @@ class Suite:
 
     @cached_property
     def many_runs(self) -> dict[str, tuple[int, Cost]]:
-        """How many complete, and their cost."""
+        """How many complete, and their cost. The peer is the API with the higher throughput."""
         _announce(f"{MANY_RUNS:,} runs at once")
-        return {name: self.runs_at_once(name, MANY_RUNS) for name in (FOREPLAN, STATE_GRAPH)}
+        return {name: self.runs_at_once(name, MANY_RUNS) for name in (FOREPLAN, FUNCTIONAL_API)}
 
     @cached_property
     def loop_seconds(self) -> dict[tuple[str, int], float]:
