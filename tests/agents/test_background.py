@@ -158,7 +158,8 @@ async def test_wait_does_not_run_another_agents_goal(caplog, monkeypatch):
     monkeypatch.setattr("foreplan.agents.background._PATIENCE_SECONDS", -1)
     run_id, other = await Shop().agent(name="shop").start("Go"), Till().agent()
     assert (await other.wait(run_id, timeout=0.15)).status == "queued"
-    assert caplog.messages == [f"Run {run_id} waits for a worker of the agent `shop`."]
+    [warning] = caplog.messages
+    assert warning.startswith(f"Run {run_id} is due, and its agent `shop` has no worker.")
 
 
 async def test_a_queued_run_can_be_cancelled():

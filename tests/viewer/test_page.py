@@ -98,6 +98,16 @@ async def test_the_page_says_what_a_run_waits_for_and_follows_its_signal():
         await expect(node(page, "came")).to_contain_class("completed")
 
 
+async def test_the_thread_and_the_context_are_shown_before_there_is_a_plan():
+    agent = Agent([], ScriptedModel([]))
+    await agent.start("Hello", thread=MARKUP, context={"user": "ann"})
+    async with serve(agent) as served, new_page() as page:
+        await page.goto(served + "#run=last")
+        await page.locator(".tabs").get_by_text("Plan").click()
+        for text in MARKUP, "ann", "No accepted plan":
+            await expect(page.locator(".page")).to_contain_text(text)
+
+
 async def test_markup_stays_text_on_the_server_and_in_a_saved_page():
     echo = tool(name="echo", effect="read")(lambda value: value)
     script = f"constructor = echo({MARKUP + chr(0x202E)!r})\nreturn subgoal(constructor)"

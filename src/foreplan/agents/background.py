@@ -139,6 +139,16 @@ def is_in_progress(journal: Journal, run_id: str) -> bool:
     return run != schedule.scheduled(journal.store, run_id)  # an owner came and went meanwhile
 
 
+def warn_of_missing_worker(run_id: str, agent: str | None) -> None:
+    """Log that a due run belongs to another agent, which has no worker."""
+    logger.warning(
+        "Run %s is due, and its agent `%s` has no worker. If that is this agent from before its "
+        "tools changed, give this one that name, with name= or --agent-name.",
+        run_id,
+        agent,
+    )
+
+
 class _StoppableHost(Host):
     """The host of a run tree that is to be left for another worker if this one stops."""
 
@@ -306,7 +316,7 @@ async def _must_drive(
     has_worker = schedule.has_worker(journal.store, run.agent)
     if run.agent not in (None, runner.name):
         if is_late and not has_worker:
-            logger.warning("Run %s waits for a worker of the agent `%s`.", run.id, run.agent)
+            warn_of_missing_worker(run.id, run.agent)
         return False
     if not has_worker or CURRENT_STEP.get(None) is not None:  # a tool's run may fill the worker
         return True

@@ -16,7 +16,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
-from foreplan.agents.background import POLL_SECONDS, BackgroundRun, driven_by_wait, stop_all
+from foreplan.agents.background import (
+    POLL_SECONDS,
+    BackgroundRun,
+    driven_by_wait,
+    stop_all,
+    warn_of_missing_worker,
+)
 from foreplan.agents.requests import RunOptions
 from foreplan.engine import RunStatus
 from foreplan.engine.limits import require_number
@@ -124,12 +130,7 @@ class _Worker:
         for agent, run_id in schedule.agents_without_worker(store, time.time()).items():
             if agent not in self._reported_agents:
                 self._reported_agents.add(agent)
-                logger.warning(
-                    "Run %s is due, and its agent `%s` has no worker. If that is this agent from "
-                    "before its tools changed, give this one that name.",
-                    run_id,
-                    agent,
-                )
+                warn_of_missing_worker(run_id, agent)
 
     def _is_time_for(self, run: Scheduled) -> bool:
         now, backoff = time.monotonic(), self._backoffs.get(run.id)

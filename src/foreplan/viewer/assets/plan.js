@@ -16,7 +16,6 @@ const Review = ({ review, number }) => html`
   <//>`;
 
 export function Plan({ run }) {
-  if (!run.plan) return html`<${Empty} title="No accepted plan">No plan has passed the check and any required review.<//>`;
   return html`
     <div class="page">
       ${run.thread && html`<${Section} title="Thread"><p>${run.thread}</p><//>`}
@@ -26,10 +25,12 @@ export function Plan({ run }) {
         <${Section} title=${`Revision ${index + 1}`}>
           <p class="reason">${reason}</p><${Lines} text=${diff || "  (the plan is unchanged)"} />
         <//>`)}
-      <${Section} title=${run.revisions.length ? "Current plan" : "Plan"}>
-        <${Lines} text=${run.plan} />
-        ${/^!/m.test(run.plan) && html`<p class="muted">Lines marked ! have side effects.</p>`}
-      <//>
+      ${run.plan
+        ? html`<${Section} title=${run.revisions.length ? "Current plan" : "Plan"}>
+            <${Lines} text=${run.plan} />
+            ${/^!/m.test(run.plan) && html`<p class="muted">Lines marked ! have side effects.</p>`}
+          <//>`
+        : html`<${Empty} title="No accepted plan">No plan has passed the check and any required review.<//>`}
       ${run.reviews.map((review, index) => html`<${Review} review=${review} number=${index + 1} />`)}
       ${run.trials.map(({ plan, stop, error }) => html`
         <${Section} title="Tried, and not chosen">
