@@ -101,5 +101,6 @@ def test_one_worker_is_terminated_and_the_next_is_killed():
     with background_job("worker", "--tools", "tools.py"):
         asyncio.run(until(Path("entered-2").exists))
     with background_job("worker", "--tools", "tools.py") as worker:
+        assert "For Temporal, add --temporal" in worker.stderr.readline()
         assert any(line.startswith(f"Run {run_id} waiting: `second` may") for line in worker.stderr)
     assert Path("paid").read_text().split() == ["1"]
