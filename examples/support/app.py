@@ -23,7 +23,9 @@ agent = Agent(
     instructions=INSTRUCTIONS,
     output_type=str,
     signals=[Signal("parcel_received", "The returned parcel has reached the warehouse.")],
-    approve="marked",  # staff decide only on large refunds, whichever model wrote the plan
+    # The tools enforce the shop's rules, so staff see only large refunds, whatever the model.
+    approve="marked",
+    candidates=1,
     recovery=Recovery(escalate=False),
 )
 

@@ -16,7 +16,8 @@ PEOPLE = [{"id": 11, "name": "Ada"}, {"id": 12, "name": "Bo"}]
     ("candidates", "replies", "output"),
     [
         (3, [ONE, "cost = price(1)\nreturn cost"], 1.5),
-        (3, [TWO, ONE, ONE], 1.5),
+        (3, [ONE, TWO, ONE], 1.5),
+        (3, [TWO, ONE, ONE], None),
         (5, [ONE] * 4, 1.5),
         (2, [ONE, TWO], None),
         (3, [ONE, TWO, THREE], None),
@@ -149,10 +150,10 @@ async def test_a_person_sees_how_the_plans_differ_and_chooses_one(office):
     assert sorted(office.calls) == [("charge", 1.5), ("note", "hi"), ("price", 1)]
 
 
-async def test_approving_runs_the_leading_plan_and_its_revisions_are_not_reviewed(office):
+async def test_approving_runs_the_first_plan_and_its_revisions_are_not_reviewed(office):
     office.errors["list_price"] = RuntimeError("closed")
     lead = "charge(1)\nreturn list_price(1)"
-    agent = office.agent(ONE, lead, lead, TWO, "return 'Paid.'", candidates=4)
+    agent = office.agent(lead, ONE, lead, TWO, "return 'Paid.'", candidates=4)
     run = await agent.approve((await agent.run("Pay.")).id, "plan")
     assert (run.output, office.made("charge"), len(run.revisions)) == ("Paid.", [1], 1)
 
@@ -170,11 +171,11 @@ async def test_plans_that_fail_alike_confirm_nothing(office):
 
 
 async def test_a_vote_that_a_limit_has_stopped_continues_with_no_repeated_call(office):
-    agent = office.agent(TWO, ONE, ONE, candidates=3, limits=Limits(model_calls=2))
+    agent = office.agent(ONE, TWO, ONE, candidates=3, limits=Limits(model_calls=2))
     run = await agent.run("Price it.")
     assert run.questions[0].kind == "limit"
     run = await agent.resume(run.id, limits=Limits(model_calls=9))
-    assert (run.output, run.usage.model_calls, office.made("price")) == (1.5, 3, [2, 1])
+    assert (run.output, run.usage.model_calls, office.made("price")) == (1.5, 3, [1, 2])
 
 
 async def test_under_a_review_there_is_one_plan_and_no_call(office):

@@ -113,8 +113,8 @@ class Agent(RunControl[Output]):
         planner: The planning method: a name such as "graph", the path of a Python file that
             defines `PLANNER`, or a `Planner`. With "loop" there is no plan, and the model chooses
             its calls one turn at a time.
-        candidates: The most plans to sample and try for a goal. One runs if two thirds of that
-            number agree on the output and the writes. Otherwise a person is asked to choose.
+        candidates: The most plans to sample and try for a goal. The first runs if two thirds of
+            them agree on the output and the writes. Otherwise a person is asked to choose.
             Defaults to 3 for the embedded model with tools, and otherwise to 1.
         self_review: Whether the model reviews and refines each plan before it runs.
         critic: A model that reviews and scores each plan instead, or "same" for `model`.

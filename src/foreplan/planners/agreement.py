@@ -1,9 +1,10 @@
 """Confidence by agreement: several plans are sampled and tried, and their outcomes are compared.
 
 A model that is sure of a goal writes different code with the same outcome, and one that is guessing
-does not. So a plan runs unasked only if two thirds of the candidates agree with it (see
-`outcomes`). Otherwise a person is shown the alternatives. The first candidate is the plan that the
-planner would have written anyway, and sampling stops as soon as the vote is settled.
+does not. So the first plan that works runs unasked only if two thirds of the candidates agree with
+it (see `outcomes`). Otherwise a person is shown the alternatives. Samples can confirm that plan but
+never replace it: it is the one that the planner would have written anyway, and they are worse on
+average. Sampling stops as soon as the vote is settled.
 """
 
 import math
@@ -108,14 +109,14 @@ class SamplingModel:
 
 
 def _add_vote(groups: list[list[Outcome]], outcome: Outcome) -> None:
-    """Add an outcome to the group that it agrees with, and keep the leading group first."""
+    """Add an outcome to the group that it agrees with, and put those that work first."""
     for group in groups:
         if outcome.plan == group[0].plan or all(map(outcome.agrees_with, group)):
             group.append(outcome)
             break
     else:
         groups.append([outcome])
-    groups.sort(key=_votes, reverse=True)
+    groups.sort(key=lambda group: not _votes(group))
 
 
 def _votes(group: list[Outcome]) -> int:
@@ -133,7 +134,7 @@ def _describe_vote(
     if (votes := _votes(groups[0])) >= quorum:
         yield f"Plan 1 is chosen: {votes} of {total} plans agree on its outcome."
     else:
-        yield f"The planner is unsure: of its {total} plans, no {quorum} agree on a good outcome."
+        yield f"The planner is unsure: {votes} of {total} plans back plan 1, and it needs {quorum}."
     outcomes = [group[0] for group in groups]
     shared = outcomes[0].writes
     for outcome in outcomes:
