@@ -31,6 +31,7 @@ RUNS, MANY_RUNS = 1_000, 5_000
 ROWS, MANY_ROWS, MOST_ROWS = 200, 2_000, 300_000
 DAG_SEEDS = range(5)
 PHASES = "check", "run", "resume"
+_CONCURRENT = FOREPLAN, STATE_GRAPH, FUNCTIONAL_API
 
 ByRuntime = dict[str, float]
 Case = TypeVar("Case")
@@ -108,13 +109,13 @@ class Suite:
             completed, cost = self.runs_at_once(runtime, RUNS)
             return completed / cost.seconds
 
-        return self._medians([FOREPLAN, STATE_GRAPH, FUNCTIONAL_API], rate)
+        return self._medians(_CONCURRENT, rate)
 
     @cached_property
     def many_runs(self) -> dict[str, tuple[int, Cost]]:
-        """How many complete, and their cost. The peer is the API with the higher throughput."""
+        """How many complete, and their cost."""
         _announce(f"{MANY_RUNS:,} runs at once")
-        return {name: self.runs_at_once(name, MANY_RUNS) for name in (FOREPLAN, FUNCTIONAL_API)}
+        return {name: self.runs_at_once(name, MANY_RUNS) for name in _CONCURRENT}
 
     @cached_property
     def loop_seconds(self) -> dict[tuple[str, int], float]:
