@@ -12,7 +12,7 @@ from fastapi.sse import EventSourceResponse, ServerSentEvent
 from foreplan import Agent, InputError, Recovery, Run, Signal
 
 INSTRUCTIONS = """\
-You help one customer of a shop, and reply with a short message.
+Do what a customer of a shop asks, by calling the tools. Then return a short message.
 To cancel or refund an order that is not shipped, call refund(order_id).
 To return a delivered order, call start_return(order_id), then wait_for("parcel_received"), \
 then refund(order_id)."""

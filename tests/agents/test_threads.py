@@ -104,6 +104,14 @@ async def test_a_later_run_uses_an_earlier_result_exactly_and_repeats_nothing(de
     assert desk.model.requests[0].messages[:-1] == first.messages[:-1]
 
 
+async def test_a_short_sentence_is_shown_without_its_variable(desk):
+    await desk.agent("return 'You have two orders.'").run("How many?", thread="t")
+    run = await desk.agent("return answer_1").run("Say that again.", thread="t")
+    assert 'Answer: "You have two orders."' in desk.asked
+    assert "def task():" in desk.model.requests[-1].prefill.text
+    assert run.output == "You have two orders."
+
+
 async def test_a_threads_first_prompt_is_that_of_a_run_without_one(desk):
     agent = desk.agent(*["return list_orders()"] * 3)
     for thread in None, "ann", "bob":

@@ -56,6 +56,7 @@ _MAX_BYTES = 32_000
 _EVALUATION_SECONDS = 1.0
 """How long a regular expression in an earlier run's plan may hold a later run up."""
 _MARKER_BYTES = 70  # what `preview` adds where it cuts
+_MAX_REMARK_CHARACTERS = 200
 _UNLISTED_TOOLS = (EXPECT.name, *TIMERS)
 _MAY_ACT = (StepStatus.WAITING, StepStatus.RUNNING, StepStatus.UNKNOWN, StepStatus.COMPLETED)
 _UNSTARTED = (StepStatus.PENDING, StepStatus.READY)
@@ -204,6 +205,15 @@ def _earlier_run(stored: StoredRun, number: int) -> EarlierRun:
         untrusted.entered(state) | untrusted.steering(state),
         _write_signatures(states),
     )
+
+
+def _is_remark(value: Any) -> bool:
+    """Return whether a value is a short sentence.
+
+    A prompt does not name its variable, which a small model would paste into its next reply.
+    """
+    is_text = isinstance(value, str) and not has_secrets(value)
+    return is_text and len(value) <= _MAX_REMARK_CHARACTERS and len(value.split()) > 3
 
 
 def _describe_undo(undo: RunState) -> str:
@@ -388,7 +398,8 @@ class _Writer:
             words = [preview(text, share)]
             if line.name and self._has_variables:
                 variables[name := self._free_name(line.name, line.value)] = line.value
-                words.append(f"{name} =")
+                if not _is_remark(line.value) or preview(value, share) != value:
+                    words.append(f"{name} =")
             written.append(" ".join([*words, preview(value, share)]).rstrip())
         return _Text("\n".join(written), variables, is_cut=max(sizes) > share)
 

@@ -24,7 +24,7 @@ from foreplan.plan.values.preview import (
 from foreplan.plan.values.secrets import with_references
 from foreplan.planners.common.paging import without_pager_definitions
 from foreplan.planners.common.stubs import result_stub
-from foreplan.planners.common.task_function import as_function
+from foreplan.planners.common.task_function import as_function, parameters_of
 from foreplan.planners.common.tool_listing import SignatureLookup, ToolListing
 from foreplan.planners.protocol import Brief
 from foreplan.prompts import date_line, instructions_note, prompt
@@ -163,8 +163,8 @@ def raise_if_declined(brief: Brief, reply: Reply) -> None:
 def script_as_reply(brief: Brief, script: str) -> Message:
     """Return a script as the model's own earlier message."""
     script = without_pager_definitions(script, brief.checker.known.values())
-    returns = brief.checker.returns
-    text = as_function(brief.goal, brief.inputs, script, returns) if script.strip() else "(no plan)"
+    names, returns = parameters_of(brief), brief.checker.returns
+    text = as_function(brief.goal, names, script, returns) if script.strip() else "(no plan)"
     max_bytes, warn = preview_budget(brief.model.context_tokens) * 2, warning_callback(brief.model)
     return Message(
         "assistant", preview_or_warn(text, max_bytes, "The planner saw its earlier plan", warn)

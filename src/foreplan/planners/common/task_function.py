@@ -35,10 +35,15 @@ Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 def function_prefill(brief: Brief, script: str = "") -> Prefill:
     """Return the start of a reply: the function's header, and any `script` that it begins with."""
-    text = _header(brief.goal, brief.inputs, brief.checker.returns) + textwrap.indent(
-        script, _INDENT
-    )
+    text = _header(brief.goal, parameters_of(brief), brief.checker.returns)
+    text += textwrap.indent(script, _INDENT)
     return Prefill(text, tuple(f"\n{start}" for start in _STOP_SEQUENCES))
+
+
+def parameters_of(brief: Brief) -> list[str]:
+    """Return the run's own inputs, and the variables that its thread's text names."""
+    unnamed = {name for name in brief.earlier if f" {name} = " not in brief.conversation}
+    return [name for name in brief.inputs if name not in unnamed]
 
 
 def lines_prefill() -> Prefill:
