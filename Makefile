@@ -18,7 +18,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 
 demo: export GOAL := $(GOAL)
 demo: setup
-	$(BIN)/foreplan run "$$GOAL" --tools examples/trips/tools.py
+	$(BIN)/foreplan run "$$GOAL" --tools examples/trips/tools.py --candidates 1
 
 test: setup
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal

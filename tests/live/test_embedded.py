@@ -27,6 +27,7 @@ def server():
 def test_the_command_line_plans_and_runs_with_no_key():
     goal = "How many nights did the trip to Tokyo last?"
     command = [sys.executable, "-m", "foreplan", "run", goal, "--tools", TRIP_TOOLS, "--json"]
+    command += ["--candidates", "1"]  # samples would vary with the date in the prompt
     finished = subprocess.run(command, capture_output=True, text=True, check=False)
     assert finished.returncode == 0, finished.stderr
     run = json.loads(finished.stdout)
