@@ -82,11 +82,12 @@ async def test_only_a_completed_plan_with_calls_is_saved_and_only_in_the_library
 async def test_a_similar_plan_is_shown_to_the_planner_and_never_run_in_its_place(caplog):
     await saved_trip()
     Path(".foreplan/plans/torn.json").write_text("{")
-    travel, model = Travel(), ScriptedModel(["return 1"] * 3)
+    travel, model = Travel(), ScriptedModel(["return 1"] * 4)  # the first is questioned
     assert (await travel.agent(model).run(GOAL)).output == 1
     await travel.agent(model).run("Sing")
     await Agent([travel.weather], model).run(GOAL)
-    assert ["paris_heat" in request.text for request in model.requests] == [True, False, False]
+    shown = ["paris_heat" in request.text for request in model.requests]
+    assert shown == [True, True, False, False]
     assert "torn.json is not a saved plan" in caplog.text
 
 

@@ -244,7 +244,7 @@ async def test_smollms_writes_wait_by_default(office, name, options, waits):
     Path("renamed.gguf").write_bytes(b"GGUF general.architecture smollm3 tokenizer.ggml.pre")
     Path("smollm-tests").mkdir()
     Path("smollm-tests/other.gguf").write_bytes(b"GGUF general.name x tokenizer.ggml.pre smollm")
-    run = await agent_of(office, smol(PAY, name=name), **options).run("Pay.")
+    run = await agent_of(office, smol(PAY, name=name), candidates=1, **options).run("Pay.")
     assert (office.made("price"), office.made("charge")) == ([2], [] if waits else [3])
     assert ["SmolLM" in question.text for question in run.questions] == [True] * waits
     assert (await approve_all(office.agent(), run)).status == "completed"

@@ -29,7 +29,7 @@ _SQLITE_SUFFIXES = ("-wal", "-shm", "-journal")
 _SQLITE_HEADERS = (b"SQLite format 3\0", b"\x37\x7f\x06\x82", b"\x37\x7f\x06\x83")
 _OPENING_FENCE = re.compile(r"\s*+(`{3,}+|~{3,}+)[\w +-]*+(?=\n)")
 
-_open_databases: dict[int, Path] = {}
+_open_databases: dict[object, Path] = {}
 
 
 def cache_root() -> Path:
@@ -151,8 +151,8 @@ def find_file(folder: Path, name: str) -> Path | None:
 
 def register_database(owner: object, path: Path) -> Callable[[], object]:
     """Record that this process has a SQLite database open, and return a function to undo that."""
-    _open_databases[id(owner)] = Path(os.path.realpath(path))
-    return weakref.finalize(owner, _open_databases.pop, id(owner))
+    _open_databases[key := object()] = Path(os.path.realpath(path))
+    return weakref.finalize(owner, _open_databases.pop, key)
 
 
 def database_files(path: Path) -> list[Path]:

@@ -385,8 +385,9 @@ class Journal:
         )
         summaries = []
         for run_id, goal, status, started_at, thread, ending in rows:
-            ended = json.loads(ending) if ending else {}
-            reason, due_at = ended.get("reason"), ended.get("due_at")
+            reason = due_at = None
+            with suppress(ValueError, AttributeError):  # loading a damaged run reports it
+                reason, due_at = map(json.loads(ending or "{}").get, ("reason", "due_at"))
             summary = RunSummary(run_id, goal, RunStatus(status), started_at, thread)
             summaries.append(
                 replace(summary, reason=reason and replace_surrogates(reason), due_at=due_at)
