@@ -36,12 +36,12 @@ from foreplan.runtime.executor import Host
 from foreplan.runtime.run_builder import build_run
 from foreplan.store import Journal, RunSummary, StoredRun, schedule
 from foreplan.store.codec import Record
+from foreplan.store.polling import EventWatch
 from foreplan.store.schedule import IN_PROGRESS, Scheduled
 from foreplan.tools.context import CURRENT_STEP
 
 if TYPE_CHECKING:
     from foreplan.agents.runner import LocalRunner
-from foreplan.store.polling import EventWatch
 
 POLL_SECONDS = 0.1
 GRACE_SECONDS = 30.0

@@ -165,13 +165,14 @@ def runs_in_turns(
     Raises:
         InputError: It does, but has a planner, a review or candidates, which turns cannot use.
     """
-    require_number("candidates", candidates := 1 if candidates is None else candidates, least=1)
+    if candidates is not None:
+        require_number("candidates", candidates, least=1)
     if has_file and planner != "graph":
         raise InputError("an agent file takes no planner. To turn planning off: --no-planning.")
     takes_turns = has_file or planner == TOOL_LOOP
     if takes_turns and is_reviewed:
         raise InputError("an agent file or a tool loop runs turn by turn, and takes no critic.")
-    if takes_turns and candidates > 1:
+    if takes_turns and candidates not in (None, 1):
         raise InputError("an agent file or a tool loop runs turn by turn, and takes no candidates.")
     return takes_turns
 

@@ -53,7 +53,7 @@ _EXCEPTION = re.compile(r"n't\b|\b(?:not|never|no|only|if|unless|except|without|
 
 def only_asks(goal: str, tools: Iterable[ToolSpec]) -> bool:
     """Return whether a goal asks for information, and no part of it asks for a change."""
-    text = _POLITE_QUESTION.sub("", goal.casefold().replace("\u2019", "'"))
+    text = _POLITE_QUESTION.sub("", _fold(goal))
     sentences = [sentence.strip() for sentence in _SENTENCE_END.split(text) if sentence.strip()]
     if _REQUEST.search(text) or not any(map(_QUESTION.match, sentences)):
         return False
@@ -79,7 +79,7 @@ def is_always_wanted(instructions: str, spec: ToolSpec) -> bool:
     name = re.compile(rf"\b{re.escape(script_tool_name(spec.name).casefold())}\b")
     return any(
         name.search(sentence) and _EVERY_RUN.search(sentence) and not _EXCEPTION.search(sentence)
-        for sentence in _SENTENCE_END.split(instructions.casefold().replace("\u2019", "'"))
+        for sentence in _SENTENCE_END.split(_fold(instructions))
     )
 
 
@@ -91,7 +91,7 @@ def only_commands(goal: str, tools: Iterable[ToolSpec]) -> bool:
 
 def names_a_change(goal: str, tools: Iterable[ToolSpec]) -> bool:
     """Return whether a goal asks for something in the words of a tool that makes a change."""
-    text, specs = goal.casefold().replace("\u2019", "'"), list(tools)
+    text, specs = _fold(goal), list(tools)
     if only_asks(goal, specs) or not (_REQUEST.search(text) or _has_command(text, specs)):
         return False
     asked = set(re.findall(r"[a-z]{3,}", text))
@@ -100,6 +100,11 @@ def names_a_change(goal: str, tools: Iterable[ToolSpec]) -> bool:
         for spec in specs
         if changes_something(spec)
     )
+
+
+def _fold(text: str) -> str:
+    """Return text in lower case, with the plain apostrophes that the patterns expect."""
+    return text.casefold().replace("\u2019", "'")
 
 
 def _has_command(text: str, tools: Iterable[ToolSpec]) -> bool:
