@@ -117,7 +117,9 @@ class LiveView:
             is_complete = is_final or (run and run.plan)
             self._log_progress(run, plan_text + "\n" if is_complete else plan_text)
         elif plan_text or (run and run.steps):  # until then, a download may show a progress bar
-            self._live.start()
+            if not self._live.is_started:
+                self._live.start()
+                self._console.show_cursor()  # a process that is killed could not restore it
             self._live.update(self._render(run, plan_text, is_final), refresh=True)
 
     def _log_wait_for_thread(self, run: Run | None) -> None:

@@ -86,6 +86,7 @@ def test_a_note_says_when_undeclared_effects_cost_parallelism():
     [note] = check("a = send_mail('a', 'x')\nb = search('y')").notes
     assert str(note).startswith("line 2: `b` waits for `a`, because send_mail may change")
     assert not check("a = search('x')\nb = search('y')").notes
+    assert not check("a = search('x')\ntext = str(a)\nb = send_mail('a', text)").notes
 
 
 def test_a_note_names_a_dependency_that_is_never_used():

@@ -54,6 +54,9 @@ from foreplan.plan.steps import (
     walk,
 )
 
+_MAX_UPSTREAM_SEARCHES = 10
+"""Each takes time in proportion to the plan's length, and only serves a note."""
+
 
 @dataclass(frozen=True)
 class Checked:
@@ -463,7 +466,8 @@ def _lost_concurrency(plan: Plan, specs: Mapping[str, ToolSpec]) -> Iterator[Dia
 
     if not plan.ordered or not any(map(_writes_shared_resource, specs.values())):
         return
-    nodes = plan.graph(specs.values()).nodes
+    graph = plan.graph(specs.values())
+    nodes, searches = graph.nodes, 0
     named: set[str] = set()
     for node in nodes.values():
         # A step without such a call waits for another reason, such as a sleep or a `return`.
@@ -473,9 +477,14 @@ def _lost_concurrency(plan: Plan, specs: Mapping[str, ToolSpec]) -> Iterator[Dia
             waits.append((f"the items of `{node.id}` run one at a time", node.id))
         for effect, other in waits:
             tools = undeclared(node.step) + undeclared(nodes[other].step)
-            if tools and tools[0] not in named:
-                named.add(tools[0])
-                yield node.step.diagnostic(
-                    f"{effect}, because {tools[0]} may change what other calls touch. "
-                    'If it does not, declare effect="read" or a resource= on it.'
-                )
+            if not tools or tools[0] in named:
+                continue
+            if other != node.id:
+                searches += 1
+                if searches > _MAX_UPSTREAM_SEARCHES or other in graph.upstream(node.uses):
+                    continue  # a step that needs the other's result would wait anyway
+            named.add(tools[0])
+            yield node.step.diagnostic(
+                f"{effect}, because {tools[0]} may change what other calls touch. "
+                'If it does not, declare effect="read" or a resource= on it.'
+            )
