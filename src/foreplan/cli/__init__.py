@@ -3,7 +3,7 @@
 `app` lists the commands, and `commands/` has a module for each. A command parses its `options` and
 `option_groups`, gets an agent from `agent_factory`, and calls the library. `foreground` then drives
 the run, with `live_view` for progress and `interactive` for questions. `formatting` and `output`
-print the result.
+print the result, and `help` lays out `--help`.
 """
 
 import gc

@@ -58,20 +58,26 @@ class ToolOptions:
     ] = None
     agent: Annotated[
         Path | None,
-        Option(envvar="FOREPLAN_AGENT", metavar="FILE.md", help="Agent definition to use."),
+        Option(
+            envvar="FOREPLAN_AGENT", metavar="FILE.md", help="Use the agent that this file defines."
+        ),
     ] = None
     subagent: Annotated[
         list[Path] | None,
-        Option(metavar="FILE.md", help="Agent definition that plans may call. Repeatable."),
+        Option(metavar="FILE.md", help="An agent file that plans may call as a tool. Repeatable."),
     ] = None
     skills: Annotated[
-        list[Path] | None, Option(metavar="DIR", help="Folder of skills. Repeatable.")
+        list[Path] | None,
+        Option(
+            metavar="DIR",
+            help="Folder of skills (SKILL.md) that plans may call. Repeatable.",
+        ),
     ] = None
     signal: Annotated[
         list[str] | None,
         Option(
             metavar="NAME=TEXT",
-            help="A signal that plans may wait for, and what has then happened. Repeatable.",
+            help="A signal that plans may wait for, and a description of it. Repeatable.",
         ),
     ] = None
     agent_name: Annotated[
@@ -112,7 +118,7 @@ class ModelOptions:
             envvar="FOREPLAN_PRICE",
             metavar="IN,OUT",
             help="The model's price in dollars per million input and output tokens, such as 3,15. "
-            "Those of cache reads and writes may follow.",
+            "The prices of cache reads and writes may follow.",
         ),
     ] = None
     temperature: options.Temperature = None
@@ -151,8 +157,8 @@ class PlannerOptions:
         int | None,
         Option(
             metavar="N",
-            help="Try up to N plans, and ask unless two thirds of N agree.",
-            show_default="3 for the embedded model, else 1",
+            help="Write up to N plans, and ask you to choose unless two thirds of N agree. "
+            "Default: 3 for the embedded model, else 1.",
         ),
     ] = None
     self_review: Annotated[
@@ -345,7 +351,8 @@ class PolicyOptions(TaskOptions):
         ),
     ] = None
     recover: Annotated[
-        bool, Option(help="Whether to retry, revise the plan and escalate after a failure.")
+        bool,
+        Option(help="After a failure, retry, revise the plan, and then ask you. On by default."),
     ] = True
 
     def agent_kwargs(self) -> dict[str, Any]:
@@ -364,21 +371,19 @@ class PublishedMethodOptions:
         float,
         Option(
             metavar="COSINE",
-            help="For --method published: the similarity at which two answers count as agreeing.",
+            help="The similarity at which two answers count as agreeing.",
         ),
     ] = THRESHOLD
     verify_retries: Annotated[
         int,
-        Option(
-            metavar="N", help="For --method published: how often to retry an unverified answer."
-        ),
+        Option(metavar="N", help="How often to retry an unverified answer."),
     ] = RETRIES
     embeddings: Annotated[
         str | None,
         Option(
             envvar="FOREPLAN_EMBEDDINGS",
             metavar="NAME",
-            help="For --method published: the embedding model.",
+            help="The embedding model.",
         ),
     ] = None
     embeddings_url: Annotated[
@@ -453,7 +458,7 @@ def expand_option_groups(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _flat_parameters(function: Callable[..., Any]) -> Iterator[inspect.Parameter]:
-    """Yield a function's own parameters, which come first in `--help`, and then its groups'."""
+    """Yield a function's own parameters, and then its groups'."""
     parameters = inspect.signature(function).parameters.values()
     yield from (parameter for parameter in parameters if not _is_group(parameter))
     for group in filter(_is_group, parameters):

@@ -50,7 +50,7 @@ Thread = Annotated[
     Option(
         "--thread",
         metavar="NAME",
-        help="The conversation to continue, whose earlier goals, answers and results it is given.",
+        help="Continue this conversation. The model is given its earlier goals and results.",
     ),
 ]
 ModelName = Annotated[
@@ -59,8 +59,9 @@ ModelName = Annotated[
         "--model",
         envvar="FOREPLAN_MODEL",
         metavar="MODEL",
-        help="The model: PROVIDER:NAME, such as openai, anthropic, google, bedrock, ollama or "
-        "llamacpp; local:REPO, local:FILE.gguf or replay:FILE. Default: the embedded model.",
+        help="The model, as PROVIDER:NAME. Providers include openai, anthropic, google, bedrock, "
+        "ollama and llamacpp. local:REPO and local:FILE.gguf run in this process, and replay:FILE "
+        "replays a recording. Default: the embedded model, which needs no key.",
     ),
 ]
 Temperature = Annotated[
@@ -139,7 +140,7 @@ MaxSteps = Annotated[
     Option(
         "--max-steps",
         metavar="N",
-        help="Maximum number of calls. Default: 50 if a model writes the plan, else no limit.",
+        help="Maximum number of tool calls. Default: 50 if a model plans, else no limit.",
     ),
 ]
 Approve = Annotated[
@@ -147,8 +148,10 @@ Approve = Annotated[
     Option(
         "--approve",
         envvar="FOREPLAN_APPROVE",
-        help="Which calls need approval. marked: tools with approve=True. auto: also writes that "
-        "a SmolLM model planned. writes: also all other writes.",
+        metavar="POLICY",
+        help="Which calls wait for your approval. marked: those of tools declared with `approve=`. "
+        "auto: also the writes that a SmolLM model, such as the embedded one, has planned. "
+        "writes: also all other writes.",
     ),
 ]
 Review = Annotated[
@@ -158,7 +161,10 @@ RecordFile = Annotated[
     Path | None,
     Option(metavar="FILE", help="Record the model's replies, to replay with --model replay:FILE."),
 ]
-Draw = Annotated[Drawing | None, Option("--draw", help="Print the task graph in this format.")]
+Draw = Annotated[
+    Drawing | None,
+    Option("--draw", metavar="FORMAT", help=f"Print the graph of steps: {', '.join(Drawing)}."),
+]
 AsJson = Annotated[
     bool, Option("--json", envvar="FOREPLAN_JSON", help="Print the result as one JSON object.")
 ]

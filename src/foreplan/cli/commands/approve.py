@@ -49,7 +49,8 @@ class SenderOptions:
     model: ModelOptions
     store: StoreOptions
     by: Annotated[
-        str | None, Option(metavar="NAME", help="Who decides. The default is your login name.")
+        str | None,
+        Option(metavar="NAME", help="Who is sending this. Default: your login name."),
     ] = None
     as_json: options.AsJson = False
 
@@ -60,7 +61,10 @@ class DecisionOptions(SenderOptions):
 
     question: Annotated[
         int | None,
-        Option(metavar="N", help="Fail unless the step's open question still has this number."),
+        Option(
+            metavar="N",
+            help="Fail if the step's question is no longer the one shown with this number.",
+        ),
     ] = None
 
 
@@ -69,7 +73,7 @@ def approve(
     common: DecisionOptions,
     steps: Annotated[
         list[str] | None,
-        Argument(metavar="[STEP]...", help="The waiting steps, or `plan` for a plan review."),
+        Argument(metavar="STEP", help="The waiting steps, or `plan` for a plan review."),
     ] = None,
     is_all: Annotated[
         bool, Option("--all", help="Approve every waiting call, after showing them and asking.")
@@ -80,7 +84,10 @@ def approve(
     ] = None,
     batch: Annotated[
         int | None,
-        Option(metavar="N", help="With --all: do not ask, if the batch still has this number."),
+        Option(
+            metavar="N",
+            help="With --all: do not ask, if the calls are still those shown as batch N.",
+        ),
     ] = None,
     edits: Annotated[
         list[str] | None,
@@ -93,7 +100,16 @@ def approve(
         int | None, Option(metavar="N", help="Run plan N of the alternatives under review.")
     ] = None,
 ) -> None:
-    """Approve waiting calls or a plan, and resume the run."""
+    """Approve waiting calls or a plan, and resume the run.
+
+    `foreplan show RUN` lists the steps that wait. The run keeps its own tools and model, unless you
+    pass others.
+
+    Examples:
+        foreplan approve last --all
+        foreplan approve last --all --except "refund[1]"
+        foreplan approve last refund --set amount=20
+    """
     file = plan and plan.absolute()  # restoring the agent changes the working folder
 
     def record(approvals: Approvals, run: Run) -> None:
@@ -147,13 +163,19 @@ def _approve_batch(
 
 def skip(
     run_id: options.RunId,
-    steps: Annotated[list[str], Argument(metavar="STEP...", help="The waiting steps.")],
+    steps: Annotated[list[str], Argument(metavar="STEP", help="The waiting steps.")],
     common: DecisionOptions,
-    reason: Annotated[str | None, Option(metavar="TEXT", help="Why, for the record.")] = None,
+    reason: Annotated[
+        str | None, Option(metavar="TEXT", help="The reason, which is stored with the run.")
+    ] = None,
 ) -> None:
     """Leave out calls that wait for approval, and resume the run.
 
-    The plan gets None in place of a result, and the steps that need one are skipped too.
+    The plan gets None in place of a result, and the steps that need the result are skipped too. The
+    run keeps its own tools and model, unless you pass others.
+
+    Examples:
+        foreplan skip last "refund[1]" --reason "Already refunded"
     """
 
     def record(approvals: Approvals, run: Run) -> None:
@@ -170,7 +192,14 @@ def reject(
         str | None, Option(metavar="TEXT", help="The reason, which is passed to the model.")
     ] = None,
 ) -> None:
-    """Reject a call, question or plan, and resume the run."""
+    """Reject a call, question or plan, and resume the run.
+
+    The model is given your reason, and may revise the plan. To leave out a call and go on, use
+    `foreplan skip`. The run keeps its own tools and model, unless you pass others.
+
+    Examples:
+        foreplan reject last refund --reason "Offer a voucher instead"
+    """
 
     def record(approvals: Approvals, run: Run) -> None:
         approvals.reject(run.id, step, reason, question=common.question, by=common.by)
@@ -186,7 +215,11 @@ def answer(
 ) -> None:
     """Answer a run's question, and resume the run.
 
-    If the run has escalated a failure, the answer is guidance for the model.
+    If the run asks for help with a failure, the answer is passed to the model as guidance. The run
+    keeps its own tools and model, unless you pass others.
+
+    Examples:
+        foreplan answer last city Oslo
     """
 
     def record(approvals: Approvals, run: Run) -> None:
@@ -212,10 +245,15 @@ def settle(
         str | None, Option(metavar="VALUE", help="With `happened`: what the call returned.")
     ] = None,
 ) -> None:
-    """Resolve a write whose outcome is unknown.
+    """Say whether an interrupted write took effect.
 
-    After a crash, a time-out or a transport error, a write may or may not have taken effect. Find
-    out which, and record it with this command. The run then resumes.
+    After a crash, a time-out or a transport error, the outcome of a write is unknown. Find out
+    whether it took effect, and record that with this command. The run then resumes. It keeps its
+    own tools and model, unless you pass others.
+
+    Examples:
+        foreplan settle last refund happened --result R-1042
+        foreplan settle last refund again
     """
 
     def record(approvals: Approvals, run: Run) -> None:
@@ -230,19 +268,26 @@ def signal(
     name: Annotated[str, Argument(metavar="NAME", help="The name that the plan waits for.")],
     common: SenderOptions,
     value: Annotated[
-        str | None, Argument(metavar="[VALUE]", help="What `wait_for` returns, as text or JSON.")
+        str | None, Argument(metavar="VALUE", help="What `wait_for` returns, as text or JSON.")
     ] = None,
     untrusted: Annotated[
         bool, Option("--untrusted", help="Have writes that depend on the value wait for approval.")
     ] = False,
     key: Annotated[
         str | None,
-        Option(metavar="TEXT", help="Ignore the signal if it has been sent with this key."),
+        Option(
+            metavar="TEXT", help="Ignore the signal if one with this key has already been sent."
+        ),
     ] = None,
 ) -> None:
-    """Send a signal to a run, and resume the run if it waits for that.
+    """Send a run a signal that its plan waits for.
 
-    A signal that comes early is kept until the plan waits for it.
+    A plan waits for a signal with `wait_for(NAME)`. If it is waiting, the run resumes. Otherwise
+    the signal is kept until it waits. The run keeps its own tools and model, unless you pass
+    others.
+
+    Examples:
+        foreplan signal last delivered '{"at": "noon"}'
     """
 
     def record(approvals: Approvals, run: Run) -> None:
@@ -263,7 +308,9 @@ def resume(
     store: StoreOptions,
     guidance: Annotated[
         str | None,
-        Option(metavar="TEXT", help="Guidance for the model, if the run has escalated a failure."),
+        Option(
+            metavar="TEXT", help="Advice for the model, if the run asks for help with a failure."
+        ),
     ] = None,
     retry: Annotated[bool, Option("--retry", help="Run the failed steps again.")] = False,
     approve: options.Approve = Approval.AUTO,
@@ -272,8 +319,13 @@ def resume(
 ) -> None:
     """Resume a run after a crash, Ctrl-C or a limit.
 
-    Completed steps are not repeated. The run keeps its tools, model and limits, unless you pass
+    Completed steps are not repeated. The run keeps its own tools, model and limits, unless you pass
     others.
+
+    Examples:
+        foreplan resume last
+        foreplan resume last --max-steps 100
+        foreplan resume last --retry
     """
     with command_output(as_json) as output:
         view, new_limits = LiveView(), limits.to_limits()
@@ -296,7 +348,11 @@ def resume(
 def cancel(run_id: options.RunId, store: StoreOptions, as_json: options.AsJson = False) -> None:
     """Cancel a run permanently.
 
-    This also stops a run that is in progress in another process.
+    This also stops a run that is in progress in another process. It does not reverse the writes
+    that the run has made: `foreplan undo` does.
+
+    Examples:
+        foreplan cancel last
     """
     with command_output(as_json) as output:
         agent = Agent(model=DEFAULT_MODEL, store=store.service or store.path)
@@ -317,9 +373,12 @@ def undo(
 ) -> None:
     """Undo a run's writes, the latest first.
 
-    This calls the compensation that each tool declares with `undo=`, and names the writes that
-    have none. The run can then no longer be resumed or retried. The undo is a run of its own, and
-    repeating this command only resumes it.
+    For each write, this calls the function that its tool declares with `undo=`. It lists the writes
+    that have none. The run can then no longer be resumed or retried. The undo is a run of its own,
+    and repeating this command only resumes it.
+
+    Examples:
+        foreplan undo last
     """
     with command_output(as_json) as output:
         view = LiveView()

@@ -39,6 +39,9 @@ def ask(
     """Answer a question that needs several facts.
 
     The facts come from the documents in --docs, or without those, from the model's own knowledge.
+
+    Examples:
+        foreplan ask "Which is older, the lighthouse or the mill?" --docs notes
     """
     with command_output(as_json) as output:
         view, kwargs = LiveView(), model.agent_kwargs() | published.answerer_kwargs()
@@ -60,9 +63,12 @@ def cross_check(
     store: options.StorePath = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Check a run's answer against a direct answer.
+    """Compare a run's answer with the model's direct answer.
 
     The model answers the completed run's goal without a plan, and reconsiders if the two differ.
+
+    Examples:
+        foreplan cross-check last --docs notes
     """
     with command_output(as_json) as output:
         view = LiveView()

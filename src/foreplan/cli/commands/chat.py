@@ -28,11 +28,16 @@ def chat(
     secrets: options.Secrets = None,
     record: options.RecordFile = None,
 ) -> None:
-    """Hold a conversation, in which each message knows the earlier ones and their results.
+    """Talk to an agent that remembers earlier messages.
 
-    Approvals are asked for in place, and /waiting asks again for those that you put off. Ctrl-C
-    stops a message, and Ctrl-D or /quit ends the chat. Continue it later with --thread. If standard
-    input is not a terminal, each of its lines is a message.
+    Each message is a goal, and can use the results of earlier ones. The chat asks you for any
+    approval, and /waiting asks again for those that you put off. Ctrl-C stops a message, and Ctrl-D
+    or /quit ends the chat. Continue it later with --thread. If standard input is not a terminal,
+    each of its lines is a message.
+
+    Examples:
+        foreplan chat --tools tools.py
+        foreplan chat --tools tools.py --thread support-42
     """
     with command_output(as_json=False) as output:
         talk = Conversation(conversation, read_inputs(inputs, secrets), output, store)

@@ -41,7 +41,7 @@ class ComparisonOptions(PublishedMethodOptions):
 
     method: Annotated[
         list[str] | None,
-        Option(metavar="NAME", help="For question files: a method to compare. Repeatable."),
+        Option(metavar="NAME", help="An answering method to compare. Repeatable."),
     ] = None
     sample: Annotated[
         int | None,
@@ -110,10 +110,15 @@ def eval_command(
     store: options.StorePath = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Run regression cases, or compare answering methods.
+    """Test an agent on cases, or compare answering methods.
 
     A case runs an agent or a plan, with real tool calls, and checks the result. With question
     files, each --method answers every question, and their scores are compared.
+
+    Examples:
+        foreplan eval cases --tools tools.py --record cases/replies
+        foreplan eval cases --tools tools.py --replay cases/replies
+        foreplan eval questions.jsonl --method direct --method default
     """
     with command_output(as_json) as output:
 

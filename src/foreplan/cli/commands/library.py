@@ -41,6 +41,9 @@ def save(
     """Save a completed run's plan for reuse.
 
     `foreplan exec NAME` then runs it with new inputs, without planning again.
+
+    Examples:
+        foreplan save last trip
     """
     with command_output(as_json) as output:
         with store.journal() as journal:
@@ -63,7 +66,11 @@ def plans(
     store: options.StorePath = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """List the saved plans."""
+    """List the saved plans, each with its inputs and goal.
+
+    Examples:
+        foreplan plans
+    """
     with command_output(as_json) as output:
         plan_library = PlanLibrary(library_folder(library, store_path(store)))
         saved = list(plan_library)

@@ -56,7 +56,7 @@ def run(
     inputs: options.Inputs = None,
     secrets: options.Secrets = None,
     planning: Annotated[
-        bool | None, Option(help="Whether to plan before acting. Overrides the agent definition.")
+        bool | None, Option(help="With --agent: whether to plan first, whatever the file says.")
     ] = None,
     record: options.RecordFile = None,
     as_json: options.AsJson = False,
@@ -65,6 +65,11 @@ def run(
 
     The model repairs the plan if a step fails. The run is stored, so `foreplan resume` can continue
     it after a crash. Its output goes to standard output, and progress to standard error.
+
+    Examples:
+        foreplan run "How warm is Oslo?" --tools tools.py
+        foreplan run "Refund order A1" --tools tools.py --dry-run
+        foreplan run "Refund order A1" --tools tools.py --model ollama:qwen3:4b
     """
     with command_output(as_json) as output:
         view, values = LiveView(), read_inputs(inputs, secrets)
@@ -106,6 +111,9 @@ def plan(
     """Write and check a plan for a goal, without running it.
 
     No tool is called. Run the plan later with `foreplan exec`.
+
+    Examples:
+        foreplan plan "How warm is Oslo?" --tools tools.py -o oslo.plan
     """
     with command_output(as_json) as output:
         if file:  # before any model call is paid for
@@ -145,6 +153,9 @@ def check(
     """Check a plan against its tools, without running it.
 
     Prints every error in the plan, or if there is none, the order in which its steps would run.
+
+    Examples:
+        foreplan check oslo.plan --tools tools.py
     """
     with command_output(as_json) as output:
         source, tools = resolve_plan(file, tools, library, StoreOptions(store))
@@ -187,6 +198,10 @@ def execute(
     """Check and run a plan file or a saved plan.
 
     The model does not change the plan unless you pass --repair.
+
+    Examples:
+        foreplan exec oslo.plan --tools tools.py
+        foreplan exec trip --input city=Rome --input nights=2
     """
     with command_output(as_json) as output:
         view, values = LiveView(), read_inputs(inputs, secrets)

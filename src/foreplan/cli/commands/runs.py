@@ -33,13 +33,21 @@ _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 def runs(
     store: StoreOptions,
     limit: Annotated[int, Option(min=1, metavar="N", help="Maximum number of runs to list.")] = 20,
-    status: Annotated[RunStatus | None, Option(help="List only the runs with this status.")] = None,
+    status: Annotated[
+        RunStatus | None,
+        Option("--status", metavar="STATUS", help=f"List only these runs: {', '.join(RunStatus)}."),
+    ] = None,
     thread: Annotated[
         str | None, Option(metavar="NAME", help="List only the runs of this conversation.")
     ] = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """List stored runs, newest first."""
+    """List stored runs, newest first.
+
+    Examples:
+        foreplan runs
+        foreplan runs --status waiting
+    """
     with command_output(as_json) as output:
         summaries, crashed = [], set()
         if store.exists:
@@ -65,9 +73,14 @@ def show(
     ] = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """Show a stored run.
+    """Show a run's plan, steps, output and open questions.
 
-    Prints its plan and revisions, its steps, a timed log, its output and its open questions.
+    The report also has each revision of the plan, and a timed log.
+
+    Examples:
+        foreplan show last
+        foreplan show last --draw tree
+        foreplan show last --html run.html
     """
     with command_output(as_json) as output:
         with store.journal() as journal:
@@ -90,10 +103,13 @@ def show(
 
 
 def events(run_id: options.RunId, store: StoreOptions) -> None:
-    """Follow a run's events until it stops, whichever process is running it.
+    """Print a run's events as they happen.
 
-    Prints one JSON object a line, from the run's start. The plan and the answer come in pieces, as
-    the model writes them.
+    Prints one JSON object a line, from the run's start until it stops, whichever process is running
+    it. The plan and the answer come in pieces, as the model writes them.
+
+    Examples:
+        foreplan events last
     """
     with command_output(as_json=False) as output:
         agent = Agent(model=DEFAULT_MODEL, store=store.service or store.path)
@@ -113,6 +129,9 @@ def backup(
     """Make a consistent copy of the run store.
 
     This is safe while runs are in progress, unlike copying the file.
+
+    Examples:
+        foreplan backup runs-monday.db
     """
     with command_output(as_json) as output:
         count = back_up(existing_store(store), file)
@@ -134,6 +153,9 @@ def prune(
     """Delete old runs that have ended.
 
     Queued, running, waiting and interrupted runs are kept.
+
+    Examples:
+        foreplan prune --older-than 30d --dry-run
     """
     with command_output(as_json) as output:
         cutoff = time.time() - _parse_age(older_than)

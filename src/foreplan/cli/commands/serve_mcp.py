@@ -35,7 +35,11 @@ def serve_mcp(
 ) -> None:
     """Serve agents and plans as MCP tools over stdio.
 
-    Each file becomes one tool. Without files, the server has the tool run(goal).
+    Each file becomes one tool. Without files, the server has the tool `run(goal)`.
+
+    Examples:
+        foreplan serve-mcp --tools tools.py
+        foreplan serve-mcp support.md refund.plan --tools tools.py
     """
     # This imports the MCP SDK, which other commands must not wait for.
     from foreplan.mcp_server import ServedTool, create_server, serve_stdio

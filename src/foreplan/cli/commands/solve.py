@@ -72,6 +72,10 @@ def solve(
     """Solve a PDDL or HDDL planning problem.
 
     A classical solver finds a plan, or proves that none exists.
+
+    Examples:
+        foreplan solve domain.pddl problem.pddl --optimal -o best.plan
+        foreplan solve domain.pddl --describe problem.txt
     """
     with command_output(as_json) as output:
         if file:
@@ -112,6 +116,9 @@ def validate(
     """Validate a plan for a PDDL problem.
 
     For an invalid plan, prints the first action that fails or the goals that are not met.
+
+    Examples:
+        foreplan validate domain.pddl problem.pddl best.plan
     """
     with command_output(as_json) as output:
         result = classical.validate(domain, problem, plan)

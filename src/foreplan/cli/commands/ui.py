@@ -19,14 +19,19 @@ def ui(
     store: StoreOptions,
     port: Annotated[
         int,
-        Option(envvar="FOREPLAN_PORT", metavar="N", help="Port to listen on. 0: any free port."),
+        Option(
+            envvar="FOREPLAN_PORT", metavar="N", help="Port to listen on, or 0 for any free one."
+        ),
     ] = 0,
     open_browser: Annotated[bool, Option("--open", help="Open the page in a browser.")] = False,
 ) -> None:
-    """Serve a local web page for watching runs.
+    """Watch and approve runs on a local web page.
 
-    On the page you can also approve calls, answer questions, and resume or cancel runs. The server
-    listens only on 127.0.0.1, and prints its URL.
+    On the page you can also answer questions, and resume or cancel runs. The server listens only on
+    127.0.0.1, and prints its URL.
+
+    Examples:
+        foreplan ui --open
     """
     with command_output(as_json=False) as output:
         if store.exists:

@@ -50,14 +50,21 @@ def start(
     ] = None,
     key: Annotated[
         str | None,
-        Option("--key", metavar="KEY", help="Start nothing if this key has already started a run."),
+        Option(
+            "--key",
+            metavar="KEY",
+            help="If this key has already started a run, print its id and start no other.",
+        ),
     ] = None,
     inputs: options.Inputs = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Start a run in the background, and print its id.
+    """Queue a run for a worker, and print its id.
 
-    The run is only stored. `foreplan worker` or `foreplan wait` carries it out.
+    This only stores the run. `foreplan worker` or `foreplan wait` executes it.
+
+    Examples:
+        foreplan start "Refund order A1" --tools tools.py --key request-19
     """
     with command_output(as_json) as output:
         source, tools = resolve_plan(plan, tools, planner.library, store) if plan else (None, tools)
@@ -81,9 +88,13 @@ def wait(
     ] = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Wait until a run has ended or is waiting, and print its result.
+    """Wait until a run ends or pauses, and print its result.
 
-    If its agent has no worker, this command carries the run out. Ctrl-C does not cancel the run.
+    If no worker serves the run's agent, this command executes the run. Ctrl-C does not cancel it.
+    The run keeps its own tools and model, unless you pass others.
+
+    Examples:
+        foreplan wait last --timeout 60
     """
     with command_output(as_json) as output:
         view = LiveView()
@@ -112,11 +123,15 @@ def worker(
         Option(min=0, metavar="SECONDS", help="Time for calls in progress to finish after Ctrl-C."),
     ] = GRACE_SECONDS,
 ) -> None:
-    """Carry out an agent's runs as they become due.
+    """Execute an agent's queued and interrupted runs.
 
-    The worker takes the runs that were started in the background, those whose timer, signal or
+    The worker takes the runs that `foreplan start` has queued, those whose timer, signal or
     decision has arrived, and those whose process has died. It uses the tools, model and planner
     that you name here. With --temporal, it serves a task queue in place of the run store.
+
+    Examples:
+        foreplan worker --tools tools.py
+        foreplan worker --tools tools.py --temporal localhost:7233
     """
     with command_output(as_json=False) as output, _printing_worker_log():
         kwargs = policy.agent_kwargs() | planner.agent_kwargs() | {"limits": limits.to_limits()}
