@@ -15,7 +15,6 @@ from support.turns import CONTINUE, ScriptedAgents, final, resolve
 from foreplan import Agent, tool
 from foreplan.evals import evaluate, load_cases
 from foreplan.testing import ScriptedModel
-from foreplan.tools import load_tools
 
 ROOT = Path(__file__).parents[1]
 
@@ -50,7 +49,6 @@ async def test_the_python_examples_run(monkeypatch):
     ].recovery.retries == 4
     mailed = (await run_python(blocks("docs/people.md", "python")[0], {}))["run"]
     assert mailed.output == "sent to b@example.com"
-    assert (await run_python(blocks("README.md", "python")[1], {}))["run"].output == 21.5
 
 
 async def test_the_examples_of_typed_output_and_streamed_text_run(monkeypatch):
@@ -101,18 +99,13 @@ async def test_the_example_on_secrets_runs(monkeypatch):
     assert run.output == "Changed the password of dana."
 
 
-async def test_the_plan_in_the_readme_gives_the_answer_beside_it():
-    agent = Agent(load_tools(ROOT / "examples/trips/tools.py"))
-    assert (await agent.execute(blocks("README.md", "python")[0])).output == 1195
-
-
 async def test_the_agent_file_and_its_case_work(monkeypatch):
     Path("forecaster.md").write_text(blocks("docs/agents.md", "markdown")[0])
     [plan] = blocks("docs/agents.md", "json")
     judged = ['{"answer": {"reason": "It does.", "score": 9}}']
     model = ScriptedAgents(anyone=[plan, CONTINUE, resolve("Yes"), final("21.5: a shirt")])
     monkeypatch.setattr("foreplan.agents.config.resolve_model", lambda *_: model)
-    names = await run_python(blocks("README.md", "python")[1].partition("agent =")[0], {})
+    names = await run_python(blocks("docs/tools.md", "python")[0], {})
 
     run = (await run_python(blocks("docs/agents.md", "python")[0], names))["run"]
     assert run.plan_state.completed_steps == ["now", "sure"]

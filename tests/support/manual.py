@@ -21,13 +21,13 @@ import runpy
 import shlex
 import subprocess
 import sys
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import NamedTuple
 from unittest.mock import patch
 
+from foreplan.cli.app import app
 from foreplan.models import resolve_model
-from support.cli import foreplan
 
 ROOT = Path(__file__).parents[2]
 FENCE = re.compile(r"(?:as\s+`([\w./-]+)`:\s+)?^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
@@ -109,19 +109,27 @@ def _run_command(line):
             os.environ.update([setting.split("=", 1)])
             return ""
         case ["foreplan", *arguments]:
-            with _own_modules():
-                result = foreplan(shlex.join(arguments))
-            code, printed = result.exit_code, result.output
+            code, printed = _run_program(lambda: app(arguments, prog_name="foreplan"))
         case ["python", file, *arguments] if file.endswith(".py"):
-            output = io.StringIO()
-            with _own_modules(), patch("sys.argv", [file, *arguments]), redirect_stdout(output):
-                runpy.run_path(file, run_name="__main__")
-            code, printed = 0, output.getvalue()
+            with patch("sys.argv", [file, *arguments]):
+                code, printed = _run_program(lambda: runpy.run_path(file, run_name="__main__"))
         case _:
             done = subprocess.run(line, shell=True, capture_output=True, text=True)
             code, printed = done.returncode, done.stdout + done.stderr
     assert code == (int(expected[1]) if expected else 0), f"{line} exited with {code}:\n{printed}"
     return printed
+
+
+def _run_program(main):
+    """Return a program's exit code, and both its streams in the order of a terminal."""
+    output, code = io.StringIO(), 0
+    no_input = patch("sys.stdin", io.StringIO())
+    with _own_modules(), no_input, redirect_stdout(output), redirect_stderr(output):
+        try:
+            main()
+        except SystemExit as stop:
+            code = stop.code or 0
+    return code, output.getvalue()
 
 
 @contextmanager
