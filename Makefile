@@ -7,7 +7,7 @@ SET ?= bfcl
 AT_ONCE ?= 1
 SPLIT ?= report
 
-.PHONY: setup demo test test-live lint simulate bench bench-everyday bench-planning bench-recovery bench-answers bench-methods bench-classical
+.PHONY: setup demo test test-live lint docs simulate bench bench-everyday bench-planning bench-recovery bench-answers bench-methods bench-classical
 
 setup: $(INSTALLED)
 
@@ -31,6 +31,9 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict src
 	$(BIN)/lint-imports
+
+docs: setup
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 bench: setup
 	$(BIN)/python -m benchmarks.speed

@@ -2,7 +2,7 @@
 
 import re
 
-from support.surface import MODULES, ROOT, public_names, surface
+from support.surface import MODULES, ROOT, public_names, surface, user_docs
 
 REGENERATE = "if intended: python tests/support/surface.py > tests/fixtures/public-surface.txt"
 IMPORT = re.compile(r"from (foreplan[\w.]*) import (\([^)]*\)|.*)")
@@ -25,7 +25,7 @@ def test_the_manual_lists_every_exported_name():
 
 def test_the_manual_and_the_examples_import_only_public_names():
     public = {f"{module}.{name}" for module, names in public_names().items() for name in names}
-    files = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/**/*.py")]
+    files = [*user_docs(), *ROOT.glob("examples/**/*.py")]
     imported = {
         f"{module}.{name}"
         for file in files

@@ -29,5 +29,6 @@ jobs:
           path: ~/.cache/foreplan/models
           key: embedded-model-smollm3
       - run: make lint
+      - run: make docs
       - run: make test
       - run: make test-live

@@ -49,14 +49,18 @@ def public_names():
     return {name: sorted(import_module(name).__all__) for name in MODULES}
 
 
+def user_docs():
+    """Return the pages that define the public interface. The reference is derived from them."""
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("docs/guides/*.md")]
+    return [page for page in pages if page.name != "architecture.md"]
+
+
 @cache
 def documented_words():
     """Return the identifiers in the examples, and in the code of the user docs."""
-    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
     code = [file.read_text(encoding="utf-8") for file in ROOT.glob("examples/**/*.py")]
-    for page in pages:
-        if page.name != "architecture.md":
-            code += re.findall(r"```.*?```|`[^`]*`", page.read_text(encoding="utf-8"), re.DOTALL)
+    for page in user_docs():
+        code += re.findall(r"```.*?```|`[^`]*`", page.read_text(encoding="utf-8"), re.DOTALL)
     return set(re.findall(r"\w+", "\n".join(code)))
 
 

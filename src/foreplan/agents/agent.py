@@ -283,6 +283,12 @@ class Agent(RunControl[Output]):
     ) -> Run[Output]:
         """Plan how to reach a goal, check the plan, run it, and repair it if a step fails.
 
+        Example:
+            ```python
+            run = await agent.run("How warm is Oslo?")
+            print(run.output if run.status == "completed" else run.reason)
+            ```
+
         Args:
             goal: What to do, in natural language. Optional for an agent file.
             inputs: Values that the plan can use by name.
@@ -412,6 +418,11 @@ class Agent(RunControl[Output]):
     ) -> Run[Output]:
         """Check and run an existing plan, without calling the planner.
 
+        Example:
+            ```python
+            run = await agent.execute("return weather(city)", inputs={"city": "Oslo"})
+            ```
+
         Args:
             plan: A `Plan`, a saved plan, or a plan's text.
             inputs: Values that the plan can use by name.
@@ -442,6 +453,12 @@ class Agent(RunControl[Output]):
         context: Inputs = None,
     ) -> str:
         """Store a new run, for a worker or `wait` to carry out, and return at once.
+
+        Example:
+            ```python
+            run_id = await agent.start("How warm is Oslo?", key="request-19")
+            run = await agent.wait(run_id)
+            ```
 
         Args:
             goal: What to do, as for `run`.

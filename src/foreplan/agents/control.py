@@ -130,6 +130,14 @@ class RunControl(ABC, Generic[Output]):
         If another process is running the run, that process picks the decision up, and this method
         returns at once. The same holds for `skip`, `reject`, `answer` and `settle`.
 
+        Example:
+            ```python
+            run = await agent.run("Refund order A1")
+            [question] = run.questions
+            print(question.tool, question.args)
+            run = await agent.approve(run.id, question.step, question=question.number, by="dana")
+            ```
+
         Args:
             run_id: The run's id, a unique prefix of it, or "last".
             step: The waiting step, or "plan" for a review. Or a list of steps or of question

@@ -34,6 +34,7 @@ class SolveStatus(StrEnum):
     """How a search ended."""
 
     SOLVED = "solved"
+    """The solver found a plan."""
     UNSOLVABLE = "unsolvable"
     """The solver proved that no plan exists."""
     TIMEOUT = "timeout"

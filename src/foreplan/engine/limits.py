@@ -18,6 +18,11 @@ class Limits:
 
     `None` means the default given below, or else no limit.
 
+    Example:
+        ```python
+        agent = Agent(tools, limits=Limits(steps=20, seconds=60))
+        ```
+
     Attributes:
         steps: The number of calls. The default is 50 for a plan that a model writes.
         revisions: How many times the plan may be revised. The default is 3.

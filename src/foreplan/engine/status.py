@@ -9,10 +9,15 @@ class RunStatus(StrEnum):
     QUEUED = "queued"
     """It was started in the background, or its worker has stopped, and it needs a worker."""
     RUNNING = "running"
+    """A process is working on it, or was when that process died."""
     WAITING = "waiting"
+    """It has paused. `Run.questions` and `Run.waits` say what it needs."""
     COMPLETED = "completed"
+    """Its plan has ended, and `Run.output` holds the result."""
     FAILED = "failed"
+    """It could not reach its goal, and `Run.reason` says why."""
     CANCELLED = "cancelled"
+    """It was cancelled, and cannot be resumed."""
 
 
 class StepStatus(StrEnum):
@@ -23,11 +28,15 @@ class StepStatus(StrEnum):
     READY = "ready"
     """Its arguments are known, and it needs only a free slot."""
     RUNNING = "running"
+    """It has started, and has no outcome yet."""
     WAITING = "waiting"
     """It waits for a person or a signal, sleeps, or waits for the delay before its next attempt."""
     COMPLETED = "completed"
+    """It has succeeded, and has a result."""
     FAILED = "failed"
+    """It has failed, and has an error."""
     SKIPPED = "skipped"
+    """It was left out: by a branch, by a person, or because it needs a skipped step's result."""
     UNKNOWN = "unknown"
     """It is a write that was interrupted, and may or may not have happened."""
 

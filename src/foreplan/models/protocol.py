@@ -130,11 +130,14 @@ def request_digest(request: Request) -> str:
 
 
 class Finish(StrEnum):
-    """Why a reply ended: it was complete, it hit the token limit, or the model refused."""
+    """Why a reply ended."""
 
     COMPLETE = "complete"
+    """The model finished it."""
     CUT_OFF = "cut off"
+    """It reached the token limit."""
     REFUSED = "refused"
+    """The model refused to answer."""
 
 
 @dataclass(frozen=True)

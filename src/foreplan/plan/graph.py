@@ -144,7 +144,8 @@ class TaskGraph:
         """Find the chain of steps that determines how long the plan takes.
 
         Args:
-            costs: The cost of each step, as for `remaining`.
+            costs: The cost of each step, or 0 if it is missing. By default, each call, loop and
+                block costs 1.
 
         Returns:
             The ids on the most expensive path, from first to last.

@@ -38,7 +38,7 @@ class Plan:
             file counts as written by a person.
         thread: The conversation for which `Agent.plan` had a model write it. Nor is this saved.
 
-    Example:
+    Examples:
         >>> plan = Plan.parse('city = locate(user="ada")\\nreturn weather(city=city)')
         >>> plan.graph().batches()
         [['city'], ['weather']]

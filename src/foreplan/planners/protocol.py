@@ -53,7 +53,7 @@ class Example(NamedTuple):
 
 @dataclass(frozen=True)
 class Brief:
-    """Everything that a planner is given. Most planners need only the first five fields.
+    """Everything that a planner is given. Most need only `goal`, `inputs`, `checker` and `model`.
 
     Attributes:
         goal: What the user wants, in natural language.

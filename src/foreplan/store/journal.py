@@ -48,7 +48,7 @@ class RunSummary:
 
     Attributes:
         id: The run's id.
-        goal: Its title. See `run_title`.
+        goal: Its goal. With an agent file, the id of that comes first, in brackets.
         status: Its last stored status, which is still `running` after a crash.
         started_at: Its start, in seconds since the epoch.
         thread: The name of its conversation, if it has one.

@@ -66,6 +66,13 @@ def current_step() -> StepContext:
 
     It works in sync and async tools, and in the tasks that they create.
 
+    Example:
+        ```python
+        @tool(effect="idempotent")
+        def charge(amount: int) -> str:
+            return bank.charge(amount, key=current_step().idempotency_key)
+        ```
+
     Returns:
         The run, step, attempt and idempotency key of the call, and the run's context and model.
 

@@ -106,7 +106,7 @@ class Checker:
         known: `tools`, plus the built-ins.
         returns: The JSON Schema of a plan's output. It is empty unless `returning` has set it.
 
-    Example:
+    Examples:
         >>> checked = Checker([]).check_text("return weather()")
         >>> checked.faults[0].line
         1
@@ -201,7 +201,7 @@ class Checker:
         return later
 
     def returning(self, schema: Schema) -> Self:
-        """Return a checker for plans whose every `return` must fit a JSON Schema."""
+        """Return a checker for plans whose every `return` must fit the JSON Schema `schema`."""
         typed = copy(self)
         typed.returns = with_required_fields(inline_refs(schema))
         return typed

@@ -21,7 +21,7 @@ class Drawing(StrEnum):
 
     Attributes:
         TEXT: The steps by depth, followed by the critical path.
-        TREE: The subgoals as a numbered list. A plan without subgoals is drawn as `STRING`.
+        TREE: The subgoals as a numbered list. A plan without subgoals is drawn as `TEXT`.
         MERMAID: A Mermaid flowchart.
         DOT: A Graphviz digraph.
     """
