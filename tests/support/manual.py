@@ -6,6 +6,7 @@
 | `python` | Run, in one namespace for the page. It may use `await`. |
 | `sh` | Run a line at a time. Each must succeed, unless its comment says "exits with N". |
 | `text` | Compared with what the block before it printed. `...` stands for any text. |
+| `console` | Run a `$` command at a time, with its prompts answered and its output compared. |
 
 `foreplan` and `python FILE` run in this process, which is fast and lets a test script the model.
 """
@@ -28,6 +29,7 @@ from unittest.mock import patch
 
 from foreplan.cli.app import app
 from foreplan.models import resolve_model
+from support.terminal import PROMPT, read_session, type_answers, with_wildcards
 
 ROOT = Path(__file__).parents[2]
 FENCE = re.compile(r"(?:as\s+`([\w./-]+)`:\s+)?^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
@@ -83,6 +85,13 @@ class _Reader:
         elif block.language == "sh":
             lines = block.source.replace("\\\n", " ").splitlines()
             self.printed = "".join(self._run(line, _run_command) for line in lines if line)
+        elif block.language == "console":
+            for command, shown in read_session(block.source):
+                if PROMPT.search(shown):
+                    self.printed = type_answers(command, shown)
+                else:
+                    self.printed = _run_command(command + " # exits with 2" * ("error:" in shown))
+                assert_shown(with_wildcards(shown), self.printed)
         elif block.language == "python":
             self.printed = self._run(block.source, self._run_python)
         else:
