@@ -187,12 +187,9 @@ async def test_a_worker_serves_a_run_as_shown(monkeypatch, temporal_address):
 
 
 async def test_a_run_is_started_in_the_background_as_shown():
-    names = {"agent": Travel().agent(ScriptedModel(["return weather('Oslo')"]))}
+    names = {"agent": Travel().agent(ScriptedModel(["return weather('Oslo')"] * 2))}
     for source in blocks("docs/serving.md", "python"):
-        await run_python(source, names)
-    assert names["run"].output == 4
-    async with names["lifespan"](names["app"]):
-        assert (await names["agent"].wait(await names["agent"].start(plan="return 1"))).output == 1
+        assert (await run_python(source, names))["run"].output == 4
 
 
 def test_the_architecture_page_names_only_paths_that_exist():

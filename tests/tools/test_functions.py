@@ -4,6 +4,7 @@ import functools
 import socket
 from dataclasses import dataclass
 from decimal import Decimal
+from types import SimpleNamespace
 from typing import Annotated
 
 import pytest
@@ -124,6 +125,10 @@ def test_mistakes_in_defining_tools_are_named():
         tool(effect="reed")
     with pytest.raises(ToolError, match=r"connect cannot be a tool.*socket"):
         tool(connect)
+    with pytest.raises(ToolError, match="Options go by name"):
+        tool("read")
+    with pytest.raises(ToolError, match=r"not a SimpleNamespace.*the function that it wraps"):
+        tool(SimpleNamespace(func=print))
     with pytest.raises(ToolError, match="`think` is taken"):
         Agent([think])
     with pytest.raises(ToolError, match="`ship` is taken"):

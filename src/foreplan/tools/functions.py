@@ -274,8 +274,13 @@ def tool(
     predicate = approve if callable(approve) else None
 
     def decorate(function: Callable[..., Any]) -> FunctionTool[..., Any]:
-        if not callable(function):
+        if isinstance(function, str):
             raise ToolError(f"{function!r} is not a function. Options go by name: effect=...")
+        if not callable(function):
+            raise ToolError(
+                f"a tool is a function, and not a {type(function).__name__}. For a tool of another "
+                "framework, give the function that it wraps, such as LangChain's `.func`."
+            )
         declared = ToolSpec(
             name or _name_of(function),
             description,
