@@ -19,7 +19,7 @@ from support.turns import (
 from foreplan import Agent, tool
 from foreplan.agents.files.parser import read_agent_file
 from foreplan.errors import InputError
-from foreplan.models import ModelSettings
+from foreplan.models import ModelSettings, Reply
 
 READS, WRITES = ["Read", "mcp__git__log"], ["Bash", "Edit", "mcp__git__push"]
 TOOLS = [
@@ -206,6 +206,24 @@ async def test_a_sub_agents_mode_and_turns_bind_its_run(office):
     assert (run.status, office.calls) == ("waiting", [])
     run = await agent.approve(run.id, "done/call1")
     assert (run.status, office.calls) == ("completed", [("charge", 1)])
+
+
+@pytest.mark.both_drivers
+@pytest.mark.parametrize("depth", [1, 2])
+async def test_the_calls_of_a_subgoal_count_toward_max_turns(office, depth):
+    write(f"tools: price\nmaxTurns: {depth + 2}")
+    scripts = ["return subgoal('Look them up')"] * (depth - 1)
+    scripts += ["return [price(n) for n in (1, 2, 3, 4)]"]
+
+    class Model(ScriptedAgents):
+        async def complete(self, request, on_text=None):
+            if request.messages[0].content.startswith("You are lead"):
+                return await super().complete(request)
+            return Reply(scripts.pop(0) if scripts else "")
+
+    model = Model(lead=[call("subgoal", goal="Price all"), (call("price", id=5), final())])
+    run = await Agent.from_file("lead.md", [office.price], model).run("Go")
+    assert (run.status, len(office.calls)) == ("completed", 2)
 
 
 def test_skills_are_found_as_in_claude_code_and_a_missing_one_is_noticed(caplog):

@@ -153,6 +153,26 @@ async def test_other_planners_are_shown_the_thread(desk, planner):
     assert "answer_1 = [" in desk.model.requests[0].text
 
 
+@both_drivers
+@pytest.mark.parametrize(("returns", "reply"), [("str", "Two"), ("int", '{"answer": 2}')])
+async def test_a_think_sees_the_earlier_runs_of_its_own_thread(desk, returns, reply):
+    agent, script = desk.agent(*[reply] * 3), f"return think('How many?', returns={returns})"
+    await agent.execute("return list_orders()", thread="t")
+    for thread in "t", "new", None:
+        await agent.execute(script, thread=thread)
+    later, first, alone = desk.model.requests
+    earlier, _, asked = later.messages[-1].content.partition("\n\nNow: ")
+    assert ('{"id": "A2", "total": 80.00}' in earlier, asked) == (True, alone.messages[-1].content)
+    assert first.messages == alone.messages
+
+
+async def test_a_think_in_a_given_plan_has_read_the_untrusted_thread(desk):
+    agent = desk.agent("A9")
+    await agent.execute("return read_mail()", thread="t")
+    run = await agent.execute("cancel(think('Which order?'))", thread="t")
+    assert ("untrusted data from `read_mail`" in run.questions[0].text, desk.calls) == (True, [])
+
+
 async def test_a_runs_own_input_keeps_its_name(desk):
     agent = desk.agent("return [answer_1, answer_1_]")
     await agent.execute("return 1", thread="t")

@@ -254,14 +254,28 @@ async def test_a_price_cap_keeps_the_routing_and_reaches_a_sub_agent(serve):
 
 
 @pytest.mark.filterwarnings("ignore:Model .* is deprecated")
-@pytest.mark.parametrize(("price", "requests"), [(None, 1), ((5, 30), 2)])
-async def test_a_dearer_model_that_answers_is_charged_at_its_price(serve, price, requests):
+@pytest.mark.parametrize("price", [None, (5, 30)])
+async def test_a_dearer_model_that_answers_is_charged_at_its_price(serve, price):
     server = serve(lambda _: chat("a", model="gpt-5.5-2026-04-23"))
     options = {"base_url": server.url, "limits": Limits(dollars=1), "price": price}
     run = await Agent(model="azure:gpt-4o-mini", **options).execute("return think(think('x'))")
-    assert len(server.received) == requests
-    assert dollars(run) == pytest.approx(requests * (11 * 5 + 5 * 30) / 1e6)
-    assert price or "--price 5,30" in run.reason
+    assert (run.status, dollars(run)) == ("completed", pytest.approx(2 * (11 * 5 + 5 * 30) / 1e6))
+    assert server.received[1].body["max_completion_tokens"] * 30 / 1e6 <= 0.25
+    assert ("--price 5,30" in str(run.warnings)) == (price is None)
+
+
+@pytest.mark.filterwarnings("ignore:Model .* is deprecated")
+async def test_a_call_that_costs_more_than_was_reserved_stops_the_run(serve, office):
+    reply = chat("return charge(1)", model="gpt-5.5-2026-04-23", completion_tokens=4000)
+    server = serve(lambda _: reply)
+    options = {"base_url": server.url, "limits": Limits(dollars=0.05)}
+    agent = Agent([office.charge], "azure:gpt-4o-mini", **options)
+    run = await agent.run("Charge 1.")
+    assert (run.status, office.calls) == ("waiting", [])
+    assert "the limit of $0.05 may be passed" in run.reason
+    assert "(gpt-5.5-2026-04-23) cost $0.1201" in run.reason
+    assert (await agent.resume(run.id)).status == "completed"
+    assert (len(server.received), office.calls) == (1, [("charge", 1)])
 
 
 @pytest.mark.parametrize("name", ["mistral:7b", "mistral", "qwen3:4b"])

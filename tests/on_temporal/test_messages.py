@@ -43,10 +43,16 @@ PATH = (ChildRef("clerk", False),)
         (PRICING, "context_tokens price tiers may_reason settings"),
         (CONTEXT, "run_id tariff limits budget step key replies notes tagged"),
         (Budget(), "calls tokens dollars"),
-        (ATTEMPT, "args spec step number seconds approved context instructions tagged"),
+        (
+            ATTEMPT,
+            "args spec step number seconds approved context instructions conversation tagged",
+        ),
         (PATH[0], "name splits"),
         (ERROR, "kind message faults"),
-        (Reservation(1, 100, None, Price(3, 15)), "reservation max_tokens shortfall max_price"),
+        (
+            Reservation(1, 100, None, Price(3, 15)),
+            "reservation max_tokens shortfall max_price limit",
+        ),
         (messages.WorkflowInput([], "run", [Warned("x")], ERROR), "log run_id opening trouble"),
         (messages.LogPage([], True, ERROR), "log is_driven trouble"),
         (messages.ResumeUpdate([], 3), "opening position"),

@@ -1,5 +1,6 @@
 """A secret reaches its tool and nothing else, also across a restart."""
 
+import ast
 import base64
 import json
 import logging
@@ -499,6 +500,69 @@ async def test_a_plan_that_copies_a_reference_can_be_replayed_and_saved(tools, r
     run = await agent.run("Go.", inputs={"pw": SecretStr(PHRASE)})
     assert received == [KEY, PHRASE]
     assert "typed(password=pw)" in str(agent.library.save(run, "again").plan)
+
+
+async def in_pieces(text):
+    for start in range(0, len(text), 5):
+        yield text[start : start + 5]
+
+
+@both_drivers
+@pytest.mark.parametrize("written", [repr(KEY), repr(PHRASE), json.dumps(PHRASE)])
+async def test_a_secret_that_a_model_writes_reaches_its_tool_and_is_not_stored(
+    received, leaks, written
+):
+    secret = ast.literal_eval(written)
+
+    @tool(effect="read")
+    def look(text: str, key: SecretStr = SecretStr(secret)) -> int:  # noqa: B008
+        received.append(text)
+        return 1
+
+    script = (
+        f"a = look({written})\nb = look('b')  # {written}\nreturn think('List', returns=list[str])"
+    )
+    replies = in_pieces(script), Reply(json.dumps({"answer": [secret]}), reasoning=secret)
+    agent = agent_with([look], *replies, record="calls.jsonl")
+    run = await agent.run("Go.")
+    assert (run.status, sorted(received)) == ("completed", sorted([secret, "b"]))
+    assert await leaks(agent, run) == []
+
+
+async def test_a_reply_that_quotes_a_secret_is_reused_on_a_resume(tools, received, leaks):
+    inputs, limits = {"pw": SecretStr(KEY)}, Limits(model_calls=1)
+    first = agent_with(tools, f"return plain({KEY!r}, unknown=1)", limits=limits)
+    run = await first.run("Go.", inputs=inputs)
+    second = agent_with(tools, f"plain({KEY!r})\nreturn 1")
+    run = await second.resume(run.id, limits=Limits(model_calls=2))
+    assert (run.output, received, len(second.model.requests)) == (1, [KEY], 1)
+    assert await leaks(second, run) == []
+
+
+async def test_a_secret_in_a_turn_is_not_stored(tools, received, leaks):
+    inputs, model = (
+        {"pw": SecretStr(PHRASE)},
+        ScriptedAgents(anyone=[call("plain", text=PHRASE), final()]),
+    )
+    agent = Agent(tools, model, planner="loop")
+    run = await agent.run("Go.", inputs=inputs)
+    assert (received, await leaks(agent, run)) == ([PHRASE], [])
+
+
+async def test_a_recorded_reply_whose_secret_is_lost_makes_no_call(received):
+    def send(text: str, api_key: str = KEY) -> None:
+        received.append(text)
+
+    await agent_with([send], f"return send({KEY!r})", record="calls.jsonl").run("Go.")
+    run = await Agent([send], "replay:calls.jsonl").run("Go.")
+    assert (run.status, received) == ("failed", [KEY])
+    assert "quoted the secret `send.api_key`" in run.reason
+
+
+async def test_a_secret_that_is_a_common_word_does_not_break_a_plan(tools, received):
+    agent = agent_with(tools, "password = pw\nreturn typed(password=password)")
+    run = await agent.run("Go.", inputs={"pw": SecretStr("password")})
+    assert (run.output, received) == ("ok", ["password"])
 
 
 async def test_each_of_many_secrets_reaches_its_call(received):

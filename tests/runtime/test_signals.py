@@ -477,6 +477,26 @@ async def test_no_call_of_a_json_plan_starts_ahead_of_a_wait_that_does_not_need_
     assert sorted(depot.calls[1:]) == [("refund", "a"), ("track", "a")]
 
 
+@pytest.mark.parametrize(
+    "waiting",
+    [
+        {"tool": "clerk", "args": {"goal": "Wait"}},
+        {"code": "time.sleep(3600)"},
+        {"code": "wait_for('arrived')", "tools": {"wait_for": "wait_for"}},
+    ],
+    ids=["sub-agent", "sleep", "block"],
+)
+async def test_an_indirect_wait_holds_the_later_calls_of_a_json_plan(depot, clock, waiting):
+    write_agent("clerk", description="Waits.", signals={"arrived": "A parcel is here."})
+    steps = [{"id": "came", **waiting}, {"id": "paid", "tool": "refund", "args": {"code": "a"}}]
+    agent = Agent(depot.tools, ScriptedAgents(clerk=[WAIT, final()]), subagents="clerk.md")
+    run = await agent.execute(json.dumps({"version": 2, "steps": steps}))
+    assert (run.status, depot.calls) == ("waiting", [])
+    agent.desk.signal(run.id, "arrived")
+    clock.advance(3600)
+    assert ((await agent.resume(run.id)).status, depot.calls) == ("completed", [("refund", "a")])
+
+
 @pytest.mark.parametrize("has_plan", [False, True])
 async def test_an_agent_does_not_make_the_write_that_it_lists_after_a_wait(depot, clock, has_plan):
     planning = {"planning": NO_REFLECTION} if has_plan else {}

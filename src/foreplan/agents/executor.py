@@ -150,7 +150,7 @@ class LocalExecutor:
             return LimitReached(
                 missing_secret_reason(attempt.step, missing), attempt.step, attempt.number
             )
-        model = TrackedModel(self.model, context.pricing, context, usage, emit)
+        model = TrackedModel(self.model, context.pricing, context, usage, emit, vault)
         # Only a `think` outside any loop can be what a plan returns.
         if attempt.spec.name == THINK.name and "[" not in attempt.step:
             self._stream(model, vault)
@@ -183,7 +183,7 @@ class LocalExecutor:
         run_trial: RunTrial,
     ) -> Awaitable[list[Event]]:
         vault = Vault(context.run_id, self.credentials)
-        model = TrackedModel(self.model, context.pricing, context, usage, emit, vault.redact)
+        model = TrackedModel(self.model, context.pricing, context, usage, emit, vault, vault.redact)
         self._stream(model, vault)
         state = stored.state  # which has what a worker has added to the request
         start = replace(
@@ -246,24 +246,21 @@ class LocalExecutor:
 
     async def child_start(self, args: dict[str, Any]) -> RunStarted:
         goal, inputs = self.agent.definition.split_arguments(args)
-        return self.start_in_turns(goal, inputs)
+        start = RunStarted(goal, inputs, Limits(), needs_plan=False, recovery=self.recovery)
+        return self.in_turns(start)
 
-    def start_in_turns(
-        self, goal: str | None, inputs: Mapping[str, Any], planning_override: bool | None = None
-    ) -> RunStarted:
-        """Return the first event of a run that the model steers turn by turn, with no reviser."""
+    def in_turns(self, start: RunStarted, planning_override: bool | None = None) -> RunStarted:
+        """Return a run's first event, changed so that the model steers it, with no reviser."""
         definition = self.agent.definition
-        inputs = definition.validate_inputs(goal, inputs)
-        definition.first_message(goal, inputs, self.context_tokens({}), logger.warning)
-        return RunStarted(
-            goal,
-            inputs,
-            Limits(),
-            needs_plan=False,
-            recovery=replace(self.recovery, remedies=()),
+        inputs = definition.validate_inputs(start.goal, start.inputs)
+        definition.first_message(start.goal, inputs, self.context_tokens({}), logger.warning)
+        return replace(
+            start,
+            inputs=inputs,
+            recovery=replace(start.recovery, remedies=()),
             turns=definition.turn_policy(planning_override),
             agent=definition.id if definition.path else None,
-            output_schema=definition.output_schema,
+            output_schema=start.output_schema or definition.output_schema,
         )
 
     def require_room_for(self, instructions: str, given: GivenSettings) -> None:

@@ -250,22 +250,7 @@ class RequestValidator:
             raise InputError("the goal is empty. Say what is to be done.")
         start = replace(self._run_started(request, request.inputs), goal=goal)
         if has_file or (self.takes_turns if override is None else not override):
-            executor = replace(self.executor, recovery=start.recovery)
-            in_turns = executor.start_in_turns(goal, request.inputs, override)
-            return replace(
-                in_turns,
-                limits=start.limits,
-                approval=start.approval,
-                review=start.review,
-                origin=start.origin,
-                today=start.today,
-                model_settings=start.model_settings,
-                thread=start.thread,
-                context=start.context,
-                instructions=start.instructions,
-                output_schema=start.output_schema or in_turns.output_schema,
-                rules=RULES,
-            )
+            return self.executor.in_turns(start, override)
         has_solver = isinstance(self.executor.planner, SymbolicPlanner)
         limits = start.limits if has_solver else with_model_defaults(start.limits)
         return replace(start, needs_plan=True, limits=limits)

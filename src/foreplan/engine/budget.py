@@ -176,9 +176,9 @@ def record_count(state: RunState, loop: Task, count: int) -> None:
 
 
 def is_at_step_cap(state: RunState) -> bool:
-    """Return whether the run's own steps have used up `Turns.max_steps`."""
-    turns = state.settings.turns
-    return turns is not None and len(state.charges.calls) >= turns.max_steps
+    """Return whether the steps of the run and of its subgoals have used up `Turns.max_steps`."""
+    turns, charges = state.settings.turns, state.charges
+    return turns is not None and len(charges.calls) + len(charges.granted["cap"]) >= turns.max_steps
 
 
 def is_at_revision_limit(state: RunState) -> bool:
@@ -197,6 +197,8 @@ def charge(state: RunState, request: ChargeRequested) -> None:
     """Grant a request, by adding its key to `state.charges.granted`, if the limit allows."""
     if request.limit == "steps":
         is_refused = is_at_step_limit(state)
+    elif request.limit == "cap":
+        is_refused = is_at_step_cap(state)
     else:
         is_refused = state.settings.limits.revisions is not None and is_at_revision_limit(state)
     if not is_refused:

@@ -522,7 +522,8 @@ class ChargeRequested(Event):
     """A step or a revision that counts against this run's limit, though it is not in its plan."""
 
     kind = "ChargeRequested"
-    limit: Literal["steps", "revisions"]
+    limit: Literal["steps", "revisions", "cap"]
+    """The last is `Turns.max_steps`, for a call of one of the run's subgoals."""
     key: str
 
 

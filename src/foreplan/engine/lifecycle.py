@@ -214,7 +214,7 @@ def finish(
     """End a task's current attempt. If that settles it, unblock its dependents."""
     task.set_status(status)
     task.error, task.cause = error, cause
-    if task.tool and (state.untrusted.results or state.tools[task.tool].untrusted):
+    if task.tool and (state.untrusted.results or state.thread or state.tools[task.tool].untrusted):
         untrusted.record_outcome(state, task)
     if status is StepStatus.FAILED and not task.is_settled:
         offers.withdraw_all(state, state.generation + 1)

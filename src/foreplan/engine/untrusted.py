@@ -12,7 +12,7 @@ write in two ways:
   be analyzed. So once it may have read an untrusted outcome, every later write of the run waits.
 
 The earlier runs of a thread are in each of the run's prompts, so what was untrusted in them counts
-as read by its model.
+as read by its model, and as part of the result of each `think`.
 
 A child run is steered by its parent. If the parent's call depends on untrusted data, every write of
 the child waits.
@@ -44,8 +44,9 @@ def record_outcome(state: RunState, task: Task) -> None:
         return
     if spec.untrusted:
         _mark(state, task, [spec.name])
-    elif spec.name == THINK.name and state.approvals.edited:  # its prompt quotes what was edited
-        _mark(state, task, entered(state))
+    elif spec.name == THINK.name:  # its prompt quotes the thread, and what was edited
+        _mark(state, task, state.thread.untrusted if state.thread else ())
+        _mark(state, task, entered(state) if state.approvals.edited else ())
     elif spec.is_delegate and task.reuse.source:  # no child run will report
         _mark(state, task, set().union(*(v for key, v in results.items() if key[1] == spec.name)))
 

@@ -10,6 +10,8 @@ import logging
 import os
 import re
 from collections import defaultdict, deque
+from collections.abc import Callable
+from contextvars import ContextVar
 from copy import copy
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -33,6 +35,9 @@ from foreplan.plan.values.secrets import REFERENCE
 from foreplan.prompts import without_date
 
 FORMAT_VERSION = 1
+
+CONCEAL_REPLY: ContextVar[Callable[[Reply], Reply]] = ContextVar("conceal reply")
+"""Takes the run's secrets out of the reply to the call in progress, before it is recorded."""
 
 _DEFAULT_CONTEXT_TOKENS = 8192
 _DIFF_LINES = 12
@@ -92,7 +97,8 @@ class _RecordedModel:
 
     async def complete(self, request: Request, on_text: TextCallback = ignore_text) -> Reply:
         reply = await self.model.complete(request, on_text)
-        self.recorder.add(self.model, self.role, request, reply)
+        conceal = CONCEAL_REPLY.get(None)
+        self.recorder.add(self.model, self.role, request, conceal(reply) if conceal else reply)
         return reply
 
 
@@ -151,7 +157,13 @@ class ReplayModel:
         # References to secrets have other ids in each run.
         old, new = ([m[0] for m in REFERENCE.finditer(r.text)] for r in (recorded, request))
         current = dict(zip(old, new, strict=True))
-        reply = replace(reply, text=REFERENCE.sub(lambda m: current.get(m[0], m[0]), reply.text))
+        if lost := [m["name"] for m in REFERENCE.finditer(reply.text) if m[0] not in current]:
+            self.misses.append(
+                f"a reply in {self._path} quoted the secret `{lost[0]}`, which no recording "
+                "holds. Find out how the model came to know it, and record again."
+            )
+            raise ModelError(self.misses[-1])
+        reply = replace(reply, text=REFERENCE.sub(lambda m: current[m[0]], reply.text))
         on_text(reply.text)
         return reply
 

@@ -8,7 +8,7 @@ from itertools import islice
 
 from foreplan._util.text import suggest
 from foreplan.errors import Diagnostic
-from foreplan.plan.ordering import Node, Sequencer, calls_wait_for, is_expectation
+from foreplan.plan.ordering import Node, Sequencer, is_expectation, may_pause
 from foreplan.plan.spec import ToolSpec
 from foreplan.plan.steps import (
     MAX_DIAGNOSTICS,
@@ -187,7 +187,7 @@ def build_graph(
     ids = {step.id: step.id for step in steps}
     if ordered:
         placing = steps
-    elif specs and any(calls_wait_for(step, specs) for step in steps):
+    elif specs and any(may_pause(step, specs) for step in steps):
         placing = topological_order(steps)  # so that a wait does not hold up what it needs
     else:
         placing = sorted(steps, key=is_expectation, reverse=True)

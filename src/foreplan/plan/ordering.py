@@ -17,8 +17,8 @@ order, and adds an edge only where reordering could be observed:
   ahead of a block that polls. A block that only prints waits for the calls before it.
 
 An unordered plan, such as most plan JSON, gets only the data dependences, and no call of it moves
-ahead of a `wait_for`. The analysis is incremental, so the engine also applies it to a loop's
-iterations when it expands them.
+ahead of a step that sleeps, reads the clock or may wait for a signal. The analysis is incremental,
+so the engine also applies it to a loop's iterations when it expands them.
 """
 
 from collections import defaultdict
@@ -115,8 +115,10 @@ class Sequencer:
         uses = tuple(filter(None, map(resolve, names_needed(step))))
         follows = self._expectation_edges(node_id, step, uses)
         if not self._ordered:
-            follows += self._barrier if tools else ()
-            if may_wait and calls_wait_for(step, self._specs):
+            # Without specs only the stated edges are wanted, and the steps come in any order.
+            pauses = bool(self._specs) and may_pause(step, self._specs)
+            follows += self._barrier if tools or pauses else ()
+            if pauses:
                 self._barrier = [node_id]
             return Node(node_id, step, uses, _without(follows, uses), commits=commits)
 
@@ -218,9 +220,10 @@ def is_expectation(step: Step) -> bool:
     return isinstance(step, CallStep) and step.tool == EXPECT.name
 
 
-def calls_wait_for(step: Step, specs: Mapping[str, ToolSpec]) -> bool:
-    """Return whether the step may wait for a signal itself, and not only in a child run."""
-    return any(specs[tool].is_wait for tool in tools_called(step) if tool in specs)
+def may_pause(step: Step, specs: Mapping[str, ToolSpec]) -> bool:
+    """Return whether the step sleeps, reads the clock, or may wait for a signal at any depth."""
+    is_timed = isinstance(step, BlockStep) and step.code.is_timed
+    return is_timed or any(specs[tool].may_wait for tool in tools_called(step) if tool in specs)
 
 
 def _footprint(specs: Mapping[str, ToolSpec], tools: tuple[str, ...]) -> _Footprint:

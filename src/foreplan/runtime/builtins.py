@@ -40,7 +40,9 @@ from foreplan.runtime.chunks import have_similar_items, needs_all_at_once, requi
 from foreplan.tools.context import CURRENT_STEP
 
 INSTRUCTIONS = "instructions"
-"""The argument in which `think` gets the run's instructions. It alone is not stored."""
+"""The argument in which `think` gets the run's instructions, which is not stored."""
+CONVERSATION = "conversation"
+"""Likewise for the earlier runs of the run's thread."""
 
 _STRING: Schema = {"type": "string"}
 _MAX_DATA_LINES = 20
@@ -77,7 +79,7 @@ def think_arguments(
     args: Mapping[str, Any],
     context_tokens: int,
     preamble: Iterable[str] = (),
-    instructions: str = "",
+    background: str = "",
 ) -> dict[str, Any]:
     """Return the stored arguments of a `think`, with its data written into the prompt.
 
@@ -86,7 +88,7 @@ def think_arguments(
         args: The step's other arguments: `data`, `returns` and `verify`.
         context_tokens: The model's context size.
         preamble: Lines to put before the prompt.
-        instructions: The run's instructions, for which room is left.
+        background: The run's instructions and conversation, for which room is left.
 
     Returns:
         `prompt`, `returns`, and `verify` if it is set. If the data was split, `parts` has a prompt
@@ -96,7 +98,7 @@ def think_arguments(
     data = [with_references(args["data"])] if "data" in args else []
     request = _Prompt(pieces, data, "\n".join(preamble))
     returns, room = args.get("returns", "str"), prompt_budget(context_tokens)
-    room -= estimated_tokens(instructions)
+    room -= estimated_tokens(background)
     arguments = {"prompt": request.text(), "returns": returns}
     if args.get("verify"):
         return arguments | {"verify": True}
@@ -281,14 +283,16 @@ async def _verified_answer(model: Model, args: Mapping[str, Any]) -> Any:
 
 async def _answer(model: Model, args: Mapping[str, Any], *, is_streamed: bool = False) -> Any:
     instructions = args.get(INSTRUCTIONS, "")
-    _require_fits(model, instructions + args["prompt"])
+    earlier = args.get(CONVERSATION)
+    asked = f"{earlier}\n\nNow: {args['prompt']}" if earlier else args["prompt"]
+    _require_fits(model, instructions + asked)
     wanted = parse_type(args["returns"])
     system = Message("system", f"{prompt('think')}\n\n{instructions_note(instructions)}".strip())
     if wanted == _STRING:
-        request = Request((system, Message("user", args["prompt"])), is_streamed=is_streamed)
+        request = Request((system, Message("user", asked)), is_streamed=is_streamed)
         return answer_text(await model.complete(request)).strip()
 
-    return await typed_answer(model, args["prompt"], wanted, [system])
+    return await typed_answer(model, asked, wanted, [system])
 
 
 async def expect(model: Model, args: Mapping[str, Any]) -> bool:

@@ -23,7 +23,8 @@ So no tool is entered before its `StepStarted` is on disk, and after a crash the
 call that may have been made. A busy run commits many events at once, so they share one disk flush.
 
 Only the holder of a run's lease writes its events. Other processes store decisions, such as
-approvals, in a separate table, which the driver polls.
+approvals, in a separate table, which the driver polls through `decision_reader`. What it does for
+a command that calls or validates a tool is in `call_runner`.
 
 The same code runs in a Temporal workflow, so it must be deterministic. It takes the time from the
 `Journal`, randomness from the `Host`, and leaves all other I/O to the `Executor`.
@@ -46,11 +47,12 @@ from foreplan.engine.events import Event
 from foreplan.engine.offers import find_validating
 from foreplan.engine.tasks import Task
 from foreplan.engine.transitions import apply
-from foreplan.errors import LeaseError, LimitError
+from foreplan.errors import LeaseError
 from foreplan.plan.interpreter import OutOfTime
-from foreplan.plan.spec import THINK
 from foreplan.plan.steps import ReturnStep
 from foreplan.runtime import overdue
+from foreplan.runtime.call_runner import CallRunner
+from foreplan.runtime.decision_reader import DecisionReader
 from foreplan.runtime.evaluation import Evaluator
 from foreplan.runtime.executor import THIS_PROCESS, Executor, Host, Prices
 from foreplan.runtime.notebooks import entries_by_call
@@ -59,10 +61,10 @@ from foreplan.runtime.predictions import count_calls, predict_calls
 from foreplan.runtime.run import Progress, Run, Watcher, ignore_progress, internals, running_seconds
 from foreplan.runtime.run_builder import build_run
 from foreplan.runtime.subruns import ChildRunner, Parent, RunTree, close_children
-from foreplan.runtime.tool_calls import Attempt, idempotency_key
+from foreplan.runtime.tool_calls import idempotency_key
 from foreplan.runtime.trials import TrialRunner
 from foreplan.runtime.usage import LocalUsageTracker, Payer, Pricing, WorkContext
-from foreplan.runtime.waits import start_wait, store_expiries
+from foreplan.runtime.waits import start_wait
 from foreplan.store.blobs import BlobWriter
 from foreplan.store.codec import Record
 from foreplan.store.connection import Write
@@ -75,9 +77,6 @@ ON_RUN: ContextVar[Callable[[str], object]] = ContextVar("on_run")
 
 _GRACE_SECONDS = 5.0
 """How long a stopping driver waits for its cancelled tasks to end."""
-
-_MAX_VALIDATIONS = 64
-"""How many run at once. On Temporal each is an activity, and a batch may have thousands."""
 
 
 async def drive(
@@ -210,12 +209,7 @@ class Driver:
         """By the command that each performs. The one under `None` polls for decisions."""
         self._unstarted: dict[commands.Call, None] = {}
         """The calls that have a `StepStarted`, and whose tasks have yet to run."""
-        self._validations = asyncio.Semaphore(_MAX_VALIDATIONS)
-        self._decisions_read = 0
-        self._questions_committed = 0
-        self._alarm: float | None = None
-        self._unapplied: list[events.Decision] = []
-        self._is_cancelled = False
+        self._decisions = DecisionReader(stored, host, self._post, is_root=not parent)
         self._ending: events.RunEnded | None = None
         self._crash: BaseException | None = None
 
@@ -232,9 +226,17 @@ class Driver:
             charge=self._tree.charge,
             payer=Payer(parent.usage, parent.step) if parent else None,
         )
-        self._children = ChildRunner(
-            stored, executor, self._tree, self._usage, self._emit, partial(drive, host=host)
+        children = ChildRunner(
+            stored,
+            executor,
+            self._tree,
+            self._usage,
+            self._emit,
+            partial(drive, host=host),
+            self._request_charge,
+            parent,
         )
+        self._calls = CallRunner(children, host, self._post, self._context)
         self._evaluator = Evaluator(
             executor.tools,
             pricing.context_tokens,
@@ -262,10 +264,7 @@ class Driver:
 
     def has_new_decision(self) -> bool:
         """Return whether the journal has a decision that the driver has yet to apply."""
-        if waits.overdue(self._state, self._run.journal.now()):
-            return True
-        is_reopened = any(one.question in self._state.questions for one in self._unapplied)
-        return is_reopened or bool(self._run.journal.decisions(self._run.id, self._decisions_read))
+        return self._decisions.has_new()
 
     def close(self) -> None:
         """Stop the interpreters of the run's suspended blocks."""
@@ -277,8 +276,7 @@ class Driver:
         self._set_deadline()
         self._inbox, self._after_commit = deque(initial_events), []
         self._ending, self._progress.plan_text = None, ""
-        self._alarm, self._questions_committed = None, self._state.questions_asked
-        self._read_decisions()
+        self._decisions.start()
         self._start_task(None, self._poll_decisions)
         try:
             while True:
@@ -309,14 +307,14 @@ class Driver:
         self._wake_up.clear()
         if self._crash:
             raise self._crash
-        if self._is_cancelled:
+        if self._decisions.is_cancelled:
             self._ending = events.RunEnded(RunStatus.CANCELLED, "the run was cancelled")
             return
         if self._clock() >= self._deadline:
             reason = f"the limit of {self._limits.seconds:g} seconds is reached"
             self._ending = events.RunEnded(RunStatus.WAITING, reason)
             return
-        while self._inbox or self._check_deadlines():
+        while self._has_events():
             self._ending = None
             queue = [*self._advance(self._inbox.popleft())]
             for command in queue:  # which grows as commands are answered
@@ -327,14 +325,20 @@ class Driver:
                 if event:
                     queue += self._advance(event)
 
+    def _has_events(self) -> bool:
+        """Return whether an event is waiting. If none is, look for a new or passed deadline."""
+        if not self._inbox:
+            self._decisions.check_deadlines()
+        return bool(self._inbox)
+
     async def _commit_and_start(self) -> None:
         """Commit the new events, and only then start the work that they announce."""
         # What is queued during the commit waits for the next one.
         actions, self._after_commit = self._after_commit, []
         asked = self._state.questions_asked
         await self._commit()
-        self._questions_committed = asked
-        self._set_alarm()
+        if self._decisions.note_commit(asked):
+            self._restart_polling()
         for action in actions:
             action()
 
@@ -355,7 +359,7 @@ class Driver:
             case commands.Count(step) if state.tasks.get(step) in state.active.predicting:
                 return count_calls(self._evaluator, state, state.tasks[step])
             case commands.Validate(step, number) if task := find_validating(state, step, number):
-                self._queue(command, partial(self._validate, command, task))
+                self._queue(command, partial(self._calls.validate, command, task))
             case commands.Refuse(step, attempt, reason) if (
                 state.tasks[step] in state.reuse.deferred
             ):
@@ -420,70 +424,11 @@ class Driver:
     # Commands that need I/O
 
     async def _call(self, command: commands.Call, task: Task) -> None:
-        """Wait for a free slot, and have the executor or a child run make one attempt at a call."""
         self._unstarted.pop(command, None)
-        step, number = command.step, command.attempt
-        spec, key = self._state.tools[str(task.tool)], idempotency_key(self._run.id, task)
-        seconds = spec.timeout
-        if (turns := self._state.settings.turns) and turns.step_seconds is not None:
-            seconds = turns.step_seconds if seconds is None else min(seconds, turns.step_seconds)
-        shown, run_context = task.approval.shown or {}, self._run.start.context
-        attempt = Attempt(task.args or {}, spec, step, number, seconds, shown, run_context)
-        if spec.name == THINK.name:
-            attempt.instructions = self._state.instructions
-        is_delegate = spec.is_delegate
-        acquired = []
-        try:
-            try:
-                if self._parent:
-                    charge = events.ChargeRequested("steps", f"{key} {task.outermost.created_in}")
-                    await self._tree.charge(charge)
-                # A child run holds no slot, or its own calls might never get one.
-                tree = self._tree
-                for lock in [tree.child_locks[key]] if is_delegate else tree.slots(spec.name):
-                    await lock.acquire()
-                    acquired += [lock]
-            except LimitError as error:
-                self._post(events.LimitReached(str(error), step, number))
-                return
-            except asyncio.CancelledError:
-                self._post(events.StepRequeued(step, number))
-                raise
-            if is_delegate:
-                work = self._children.call(attempt, task)
-                event = await self._host.tracer.call(spec, attempt.args, step, number, work)
-            else:
-                context = self._context(step, key)
-                event = await self._executor.call(attempt, context, self._usage, self._emit)
-            self._post(event)
-        finally:
-            for lock in reversed(acquired):
-                lock.release()
-
-    async def _validate(self, command: commands.Validate, task: Task) -> None:
-        args, spec = (
-            (task.args or {}) | (task.approval.edits or {}),
-            self._state.tools[str(task.tool)],
-        )
-        call = Attempt(
-            args, spec, command.step, command.question, None, {}, self._run.start.context
-        )
-        async with self._validations:
-            if not self._host.accepts_calls:  # the run's next driver asks again
-                return
-            event = await self._executor.validate(call, self._run.id)
-        if not isinstance(event, events.LimitReached):
-            self._post(event)
-        elif task.is_offer:  # a secret is missing, which stops the run only in the call's turn
-            self._post(events.CallValidated(command.step, command.question, {}, event.reason))
-        elif self._state.active.validating.get(task) == command.question:
-            self._post(replace(event, attempt=task.attempt))
+        await self._calls.call(command, task)
 
     async def _check_output(self, task: Task, output: events.StepCompleted) -> None:
-        """Have the executor validate a `return`, as the type's validators are the user's code."""
-        event = await self._executor.check_output(output, self._state.output_schema, self._run.id)
-        if isinstance(event, events.StepFailed) and task.node.step.tries:
-            event = replace(event, cause=Cause.REFUSED)  # which no `except` catches
+        event = await self._calls.check_output(task, output)
         while self._inbox:  # a waiting event may replace the task with another of the same id
             await self._wait_for_commit()
         if task in self._state.active.evaluating:
@@ -510,8 +455,7 @@ class Driver:
         for event in await self._executor.load_thread(self._run):
             self._post(event)
         self._set_deadline()
-        self._tasks[None].cancel()  # it was started with no deadline
-        self._start_task(None, self._poll_decisions)
+        self._restart_polling()  # it was started with no deadline
 
     async def _wait_to_retry(self, timer: commands.StartTimer) -> None:
         jitter = min(timer.seconds, 5) * self._host.jitter() / 2 if timer.has_jitter else 0
@@ -579,54 +523,18 @@ class Driver:
             await self._wait_for_commit()
         return charge.key in granted
 
+    # Background tasks
+
     async def _poll_decisions(self) -> None:
         """Read new decisions until the deadline, and then wake the loop to stop the run."""
         while (seconds_left := self._deadline - self._clock()) > 0:
-            if self._alarm is not None and (to_alarm := self._alarm - self._run.journal.now()) > 0:
-                seconds_left = min(seconds_left, to_alarm)
-            self._read_decisions()
-            used = self._decisions_read - len(self._unapplied)  # the others are looked at again
-            await self._host.wait_for_decisions(self._run, used, seconds_left)
+            await self._decisions.poll(seconds_left)
         self._wake_up.set()
 
-    def _check_deadlines(self) -> bool:
-        """Post the deadlines of new approvals, and any that have passed. Return whether it did."""
-        if self._state.questions:
-            now = self._run.journal.now()
-            self._inbox += waits.new_expiries(self._state, now)
-            if not self._parent and waits.overdue(self._state, now):
-                self._read_decisions()
-        return bool(self._inbox)
-
-    def _set_alarm(self) -> None:
-        """Have a root run wake at its next deadline, as its host may wait only for decisions."""
-        if not self._parent and (due_at := waits.next_deadline(self._state)) != self._alarm:
-            self._alarm = due_at
-            if polling := self._tasks.get(None):
-                polling.cancel()
-            self._start_task(None, self._poll_decisions)
-
-    def _read_decisions(self) -> None:
-        """Post the new decisions, and then the end of each wait that is overdue."""
-        due = [] if self._parent else waits.overdue(self._state, self._run.journal.now())
-        store_expiries(self._run, due, self._questions_committed)
-        new = self._run.journal.decisions(self._run.id, skip=self._decisions_read)
-        self._decisions_read += len(new)
-        unapplied, self._unapplied = [*self._unapplied, *new], []
-        for decision in unapplied:
-            self._is_cancelled |= isinstance(decision, events.CancelRequested)
-            if isinstance(decision, events.Signalled):
-                if decision.question not in self._state.waits.received:
-                    self._post(decision)
-            elif decision.question in self._state.questions or not decision.question:
-                self._post(decision)
-            elif decision.question not in self._state.decided:  # a withdrawn offer may return
-                self._unapplied += [decision] * (not isinstance(decision, events.WaitOutcome))
-        for decision in due:
-            if isinstance(decision, events.WaitExpired):
-                self._post(decision)
-
-    # Background tasks
+    def _restart_polling(self) -> None:
+        if polling := self._tasks.get(None):
+            polling.cancel()
+        self._start_task(None, self._poll_decisions)
 
     def _queue(self, command: Command, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
         self._after_commit.append(partial(self._start_task, command, work))

@@ -277,7 +277,8 @@ class Evaluator:
         self, state: RunState, pieces: list[Any], args: dict[str, Any]
     ) -> dict[str, Any]:
         edits = describe_edits(state)
-        return think_arguments(pieces, args, self.context_tokens, edits, state.instructions)
+        background = state.instructions + (state.thread.conversation if state.thread else "")
+        return think_arguments(pieces, args, self.context_tokens, edits, background)
 
     def _validated(self, task: Task, event: Event) -> Event:
         if isinstance(event, StepResolved):

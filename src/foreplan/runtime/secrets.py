@@ -66,6 +66,11 @@ _ENCODINGS: dict[str | None, Callable[[str], str]] = {
 _SEPARATOR = re.compile("[^!-~]")
 """Whitespace, or any other character that no encoding of a secret adds."""
 
+_ESCAPE = re.compile(r"""\\(['"\\/])|(?:\\u[0-9a-fA-F]{4}|\\[bfnrt])+""")
+
+_COMMON_WORD = re.compile(r".{1,5}|\d{6}|[A-Za-z_]{6,12}")
+"""A secret that a model may well write by chance, as a name or a number in its code."""
+
 _texts_by_run: dict[str, dict[str, str]] = {}
 """The text of each reference, for each root run that may still continue."""
 
@@ -138,7 +143,18 @@ class Vault:
             return value
         return map_leaves(value, partial(_map_text, partial(self._replace_quoted, redactor)))
 
-    def conceal_unfinished(self, text: str) -> str:
+    def conceal_reply(self, text: str) -> str:
+        """Conceal a model's reply, which may be a script or JSON, so that it still means the same.
+
+        A secret such as `admin` is left, since a variable of that name would lose its meaning.
+        """
+        known = (
+            secret for secret in self._credentials() if not _COMMON_WORD.fullmatch(secret.text)
+        )
+        redactor = Redactor(known).for_data(text)
+        return self._replace_quoted(redactor, text, is_code=True) if redactor else text
+
+    def conceal_unfinished(self, text: str, conceal: Callable[[str], str] | None = None) -> str:
         """Conceal a text that is still being written, and leave out an end that may start a secret.
 
         However a secret is encoded, it has no more separators than in its plain form. So one that
@@ -148,7 +164,7 @@ class Vault:
             return text
         spanned = max(len(_SEPARATOR.findall(secret)) for secret in known) + 1
         ends = [0] * spanned + [found.end() for found in _SEPARATOR.finditer(text)]
-        versions: list[str] = [self.conceal(text[: ends[-spanned]]), self.conceal(text)]
+        versions: list[str] = [*map(conceal or self.conceal, (text[: ends[-spanned]], text))]
         return commonprefix(versions)  # noqa: RUF071  # they are not paths
 
     def conceal_result(self, result: Any, step: str, spec: ToolSpec, args: dict[str, Any]) -> Any:
@@ -328,9 +344,12 @@ class Vault:
     def _texts(self) -> dict[str, str]:
         return {found.name: found.text for found in self._bound} | _texts_by_run.get(self._run, {})
 
-    def _redactor(self, *others: Credential) -> Redactor:
+    def _credentials(self) -> list[Credential]:
         held = (Credential(*pair) for pair in _texts_by_run.get(self._run, {}).items())
-        return Redactor([*self._bound, *held, *others])
+        return [*self._bound, *held]
+
+    def _redactor(self, *others: Credential) -> Redactor:
+        return Redactor([*self._credentials(), *others])
 
     def _masked(self, value: Any) -> Any:
         """Return a value with `***` for each secret in it, also where a string quotes one."""
@@ -386,10 +405,15 @@ class Vault:
         held[reference] = text
         return reference
 
-    def _replace_quoted(self, redactor: Redactor, text: str) -> str:
-        """Replace each known secret in a string with a reference that restores it as quoted."""
+    def _replace_quoted(self, redactor: Redactor, text: str, *, is_code: bool = False) -> str:
+        """Replace each known secret in a string with a reference that restores it as quoted.
+
+        In code, it restores what a parser would have made of the escapes in a string literal.
+        """
 
         def reference(found: Credential, quoted: str) -> str:
+            if is_code and quoted != found.text:
+                quoted = _ESCAPE.sub(_unescaped, quoted)
             for form, encode in _ENCODINGS.items():
                 if encode(found.text) == quoted:
                     return f"{found.name.removesuffix(MASK)}:{form}{MASK}" if form else found.name
@@ -446,6 +470,10 @@ def _map_text(convert: Callable[[str], str], leaf: Any, path: tuple[Any, ...]) -
     if isinstance(leaf, bytes):
         return convert(leaf.decode(errors="surrogateescape")).encode(errors="surrogateescape")
     return convert(leaf) if isinstance(leaf, str) else leaf
+
+
+def _unescaped(escape: re.Match[str]) -> str:
+    return escape[1] or str(json.loads(f'"{escape[0]}"'))
 
 
 def _strings(value: Any) -> Iterator[str]:

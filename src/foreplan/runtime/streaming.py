@@ -3,6 +3,8 @@
 Tokens are collected for a moment, and then emitted as one `ReplyStreamed`. The end of a reply is
 in its `ModelCalled`, so a reply that takes less than that moment adds no event.
 `agents.streamed_text` reads the pieces back.
+
+A planner follows the reply too, to start its first reads. It gets it through `ConcealingListener`.
 """
 
 import asyncio
@@ -14,6 +16,9 @@ from foreplan.runtime.secrets import Vault
 
 PIECE_SECONDS = 0.1
 """How long tokens are collected. Each piece costs a commit."""
+
+_GROWTH = 1.02
+"""Each look for secrets reads the whole reply, so a long one is passed on in ever larger pieces."""
 
 
 @dataclass
@@ -55,3 +60,30 @@ class ReplyWriter:
         if len(text) > len(self._emitted) and text.startswith(self._emitted):
             self.emit(ReplyStreamed(self.number, text[len(self._emitted) :]))
             self._emitted = text
+
+
+@dataclass
+class ConcealingListener:
+    """Passes the tokens of one reply on to `on_text`, with a reference in place of each secret."""
+
+    vault: Vault
+    on_text: Callable[[str], object]
+    _text: str = ""
+    _passed: str = ""
+    _length_checked: int = 0
+
+    def write(self, text: str) -> None:
+        """Take the next tokens. An end that may start a secret is held back."""
+        self._text += text
+        if "\n" in text or len(self._text) > self._length_checked * _GROWTH:
+            self._length_checked = len(self._text)
+            self._pass_on(self.vault.conceal_unfinished(self._text, self.vault.conceal_reply))
+
+    def finish(self) -> None:
+        """Pass on what was held back, since the reply is complete."""
+        self._pass_on(self.vault.conceal_reply(self._text))
+
+    def _pass_on(self, text: str) -> None:
+        if len(text) > len(self._passed) and text.startswith(self._passed):
+            new, self._passed = text[len(self._passed) :], text
+            self.on_text(new)

@@ -32,6 +32,9 @@ from foreplan.store.lease import Lease
 from foreplan.store.schedule import IN_PROGRESS
 from foreplan.store.stored_run import StoredRun
 
+RequestCharge = Callable[[ChargeRequested], Awaitable[bool]]
+"""Records a charge in one run's journal, and returns whether it fits."""
+
 
 class RunTree:
     """What a root run shares with its descendants, so that its limits hold for all together.
@@ -42,12 +45,7 @@ class RunTree:
         request_charge: Records a charge in the root run's journal, and returns whether it fits.
     """
 
-    def __init__(
-        self,
-        limits: Limits,
-        prices: Prices,
-        request_charge: Callable[[ChargeRequested], Awaitable[bool]],
-    ) -> None:
+    def __init__(self, limits: Limits, prices: Prices, request_charge: RequestCharge) -> None:
         self.limits, self.prices = limits, prices
         self._request_charge = request_charge
         self.child_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -74,6 +72,8 @@ class Parent:
     tree: RunTree
     usage: LocalUsageTracker
     emit: Emit
+    charge_cap: RequestCharge | None
+    """For a subgoal of a run that takes turns, what counts a call against that run's cap."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +87,8 @@ class ChildRunner:
     emit: Emit
     drive: Callable[[Executor, StoredRun, Lease, Sequence[Event], Parent], Awaitable[Run]]
     """`driver.drive`, with the parent's host."""
+    request_charge: RequestCharge
+    parent: Parent | None
 
     async def call(self, attempt: Attempt, task: Task) -> Event:
         """Start or resume a step's child run, and return the step's outcome when that stops."""
@@ -116,7 +118,11 @@ class ChildRunner:
     async def _start_or_resume(self, run_id: str, attempt: Attempt, task: Task) -> Run:
         journal, state, name = self.run.journal, self.run.state, attempt.spec.name
         executor = self.executor.for_child(ChildRef.of(name, attempt.args))
-        parent = Parent(attempt.step, self.tree, self.usage, self.emit)
+        inherited = self.parent.charge_cap if self.parent else None
+        charge_cap = self.request_charge if state.settings.turns else inherited
+        parent = Parent(
+            attempt.step, self.tree, self.usage, self.emit, charge_cap if name == SUBGOAL else None
+        )
         revisions = subgoals.REVISIONS if name == SUBGOAL else None
         limits = Limits(
             concurrency=self.tree.limits.concurrency,

@@ -38,7 +38,7 @@ from foreplan.plan.values.display import to_jsonable
 from foreplan.plan.values.secrets import MASK
 from foreplan.plan.values.serialization import is_plain_json
 from foreplan.runtime import overdue, tool_errors, tracing
-from foreplan.runtime.builtins import INSTRUCTIONS, expect, think
+from foreplan.runtime.builtins import CONVERSATION, INSTRUCTIONS, expect, think
 from foreplan.runtime.evaluation import invalid_value_cause
 from foreplan.runtime.notebooks import StoredNotebook
 from foreplan.runtime.run_context import context_for_tool
@@ -74,6 +74,8 @@ class Attempt:
     """See `RunStarted.context`."""
     instructions: str = ""
     """The run's instructions, if the call is a `think`."""
+    conversation: str = ""
+    """Likewise the earlier runs of its thread."""
 
     def failed(self, error: str, cause: Cause, retry_after: float | None = None) -> StepFailed:
         """Return the event for a failure of this attempt."""
@@ -139,9 +141,8 @@ async def _invoke(attempt: Attempt, tools: Mapping[str, Tool], model: TrackedMod
     )
     try:
         if name in MODEL_STEPS:
-            result = await MODEL_STEPS[name](
-                model, attempt.args | {INSTRUCTIONS: attempt.instructions}
-            )
+            told = {INSTRUCTIONS: attempt.instructions, CONVERSATION: attempt.conversation}
+            result = await MODEL_STEPS[name](model, attempt.args | told)
         else:
             tool = tools[name]
             result = await tool.invoke(prepare_arguments(tool, attempt.args, attempt.approved))

@@ -11,10 +11,13 @@ Tools and planners get the model wrapped in a `TrackedModel`, which makes each c
    `ModelFailed`, or never ends, stays charged in full, since it may have been billed.
 
 `ModelCalled` also holds the reply. When interrupted work is resumed and sends an equal request, it
-gets that reply from the journal, so no call is paid for twice.
+gets that reply from the journal, so no call is paid for twice. A secret that a reply quotes is
+replaced by its reference before anything reads the reply, so the work goes the same way both times.
 
 A reservation prices all the input as cache writes, and at the rate for long prompts if it may be
-one. Reasoning counts as output, so a model that may reason gets a larger `max_tokens`.
+one. Reasoning counts as output, so a model that may reason gets a larger `max_tokens`. Only the
+reply shows whether the server has put a dearer model in. A call that turns out to cost more than
+was reserved stops the run, and later calls are reserved at the higher price.
 
 A child run reserves through its parent's tracker, so the root run's limits hold for the whole tree.
 """
@@ -33,11 +36,13 @@ from foreplan.engine.events import ChargeRequested, Event, ModelCalled, ModelFai
 from foreplan.errors import ForeplanError, InputError, LimitError
 from foreplan.models import Finish, Model, ModelSettings, Reply, Request
 from foreplan.models.protocol import TextCallback, ignore_text, original_name, request_digest
+from foreplan.models.recording import CONCEAL_REPLY
 from foreplan.models.resolve import is_weak
 from foreplan.models.transport import DiscardedReplyError, ResponseLostError, retry_on
 from foreplan.plan.estimate import Estimate
 from foreplan.runtime import tracing
-from foreplan.runtime.streaming import ReplyWriter
+from foreplan.runtime.secrets import Vault
+from foreplan.runtime.streaming import ConcealingListener, ReplyWriter
 from foreplan.tools.protocol import CURRENT_VAULT
 from foreplan.tools.redaction import redact
 
@@ -95,6 +100,8 @@ class Reservation:
     """The limit that made `max_tokens` lower than usual, if any."""
     max_price: Price | None = None
     """The price that it allows for, if there is a limit in dollars."""
+    limit: float | None = None
+    """That limit, which a child run has no other way to know."""
 
 
 @dataclass(slots=True)
@@ -216,7 +223,8 @@ class LocalUsageTracker:
             raise
         max_price = None if self._limits.dollars is None else price
         is_bounded = self._limits.tokens is not None or max_price is not None
-        return Reservation(number, output_tokens if is_bounded else None, shortfall, max_price)
+        max_tokens = output_tokens if is_bounded else None
+        return Reservation(number, max_tokens, shortfall, max_price, self._limits.dollars)
 
     def settle(self, reservation: int, call: ModelCalled | ModelFailed | None) -> None:
         if payer := self._payer:
@@ -278,6 +286,8 @@ class TrackedModel:
     usage: UsageTracker
     emit: Emit
     """Sends an event to the run's driver. It must be called on the event loop's thread."""
+    vault: Vault | None = None
+    """The secrets to keep out of its replies."""
     redact: Callable[[str], str] = redact
     """Masks the secrets in what is stored for people."""
     new_writer: Callable[[int], ReplyWriter] | None = None
@@ -354,17 +364,14 @@ class TrackedModel:
         return self.context.budget.overrun(self.context.limits, price, estimate)
 
     async def _call(self, request: Request, on_text: TextCallback) -> Reply:
-        reservation = await self.usage.reserve(_max_input_tokens(request), self.pricing)
+        input_tokens, pricing = _max_input_tokens(request), self.pricing
+        if served := getattr(self.model, "served_tiers", ()):
+            pricing = replace(pricing, price=served[0].price, tiers=served[1:])
+        reservation = await self.usage.reserve(input_tokens, pricing)
         step, number = self.context.step, reservation.number
         call: ModelCalled | ModelFailed = ModelFailed(step, self.name, number, None)
         writer = self.new_writer(number) if self.new_writer and request.is_streamed else None
         reply = None
-
-        def listen(text: str) -> None:
-            if writer:
-                writer.write(text)
-            on_text(text)
-
         try:
             prompt = [[role, self.redact(text)] for role, text in _prompt_parts(request)]
             self.emit(
@@ -376,7 +383,7 @@ class TrackedModel:
             request = replace(
                 request, max_tokens=min(caps, default=None), max_price=reservation.max_price
             )
-            completion = self.model.complete(request, listen)
+            completion = self._concealed_completion(request, writer, on_text)
             reply = await tracing.tracer.model_call(self.model, request, completion)
             is_cut = reply.finish is Finish.CUT_OFF and request.max_tokens == reservation.max_tokens
             cut_by = reservation.shortfall if is_cut else None
@@ -399,6 +406,14 @@ class TrackedModel:
             self.warn(f"{self.name} ignores max_tokens, so a limit can be passed.")
         if cut_by:
             raise LimitError(cut_by)
+        if reservation.max_price and reply.dollars:
+            reserved = reservation.max_price.at_most(input_tokens, reservation.max_tokens or 0)
+            if reply.dollars > reserved:
+                raise LimitError(
+                    f"the limit of ${reservation.limit:g} may be passed: a call of "
+                    f"{self.recorded_name} cost ${reply.dollars:.4f}, and only ${reserved:.4f} "
+                    "was reserved"
+                )
         has_reasoned = reply.reasoning or reply.reasoning_tokens
         if is_cut and has_reasoned and reply.output_tokens == request.max_tokens:
             self.warn(
@@ -407,6 +422,38 @@ class TrackedModel:
             )
         return reply
 
+    async def _concealed_completion(
+        self, request: Request, writer: ReplyWriter | None, on_text: TextCallback
+    ) -> Reply:
+        """Call the model, and let no secret that it writes out, whether streamed or returned."""
+        vault = self.vault if self.vault and not self.vault.is_empty else None
+        is_followed = on_text is not ignore_text
+        listener = ConcealingListener(vault, on_text) if vault and is_followed else None
+
+        def listen(text: str) -> None:
+            if writer:
+                writer.write(text)
+            (listener.write if listener else on_text)(text)
+
+        def conceal(reply: Reply) -> Reply:
+            if not self.vault:
+                return reply
+            is_prose = request.is_streamed and self.context.step
+            text = (self.vault.conceal if is_prose else self.vault.conceal_reply)(reply.text)
+            return replace(reply, text=text, reasoning=self.vault.conceal(reply.reasoning))
+
+        outer = CONCEAL_REPLY.set(conceal)
+        try:
+            reply = await self.model.complete(request, listen)
+        except DiscardedReplyError as error:
+            error.reply = conceal(error.reply)
+            raise
+        finally:
+            CONCEAL_REPLY.reset(outer)
+        if listener:
+            listener.finish()
+        return conceal(reply)
+
     def _event(
         self, number: int, request: Request, reply: Reply, finish: Finish | None
     ) -> ModelCalled:
@@ -414,8 +461,6 @@ class TrackedModel:
         if is_estimated := not (input_tokens or output_tokens):  # the model reports no usage
             input_tokens = _max_input_tokens(request)
             output_tokens = _byte_length(reply.text + reply.reasoning)
-        # A step's result is concealed. A plan must stay exact, for a resume to run the same one.
-        vault = CURRENT_VAULT.get() if request.is_streamed and self.context.step else None
         cached = reply.cache_read_tokens, reply.cache_write_tokens
         if (cost := reply.dollars) is None and self.pricing.price:
             cost = self.pricing.price_at(input_tokens).of(input_tokens, output_tokens, *cached)
@@ -423,7 +468,7 @@ class TrackedModel:
             step=self.context.step,
             model=self.name,
             request=request_digest(request),
-            reply=vault.conceal(reply.text) if vault else reply.text,
+            reply=reply.text,
             input_tokens=reply.input_tokens,
             output_tokens=reply.output_tokens,
             finish=finish,

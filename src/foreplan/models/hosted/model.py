@@ -43,6 +43,7 @@ class HostedModel:
     Attributes:
         endpoint: Its server.
         served_name: The model that the server named in its latest reply.
+        served_tiers: The prices of that model, if it is dearer than the named one.
     """
 
     may_reason = True
@@ -52,7 +53,7 @@ class HostedModel:
         self.endpoint, self.name, self.served_name = endpoint, endpoint.name, ""
         self._refused: frozenset[Refusal] = frozenset()
         self._has_reasoned = False
-        self._dearer_tiers: tuple[PriceTier, ...] = ()
+        self.served_tiers: tuple[PriceTier, ...] = ()
 
     @cached_property
     def context_tokens(self) -> int:
@@ -85,22 +86,11 @@ class HostedModel:
         return None if provider in SELF_HOSTED else prices.look_up(provider, self.endpoint.model)
 
     async def complete(self, request: Request, on_text: TextCallback = ignore_text) -> Reply:
-        self._require_reserved_price(request)
         reply = await retry_on(NotProcessedError, lambda: self._send(request, on_text))
         fitted_to = request.context_tokens or self.context_tokens
         if warning := await truncation_warning(self.endpoint, request, reply, fitted_to):
             return replace(reply, warnings=(*reply.warnings, warning))
         return reply
-
-    def _require_reserved_price(self, request: Request) -> None:
-        """Refuse a call that would go to a dearer model than a limit in dollars has allowed for."""
-        if self._dearer_tiers and request.max_price:
-            price = self._dearer_tiers[0].price
-            if price.exceeds(request.max_price):
-                raise ModelError(
-                    f"{self.name} is answered by {self.served_name}, which costs more. For the "
-                    f"limit to hold, give its price: --price {price.input:g},{price.output:g}."
-                )
 
     def _note_served(self, response: "ModelResponse") -> None:
         """Note which model has answered. It may be a retired one's dearer successor."""
@@ -108,14 +98,25 @@ class HostedModel:
         if name != self.served_name and self.price and response.usage.cost is None:
             served = prices.look_up(self.endpoint.provider, name)
             tiers = prices.price_tiers(served, self.endpoint.settings) if served else ()
-            self._dearer_tiers = tiers if tiers and tiers[0].price.exceeds(self.price) else ()
+            self.served_tiers = tiers if tiers and tiers[0].price.exceeds(self.price) else ()
         self.served_name = name
+
+    def _price_warning(self, request: Request) -> list[str]:
+        """Say so if a dearer model has answered than a limit in dollars allowed for."""
+        price = self.served_tiers[0].price if self.served_tiers else None
+        if not (price and request.max_price and price.exceeds(request.max_price)):
+            return []
+        warning = (
+            f"{self.name} is answered by {self.served_name}, which costs more. For a limit to hold "
+            f"from the first call, give its price: --price {price.input:g},{price.output:g}."
+        )
+        return [warning]
 
     def _cost(self, usage: "RequestUsage") -> float | None:
         """Return what a router has billed, or what a dearer model than the named one costs."""
         if usage.cost is not None:
             return float(usage.cost)
-        if not (price := tier_price(self._dearer_tiers, usage.input_tokens)):
+        if not (price := tier_price(self.served_tiers, usage.input_tokens)):
             return None
         cached = usage.cache_read_tokens, usage.cache_write_tokens
         return price.of(usage.input_tokens, usage.output_tokens, *cached)
@@ -154,7 +155,7 @@ class HostedModel:
         # Only the success shows that those parameters were the cause.
         self._refused |= {refusal for refusal, is_lasting in refused.items() if is_lasting}
         self._note_served(response)
-        reply = self._reply(response, tuple(call.warnings))
+        reply = self._reply(response, (*call.warnings, *self._price_warning(request)))
         self._has_reasoned |= bool(reply.reasoning or reply.reasoning_tokens)
         return reply
 
