@@ -33,6 +33,7 @@ class ScriptedModel:
         context_tokens: The context size that the model reports.
 
     Attributes:
+        name: Always "scripted".
         requests: Every request that it has received, in order.
     """
 

@@ -118,6 +118,7 @@ class _PreconditionChecked:
 
     @property
     def spec(self) -> ToolSpec:
+        """The declaration of the tool `require_facts`."""
         return self.tool.spec
 
     @property

@@ -1,7 +1,7 @@
 """The layout of `--help`: commands and options in sections, and examples.
 
 A command's docstring is its help text, and may end with an `Examples:` block of command lines.
-Typer can group only through Rich, which is slow to import, so these classes do it in plain text.
+Typer groups only in Rich panels, which are slow to import, so these classes do it in plain text.
 """
 
 import inspect
@@ -117,10 +117,11 @@ def _option_row(option: TyperOption, ctx: "Context") -> Row:
     default = None if option.is_flag else option.default
     if isinstance(default, float):
         default = f"{default:g}"
-    sentences = [
-        option.help,
-        option.required and "Required.",
-        default is not None and f"Default: {default}.",
-        option.envvar and f"[${option.envvar}]",
-    ]
-    return term, " ".join(filter(None, sentences))
+    text = option.help or ""
+    if option.required:
+        text += " Required."
+    if default is not None:
+        text += f" Default: {default}."
+    if option.envvar:
+        text += f" [${option.envvar}]"
+    return term, text

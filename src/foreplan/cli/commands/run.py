@@ -56,7 +56,8 @@ def run(
     inputs: options.Inputs = None,
     secrets: options.Secrets = None,
     planning: Annotated[
-        bool | None, Option(help="With --agent: whether to plan first, whatever the file says.")
+        bool | None,
+        Option(help="Plan first, or run a tool loop, whatever --agent or --planner says."),
     ] = None,
     record: options.RecordFile = None,
     as_json: options.AsJson = False,
