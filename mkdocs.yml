@@ -37,6 +37,7 @@ plugins:
           paths: [src]
           options:
             extensions: [dataclasses, docs/_tools/public_members.py]
+            docstring_options: {returns_multiple_items: false, returns_named_value: false}
             docstring_section_style: list
             heading_level: 3
             inherited_members: true
