@@ -6,6 +6,7 @@ from decimal import Decimal
 import pytest
 from pydantic import SecretStr
 from support.office import approve_all, last_prompt
+from typing_extensions import TypedDict
 
 from foreplan import Agent, Limits, ModelError, Plan, Recovery, TransientError, tool
 from foreplan.testing import ScriptedModel
@@ -223,6 +224,41 @@ async def test_a_weak_model_that_keeps_a_doubted_plan_is_reviewed(office, goal, 
     assert [why in question.text for question in run.questions] == [True] * bool(why)
     run = await agent.approve(run.id, "plan") if why else run
     assert (run.status, office.made("search"), len(run.trials)) == ("completed", ["desks"], 1)
+
+
+class Hit(TypedDict):
+    id: int
+
+
+@tool(effect="read")
+def catalogue(query: str) -> list[Hit]:
+    return []
+
+
+@tool(effect="read")
+def archive(query: str) -> list[Hit]:
+    return [{"id": 7}]
+
+
+@pytest.mark.parametrize(
+    ("script", "fix"),
+    [
+        ("return price(catalogue('big lamp')[0].id)", "search for the main word"),
+        ("return price(catalogue('lamp')[0].id)", "search with archive"),
+        ("h = catalogue('big lamp')\nreturn price(h[0].id) if h else 'No.'", "search with archive"),
+        ("return sum(price(hit.id) for hit in catalogue('lamp'))", "If there really is no match"),
+        ("h = catalogue('lamp')\nreturn charge(h[0].id) if h else 'No.'", None),
+    ],
+)
+async def test_a_plan_that_only_reads_is_told_how_to_go_on_after_an_empty_search(
+    office, script, fix
+):
+    model = ScriptedModel([script, "return price(archive('lamp')[0].id)"])
+    tools = [catalogue, archive, office.price, office.charge]
+    run = await Agent(tools, model).run("Price the big lamp, and buy it.")
+    told = [f"{request.text} {request.prefill.text}" for request in model.requests[1:]]
+    assert [fix in text for text in told] == [True] * bool(fix)
+    assert run.output == (10.5 if fix else "No.")
 
 
 @pytest.mark.parametrize("rewrite", ["return search('lamp')[3]", BUY])

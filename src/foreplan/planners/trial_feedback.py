@@ -17,7 +17,8 @@ from foreplan.engine.failures import CallRecord
 from foreplan.errors import Diagnostic
 from foreplan.models.resolve import is_weak
 from foreplan.plan import Effect, Plan
-from foreplan.plan.spec import BUILT_INS
+from foreplan.plan.schemas.types import result_fields
+from foreplan.plan.spec import BUILT_INS, script_tool_name
 from foreplan.plan.steps import tools_called
 from foreplan.plan.values.display import json_text
 from foreplan.plan.values.preview import preview, preview_budget, warning_callback
@@ -25,7 +26,7 @@ from foreplan.plan.values.secrets import with_references
 from foreplan.planners.common.intent import names_a_change
 from foreplan.planners.common.lints import find_warnings, listing_function
 from foreplan.planners.common.prompting import format_diagnostics
-from foreplan.planners.common.tool_selection import is_write_tool
+from foreplan.planners.common.tool_selection import can_substitute, is_write_tool
 from foreplan.planners.doubts import Doubt, Evidence
 from foreplan.planners.protocol import Brief, Planner
 from foreplan.planners.revision.progress import format_call, format_value
@@ -168,7 +169,7 @@ def _feedback(
     """Return the feedback on a plan's trial, or `None` if nothing seems wrong."""
     if trial.failure and not trial.is_plan_error:
         return None
-    doubts = [*islice(_unknown_names(brief, trial), 1)]
+    doubts = [*islice(_unknown_names(brief, trial), 1), *_empty_searches(brief, plan, trial)]
     doubts += [evidence.wrong_key(key, line) for key, line in wrong_keys.items()]
     doubts += _doubts(brief, plan, trial, evidence)
     doubts = list(dict.fromkeys(doubts))[:_MAX_DOUBTS]
@@ -219,6 +220,32 @@ def _unknown_names(brief: Brief, trial: Trial) -> Iterator[Doubt]:
             text = format_value(value, _VALUE_BYTES)
             problem = Diagnostic(prompt("trial_look_up", text=text, lister=lister))
             yield Doubt(problem, f"first find {text} in {lister}(), and then")
+
+
+def _empty_searches(brief: Brief, plan: Plan, trial: Trial) -> Iterator[Doubt]:
+    """Find a search whose empty result kept a plan that only reads from its next call.
+
+    A shorter query may find something else than was meant, so it is suggested only for a plan
+    that has failed. One that reports "not found" is just sent to a source that it has not tried.
+    """
+    has_given_up = trial.failure or (trial.has_output and isinstance(trial.output, str | None))
+    if not (has_given_up and trial.reads) or _write_tools(brief, plan):
+        return
+    read, called = trial.reads[-1], set(tools_called(*plan.steps))
+    texts = [value for value in read.args.values() if isinstance(value, str)]
+    unreached = called - {each.tool for each in trial.reads}
+    if not (texts and unreached and all(each.result == [] for each in trial.reads)):
+        return
+    search, problem = brief.checker.known[read.tool], f"{format_call(read)} found nothing."
+    others = [
+        script_tool_name(spec.name)
+        for spec in brief.checker.tools.values()
+        if spec.name not in called and can_substitute(spec, search) and result_fields(spec.returns)
+    ]
+    if trial.failure and len(texts[0].split()) > 1:
+        yield Doubt(Diagnostic(problem), "search for the main word of the name alone")
+    elif others:
+        yield Doubt(Diagnostic(problem), f"search with {others[0]}")
 
 
 def _has_every_result(brief: Brief, plan: Plan, trial: Trial) -> bool:

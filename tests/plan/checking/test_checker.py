@@ -32,6 +32,7 @@ def test_a_valid_plan_has_no_diagnostics():
         ("refund('1', o.totl)", "has no field `totl`. Did you mean `total`?"),
         ("refund('1', o)", "Pass a field, such as `o.total`"),
         ("in_stock(o.items.sku)", "Pick an item with `o.items[0]`"),
+        ("in_stock(o.items)", "Pick an item with `o.items[0].sku`"),
         ("[in_stock(i.skuu) for i in o.items]", "Did you mean `sku`?"),
         ("[in_stock(i) for i in o.total]", "`o.total` is float, not a list"),
         (

@@ -6,7 +6,15 @@ from typing import NamedTuple
 from foreplan._util.text import closest_match, suggest
 from foreplan.plan.checking.operations import DATES, KEY, METHOD, NUMERIC, member_names, names_of
 from foreplan.plan.interpreter import METHOD_NAMES, MODULES
-from foreplan.plan.schemas.types import describe, fields, kinds, may_fit, options, result_fields
+from foreplan.plan.schemas.types import (
+    describe,
+    fields,
+    item_types,
+    kinds,
+    may_fit,
+    options,
+    result_fields,
+)
 from foreplan.plan.spec import Schema, script_name
 
 _DATE_MEMBERS = {"year", "month", "day", "hour", "date", "weekday", "strftime", "isoformat"}
@@ -40,12 +48,15 @@ def for_type(value: Operand, wanted: Schema) -> str:
     source, have, want = value.source, names_of(value.type), names_of(wanted)
     if have == {"str"}:
         return _from_string(source, wanted)
-    records = (pair for option in options(value.type) for pair in fields(option).items())
-    if fitting := [name for name, part in records if may_fit(part, wanted)]:
+    if fitting := _fitting_fields(options(value.type), wanted):
         return f" Pass a field, such as `{_field(source, fitting[0])}`."
     if kinds(value.type) - {"null"} == {"array"}:
         if "array" not in kinds(wanted):
-            return f" Pick an item with `{source}[0]`, or loop over it."
+            arrays = (option for option in options(value.type) if "array" in kinds(option))
+            items = [item for array in arrays for item in item_types(array)]
+            fitting = _fitting_fields(items, wanted)
+            first = _field(f"{source}[0]", fitting[0]) if len(fitting) == 1 else f"{source}[0]"
+            return f" Pick an item with `{first}`, or loop over it."
         listed = result_fields(value.type)
         return f" Write `[{_field('item', listed[0])} for item in {source}]`." if listed else ""
     if have == {"timedelta"} and want <= NUMERIC:
@@ -53,6 +64,11 @@ def for_type(value: Operand, wanted: Schema) -> str:
     if want == {"list"}:
         return f" Write `[{source}]`."
     return f" Write `str({source})`." if "str" in want else ""
+
+
+def _fitting_fields(records: list[Schema], wanted: Schema) -> list[str]:
+    parts = (pair for record in records for pair in fields(record).items())
+    return [name for name, part in parts if may_fit(part, wanted)]
 
 
 def _from_string(source: str, wanted: Schema) -> str:
