@@ -88,7 +88,7 @@ async def test_a_similar_plan_is_shown_to_the_planner_and_never_run_in_its_place
     await Agent([travel.weather], model).run(GOAL)
     shown = ["paris_heat" in request.text for request in model.requests]
     assert shown == [True, True, False, False]
-    assert "torn.json is not a saved plan" in caplog.text
+    assert "torn.json, line 1: not valid JSON" in caplog.text
 
 
 TOOLS = """

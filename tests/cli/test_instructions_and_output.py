@@ -51,12 +51,14 @@ def test_plan_and_check_take_the_schema(model):
     [
         ("--instructions rules.md", "For that file, write @rules.md"),
         ("--instructions @gone.md", "gone.md"),
+        ("--instructions @empty.md", "empty.md is empty"),
         ("--output-schema rules.md", "rules.md"),
         ("--output-schema list.json", "list.json is not a valid JSON Schema"),
     ],
 )
 def test_a_bad_option_is_refused_before_the_model_is_called(model, option, error):
     Path("list.json").write_text("[]")
+    Path("empty.md").write_text("\n")
     result = foreplan(f"run Mail {option}")
     assert (result.exit_code, error in result.stderr, model.requests) == (2, True, [])
 

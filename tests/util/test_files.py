@@ -19,7 +19,10 @@ from foreplan.documents import DocumentIndex
 from foreplan.errors import InputError
 from foreplan.evals import load_cases
 from foreplan.evals.questions import load_questions
+from foreplan.models import Message, Request
+from foreplan.models.recording import Recorder, ReplayModel
 from foreplan.plan.formats.outline import outline_of
+from foreplan.testing import ScriptedModel
 from foreplan.tools import load_tools
 from foreplan.tools.mcp.config import read_config
 
@@ -233,6 +236,27 @@ def test_a_saved_plan_survives_a_copy_through_another_system():
     write_file("copies/._trip.json", b"\0\5\26\7")
     assert PlanLibrary("copies").names() == ["trip"]
     assert PlanLibrary("copies").load("trip") == saved.load("trip")
+
+
+@pytest.mark.parametrize(
+    "change", [str.rstrip, "```json\n{}```".format, "[{}]".format, "// Approved\n{}".format]
+)
+async def test_an_edited_recording_is_replayed_and_can_be_added_to(change):
+    path, asked = Path("calls.jsonl"), [Request((Message("user", text),)) for text in "ab"]
+    await Recorder(path).wrap(ScriptedModel(["one"])).complete(asked[0])
+    write_file(path, change(path.read_text()))
+    assert (await ReplayModel(path).complete(asked[0])).text == "one"
+    await Recorder(path, append=True).wrap(ScriptedModel(["two"])).complete(asked[1])
+    assert [(await ReplayModel(path).complete(one)).text for one in asked] == ["one", "two"]
+
+
+@pytest.mark.parametrize(
+    ("value", "hint"),
+    [('\xa0"a"', "no-break space"), ("\u201ca\u201d", "curly quote"), (r'"C:\Users"', "backslash")],
+)
+def test_a_mistyped_line_of_toml_is_rejected_with_its_cause(value, hint):
+    with pytest.raises(InputError, match=f"line 2.*{hint}"):
+        read_config(write_file("config.toml", f"[mcp_servers.a]\ncommand ={value}\n"))
 
 
 def test_a_page_may_leave_its_tags_open():

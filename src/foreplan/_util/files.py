@@ -28,6 +28,11 @@ _SQLITE_SUFFIXES = ("-wal", "-shm", "-journal")
 # How a database begins, and the two ways in which its write-ahead log does.
 _SQLITE_HEADERS = (b"SQLite format 3\0", b"\x37\x7f\x06\x82", b"\x37\x7f\x06\x83")
 _OPENING_FENCE = re.compile(r"\s*+(`{3,}+|~{3,}+)[\w +-]*+(?=\n)")
+_TOML_HINTS = {
+    "\xa0": "The line has a no-break space. Type a plain one.",
+    "[\u2018\u2019\u201c\u201d]": "The line has a curly quote. Type a straight one.",
+    r'"[A-Za-z]:\\(?!\\)': "Write each backslash twice, or use / in a path.",
+}
 
 _open_databases: dict[object, Path] = {}
 
@@ -100,6 +105,20 @@ def read_json(path: Path) -> tuple[Any, str]:
         return parse_json(text), text
     except JsonError as error:
         raise InputError(_with_location(path, error.line, error)) from None
+
+
+def read_toml(path: Path) -> tuple[dict[str, Any], str]:
+    """Read a TOML file, and return its value and its source."""
+    import tomllib
+
+    text = read_unfenced(path)
+    try:
+        return tomllib.loads(text), text
+    except tomllib.TOMLDecodeError as error:
+        found = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(found[1]) - 1] if found else ""
+        hints = [hint for cause, hint in _TOML_HINTS.items() if re.search(cause, line)]
+        raise InputError(" ".join([f"{path} is not valid TOML: {error}.", *hints])) from None
 
 
 def read_records(path: Path) -> Iterator[tuple[int, Any]]:

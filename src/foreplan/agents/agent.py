@@ -95,7 +95,7 @@ class Agent(RunControl[Output]):
         output_type: The type of `Run.output`: any type that pydantic can validate, or a JSON
             Schema as a dict. An output that does not fit goes back to the model.
         name: Tells this agent's runs from others' in a store, since a worker takes only its own.
-            Defaults to the agent file's id, then to a name that changes with the set of tools.
+            Defaults to the agent file's id, then to a name that is made from the tools' names.
         base_url: The address of the model's server.
         model_settings: The model's temperature, reasoning effort and context size. They override
             those in agent files, and a run keeps them when it is resumed.

@@ -225,8 +225,8 @@ class PlanLibrary:
             hint = suggest(name, names) or " Save one with `foreplan save RUN NAME`."
             raise InputError(f"there is no plan `{name}` in {self.folder}.{hint}")
         file = self._file(name)
+        stored, _ = read_json(file)
         try:
-            stored, _ = read_json(file)
             if float(stored["version"]) != FORMAT_VERSION:
                 raise ForeplanError(f"{file} is of version {stored['version']}. Upgrade Foreplan.")
             return SavedPlan.from_dict(name, stored)

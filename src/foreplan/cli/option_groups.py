@@ -327,7 +327,9 @@ class TaskOptions(OutputOptions):
         """Return the `Agent` arguments for the instructions and the output's type."""
         text = self.instructions or ""
         if text.startswith("@"):
-            text = read_text(Path(text[1:]).expanduser())
+            path = Path(text[1:]).expanduser()
+            if not (text := read_text(path)).strip():
+                raise InputError(f"{path} is empty. Write the instructions in it.")
         elif os.path.isfile(text):  # noqa: PTH113  # `Path.is_file` raises for a long text
             raise InputError(f"--instructions takes the text itself. For that file, write @{text}.")
         return super().agent_kwargs() | {"instructions": text}

@@ -10,14 +10,14 @@ import logging
 import os
 import re
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from copy import copy
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-from foreplan._util.files import read_text, require_not_database, write_text
+from foreplan._util.files import read_records, require_not_database, write_text
 from foreplan.engine.budget import Price
 from foreplan.errors import InputError, ModelError
 from foreplan.models.protocol import (
@@ -54,7 +54,8 @@ class Recorder:
         if self.path.is_dir() or not self.path.parent.is_dir():
             raise InputError(f"cannot record to {path}. Name a file in a folder that exists.")
         require_not_database(self.path)
-        self._text = read_text(self.path) if append and self.path.exists() else ""
+        calls = _read_calls(self.path) if append and self.path.exists() else ()
+        self._text = "".join(json.dumps(call) + "\n" for _, call in calls)
 
     def wrap(self, model: Model, role: str = "") -> Model:
         """Return a model that forwards to `model` and records each call under this role."""
@@ -122,11 +123,9 @@ class ReplayModel:
         self.misses: list[str] = []
         self._requests: dict[str, Request] = {}
         self._replies: defaultdict[str, deque[tuple[Request, Reply]]] = defaultdict(deque)
-        text = read_text(self._path) if must_exist or self._path.exists() else ""
-        for number, line in enumerate(text.split("\n"), start=1):
+        for number, call in _read_calls(self._path) if must_exist or self._path.exists() else ():
             try:
-                if line.strip():
-                    self._load_call(json.loads(line))
+                self._load_call(call)
             except (ValueError, LookupError, TypeError, ArithmeticError, RecursionError):
                 problem = f"{path}, line {number}, is not a model call in this version's format."
                 raise InputError(f"{problem} Record it again.") from None
@@ -190,7 +189,16 @@ class ReplayModel:
             f"a prompt is not as recorded in {self._path}. If that is meant, or the recording "
             "is from another version of Foreplan, record again."
         )
+        shown = shown or ["The text is the same, and the roles of the messages are not."]
         return "\n".join([f"{problem} It differs like this:", *shown[:_DIFF_LINES]])
+
+
+def _read_calls(path: Path) -> Iterator[tuple[int, Any]]:
+    """Yield each call of a recording with its line, and raise `InputError` if one is not JSON."""
+    for number, call in read_records(path):
+        if isinstance(call, InputError):
+            raise InputError(f"{call} Record it again.")
+        yield number, call
 
 
 def _key(request: Request) -> str:

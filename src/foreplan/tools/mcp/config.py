@@ -5,13 +5,12 @@ other settings. Of those, only the ones that switch servers or tools off are rea
 """
 
 import logging
-import tomllib
 from collections.abc import Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from foreplan._util.files import read_json, read_unfenced
+from foreplan._util.files import read_json, read_toml
 from foreplan._util.text import suggest
 from foreplan.errors import InputError
 from foreplan.tools.mcp.entries import ServerConfig, ServerEntry, is_server
@@ -69,13 +68,8 @@ def read_config(
 
 
 def _read(path: Path) -> tuple[dict[str, Any], str]:
-    if path.suffix.lower() != ".toml":
-        document, text = read_json(path)
-        return document if isinstance(document, dict) else {}, text
-    try:
-        return tomllib.loads(text := read_unfenced(path)), text
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}.") from None
+    document, text = read_toml(path) if path.suffix.lower() == ".toml" else read_json(path)
+    return document if isinstance(document, dict) else {}, text
 
 
 def _with_project(document: dict[str, Any]) -> dict[str, Any]:
