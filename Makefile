@@ -20,8 +20,9 @@ demo: export GOAL := $(GOAL)
 demo: setup
 	$(BIN)/foreplan run "$$GOAL" --tools examples/trips/tools.py --candidates 1
 
+# Four workers even on two cores, since the tests spend much of their time waiting for other processes.
 test: setup
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+	$(BIN)/pytest -q -n 4 --dist worksteal
 
 test-live: setup
 	$(BIN)/pytest -q -m live --timeout 900
@@ -63,3 +64,4 @@ bench-classical: setup
 
 simulate: setup
 	$(BIN)/pytest -q -n auto --timeout 0 tests/engine/test_fault_injection.py tests/runtime/test_kills.py --plans 20000 --kills 200
+	$(BIN)/pytest -q -n auto -m sweep

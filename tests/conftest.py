@@ -2,9 +2,11 @@ import gc
 import os
 import signal
 from dataclasses import replace
+from functools import cache
 from inspect import iscoroutinefunction
 
 import pytest
+import typer.main
 from support.depot import Clock, Depot
 from support.office import Office
 from support.servers import Server
@@ -24,10 +26,23 @@ def pytest_configure():
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_collection_modifyitems(items):
+    """Start with the tests that have their own time limit, so that no long one runs alone last."""
+    items.sort(key=lambda item: not item.get_closest_marker("timeout"))
+
+
 def pytest_collection_finish():
     """Keep the garbage collector from scanning every imported module again and again."""
     gc.freeze()
     gc.set_threshold(50_000, 20, 20)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def commands_built_once():
+    """`CliRunner` would build all the commands for each call, which takes longer than most run."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("typer.testing._get_command", cache(typer.main.get_command))
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -13,6 +13,7 @@ from foreplan.testing import ScriptedModel
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux holds a process to its cap")
+@pytest.mark.timeout(600)
 def test_oversized_input_is_handled_within_memory_and_time_limits():
     from support import oversized
 

@@ -18,6 +18,7 @@ def chosen(problems, request):
     )
 
 
+@pytest.mark.timeout(600)
 def test_each_ipc_problem_is_solved_at_its_optimal_cost(request):
     for problem in chosen(records("ipc_pddl/index.jsonl"), request):
         files = [data_path("ipc_pddl") / problem[part] for part in ("domain", "problem")]

@@ -5,10 +5,9 @@ import io
 import random
 import re
 
-import pytest
 from support.python_scripts import PythonWriter
 from support.random_scripts import SPECS, World, run_top_to_bottom
-from support.simulation import Simulation
+from support.simulation import Simulation, each_seed
 
 from foreplan import Plan, PlanError, Recovery
 from foreplan.engine import events
@@ -82,21 +81,21 @@ class RandomRun(Simulation):
         return self.revision_context is not None
 
 
-@pytest.mark.parametrize("seed", range(8))
+@each_seed(0, 8)
 def test_any_completion_order_matches_cpython(seed):
     rng = random.Random(seed)
     for script, expected in scripts(rng):
         assert RandomRun(script, rng).finish() == expected, script
 
 
-@pytest.mark.parametrize("seed", range(8, 12))
+@each_seed(8, 12)
 def test_restarts_change_nothing(seed):
     rng = random.Random(seed)
     for script, expected in scripts(rng):
         assert RandomRun(script, rng).finish(restarts=0.3) == expected, script
 
 
-@pytest.mark.parametrize("seed", range(12, 15))
+@each_seed(12, 15)
 def test_the_json_form_and_the_script_written_from_it_mean_the_same(seed):
     rng = random.Random(seed)
     for script, expected in scripts(rng):
@@ -107,7 +106,7 @@ def test_the_json_form_and_the_script_written_from_it_mean_the_same(seed):
         assert RandomRun(written, rng).finish() == expected, (script, written)
 
 
-@pytest.mark.parametrize("seed", range(15, 19))
+@each_seed(15, 19)
 def test_a_revision_that_restates_the_script_repeats_no_write(seed):
     rng, revised = random.Random(seed), 0
     for script, expected in scripts(rng, catches=False):

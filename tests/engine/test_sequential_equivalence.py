@@ -2,9 +2,8 @@
 
 import random
 
-import pytest
 from support.random_scripts import SPECS, ScriptWriter, World, run_top_to_bottom
-from support.simulation import Simulation
+from support.simulation import Simulation, each_seed
 
 from foreplan import Plan
 from foreplan.engine import replay
@@ -49,7 +48,7 @@ def scripts(rng):
         yield script, run_top_to_bottom(script)
 
 
-@pytest.mark.parametrize("seed", range(10))
+@each_seed(0, 10)
 def test_any_completion_order_has_the_same_output_and_writes(seed):
     rng = random.Random(seed)
     for script, expected in scripts(rng):
@@ -57,7 +56,7 @@ def test_any_completion_order_has_the_same_output_and_writes(seed):
             assert run_in_random_order(script, rng)[1] == expected, script
 
 
-@pytest.mark.parametrize("seed", range(10, 13))
+@each_seed(10, 13)
 def test_starting_while_the_script_streams_changes_nothing(seed):
     rng = random.Random(seed)
     for script, expected in scripts(rng):
@@ -69,7 +68,7 @@ def test_starting_while_the_script_streams_changes_nothing(seed):
         assert run_in_random_order(script, rng, drafts)[1] == expected, script
 
 
-@pytest.mark.parametrize("seed", range(13, 16))
+@each_seed(13, 16)
 def test_a_script_keeps_its_meaning_as_json_and_back(seed):
     rng = random.Random(seed)
     for script, expected in scripts(rng):

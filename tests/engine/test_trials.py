@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 
+import pytest
 from support.fault_injection import FaultyRun, _mutated, _short_script
 
 from foreplan import PlanError
@@ -62,6 +63,7 @@ class TriedRun(FaultyRun):
             self.seen["predicted"] += 1
 
 
+@pytest.mark.timeout(600)
 def test_runs_that_begin_with_trials_keep_the_guarantees(pytestconfig):
     seen = Counter()
     for seed in range(pytestconfig.getoption("plans") // 4):

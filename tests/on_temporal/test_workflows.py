@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from pydantic import SecretStr
+from support.gates import until
 from support.temporal import Queue, dev_server, free_port
 from temporalio.client import Client
 
@@ -34,7 +35,9 @@ async def workflow_of(queue, run_id):
 
 
 @pytest.mark.timeout(600)
-async def test_a_fan_out_of_5000_makes_each_write_once(queue):
+@pytest.mark.parametrize("size", [2100, pytest.param(5000, marks=pytest.mark.sweep)])
+async def test_a_large_fan_out_makes_each_write_once(queue, size):
+    """Both sizes exceed the 2,000 pending activities that Temporal allows a workflow."""
     made = []
 
     @tool(resource=None)
@@ -42,9 +45,10 @@ async def test_a_fan_out_of_5000_makes_each_write_once(queue):
         made.append(n)
         return n
 
-    agent = await served(queue, [pay], limits=Limits(concurrency=5000))
-    run = await agent.execute("return sum([pay(n) for n in range(5000)])")
-    assert (run.output, sorted(made)) == (sum(range(5000)), list(range(5000)))
+    agent = await served(queue, [pay], limits=Limits(concurrency=size))
+    run = await agent.execute(f"return sum([pay(n) for n in range({size})])")
+    assert (run.output, sorted(made)) == (sum(range(size)), list(range(size)))
+    assert "run_resumed" in [event.kind async for event in agent.events(run.id)]
 
 
 async def test_a_result_of_5_mb_passes_by_reference(queue):
@@ -262,6 +266,7 @@ async def test_no_secret_is_in_the_history(queue):
     agent = await served(queue, [reset])
     run = await agent.execute("reset(pw)\nreturn reset(plain)", inputs=inputs | {"plain": plain})
     client, stored = await Client.connect(queue.address), b""
+    await until(agent.runs)  # Temporal's lists lag behind its workflows
     async for listed in client.list_workflows(f"TaskQueue = '{queue.name}'"):
         history = await client.get_workflow_handle(listed.id, run_id=listed.run_id).fetch_history()
         stored += b"".join(event.SerializeToString() for event in history.events)

@@ -95,7 +95,6 @@ def opened_runs():
     return [pair for case in read_lines("runs.jsonl") for pair in case["opened"].items()]
 
 
-@pytest.mark.timeout(600)
 def test_show_prints_every_run(store):
     def show(*arguments):
         shown = CliRunner().invoke(app, ["show", *arguments, "--store", store])

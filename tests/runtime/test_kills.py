@@ -83,6 +83,7 @@ def kill_until_done(launch, rng, span, seen):
         settle_from_log(run, seen)
 
 
+@pytest.mark.timeout(600)
 def test_no_kill_repeats_a_finished_step_or_a_write_or_loses_a_record(
     launch, pytestconfig, tmp_path, monkeypatch
 ):

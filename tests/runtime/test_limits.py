@@ -133,10 +133,10 @@ async def test_the_time_limit_spans_resumes_and_a_write_in_progress_is_unknown()
         return await release.wait()
 
     tools = [tool(effect="read", name="look", resource=None)(wait), tool(name="pay")(wait)]
-    agent = Agent(tools, limits=Limits(seconds=1))
+    agent = Agent(tools, limits=Limits(seconds=3))  # both calls must start within it
     run = await agent.execute("a = look()\nb = pay()\nreturn a")
     assert (run.reason, run.counts) == (
-        "the limit of 1 seconds is reached",
+        "the limit of 3 seconds is reached",
         {"ready": 1, "unknown": 1},
     )
     release.set()

@@ -28,12 +28,13 @@ class Switch:
 
     def agent(self, *others, limits=None, store=None, **options):
         """Only the first call is meant to time out, so later ones do not wait for a thread."""
-        blocking = tool(self.set_mode)
+        blocking, modes = tool(self.set_mode), []
 
         @tool(**options)
         async def set_mode(mode: str):
-            if self.entered.is_set():
-                return self.set_mode(mode)
+            modes.append(mode)  # the first call's thread may not have begun yet
+            if len(modes) > 1:
+                return self.applied.append(mode)
             return await blocking.invoke({"mode": mode})
 
         recovery = Recovery(first_delay=0)

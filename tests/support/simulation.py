@@ -3,6 +3,8 @@
 import weakref
 from collections import deque
 
+import pytest
+
 from foreplan import Limits, PlanError, Recovery
 from foreplan.engine import Approval, Cause, RunState, advance, commands, events, replay
 from foreplan.engine.offers import find_validating
@@ -17,6 +19,13 @@ from foreplan.runtime.predictions import count_calls, predict_calls
 from foreplan.runtime.questions import open_questions
 from foreplan.store.blobs import BlobReader
 from foreplan.store.codec import decode, encode
+
+
+def each_seed(start, stop):
+    """Run a test once for each seed. The later half of them is left to `make simulate`."""
+    middle = (start + stop + 1) // 2
+    later = [pytest.param(seed, marks=pytest.mark.sweep) for seed in range(middle, stop)]
+    return pytest.mark.parametrize("seed", [*range(start, middle), *later])
 
 
 class Simulation:

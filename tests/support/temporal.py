@@ -15,6 +15,13 @@ import pytest
 
 from foreplan import Agent
 
+# The server's CPU time is half the cost of a test, and threads and partitions only add to it.
+_GO_SETTINGS = {"GOMAXPROCS": "1", "GOGC": "300"}
+_ONE_PARTITION = (
+    *("--dynamic-config-value", "matching.numTaskqueueReadPartitions=1"),
+    *("--dynamic-config-value", "matching.numTaskqueueWritePartitions=1"),
+)
+
 
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as held:
@@ -25,19 +32,22 @@ def free_port():
 def dev_server(*options):
     if not (program := os.environ.get("TEMPORAL_CLI") or shutil.which("temporal")):
         pytest.skip("needs `temporal` on the PATH, or named in TEMPORAL_CLI")
-    port = free_port()
-    address = f"127.0.0.1:{port}"
-    start = [program, "server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", str(port)]
-    probe = [program, "workflow", "list", "--address", address]
+    start = [program, "server", "start-dev", "--headless", "--ip", "127.0.0.1", *_ONE_PARTITION]
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen([*start, *options], **quiet) as server:
-        try:
-            while subprocess.run(probe, **quiet).returncode:
-                assert server.poll() is None, "the Temporal server did not start"
-                time.sleep(0.1)
-            yield address
-        finally:
-            server.kill()
+    for _ in range(3):  # another test may take one of its ports first
+        address = f"127.0.0.1:{(port := free_port())}"
+        command = [*start, "--port", str(port), *options]
+        probe = [program, "workflow", "list", "--address", address]
+        with subprocess.Popen(command, env=os.environ | _GO_SETTINGS, **quiet) as server:
+            try:
+                while server.poll() is None:
+                    if subprocess.run(probe, **quiet).returncode == 0:
+                        yield address
+                        return
+                    time.sleep(0.5)
+            finally:
+                server.kill()
+    pytest.fail("the Temporal server did not start")
 
 
 class Queue:
@@ -71,6 +81,8 @@ class Queue:
     def use_by_default(self, monkeypatch):
         """Make this queue the store of every agent that names none."""
         create = Agent.__init__
+        # That check is a workflow of its own. The tests that name their store still make it.
+        monkeypatch.setattr(self.store._client, "_is_folder_shared", True)
 
         def created(agent, *args, store=None, **options):
             create(agent, *args, store=store or self.store, **options)

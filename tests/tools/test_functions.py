@@ -1,7 +1,9 @@
 import datetime
 import enum
 import functools
+import gc
 import socket
+import weakref
 from dataclasses import dataclass
 from decimal import Decimal
 from types import SimpleNamespace
@@ -181,6 +183,26 @@ async def test_a_wrapped_tool_keeps_its_options():
     agent = Agent([double, Counter.triple])
     assert [made.spec.effect for made in agent.tools.values()] == ["read", "read"]
     assert (await agent.execute("return [double(2), triple(2)]")).output == [5, 6]
+
+
+async def test_each_instance_has_its_own_tool_and_credentials_and_is_not_kept_alive():
+    class Account:
+        def __init__(self, owner):
+            self.owner, self.api_key = owner, f"sk-made-up-{owner}-0a1b2c"
+
+        @tool(effect="read")
+        async def greet(self, word: str) -> str:
+            return f"{word}, {self.owner}"
+
+    ann, bob = Account("ann"), Account("bob")
+    for account, other in (ann, bob), (bob, ann):
+        assert await account.greet.invoke({"word": "Hi"}) == f"Hi, {account.owner}"
+        secrets = [credential.text for credential in account.greet.credentials]
+        assert (account.api_key in secrets, other.api_key in secrets) == (True, False)
+    first = weakref.ref(ann)
+    del ann, account, other
+    gc.collect()
+    assert first() is None
 
 
 def test_a_file_of_plain_functions_includes_cached_ones(tmp_path):

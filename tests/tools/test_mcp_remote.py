@@ -77,15 +77,15 @@ async def test_an_event_stream_that_has_ended_is_opened_again_before_a_write(sit
 @both_transports
 async def test_a_call_that_hangs_times_out_and_names_its_server(site, kind):
     site.replies = ["hang"]
-    async with servers_of(site, kind, timeout=0.5) as servers:
+    async with servers_of(site, kind, timeout=2) as servers:  # the other requests must fit in it
         run = await execute(servers, "paid = mcp__shop__pay()")
         assert (await execute(servers, "return mcp__shop__look()")).output == "done"
     assert run.steps["paid"].status == "unknown"
-    assert "`shop` gave no result: timed out after 0.5 seconds" in run.steps["paid"].error
+    assert "`shop` gave no result: timed out after 2 seconds" in run.steps["paid"].error
 
 
 async def test_without_a_timeout_a_silent_call_still_ends(site, monkeypatch):
-    monkeypatch.setattr("foreplan.tools.mcp.connection.SILENT_SECONDS", 0.1)
+    monkeypatch.setattr("foreplan.tools.mcp.connection.SILENT_SECONDS", 2)
     site.replies = ["hang"]
     async with servers_of(site) as servers:
         with pytest.raises(ToolError, match="`shop` gave no result: timed out"):

@@ -9,8 +9,8 @@ import traceback
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from types import AsyncGeneratorType, ModuleType
-from typing import Any, Generic, ParamSpec, Self, TypeVar, cast, overload
+from types import AsyncGeneratorType, MethodType, ModuleType
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, cast, overload
 
 from foreplan._util.concurrency import run_in_thread
 from foreplan._util.files import read_text
@@ -23,6 +23,9 @@ from foreplan.plan.spec import RESERVED_NAMES, SHARED_RESOURCE, compensation_nam
 from foreplan.tools.context import may_use_model
 from foreplan.tools.protocol import Tool
 from foreplan.tools.redaction import Credential, find_ambient_credentials, find_credentials
+
+if TYPE_CHECKING:
+    from foreplan.tools.signatures import Signature
 
 Params = ParamSpec("Params")
 Result = TypeVar("Result")
@@ -46,6 +49,7 @@ class FunctionTool(Generic[Params, Result]):
         predicate: Predicate | None = None,
         undo: Callable[..., Any] | None = None,
         first_type: Any = Any,
+        signature: "Signature | None" = None,
     ) -> None:
         from foreplan.tools.signatures import Signature  # it imports pydantic, which is slow
 
@@ -53,7 +57,7 @@ class FunctionTool(Generic[Params, Result]):
         self._function = function
         self._is_async = inspect.iscoroutinefunction(function)
         self._declared, self._predicate, self._undo = declared, predicate, undo
-        self._signature = Signature(function, declared.name, first_type)
+        self._signature = signature or Signature(function, declared.name, first_type)
         self.spec = replace(
             declared,
             description=declared.description or self._signature.description,
@@ -76,7 +80,18 @@ class FunctionTool(Generic[Params, Result]):
         if instance is None:
             return self
         function, undo = self._function.__get__(instance, owner), _as_member(self._undo, instance)
-        return FunctionTool(function, self._declared, self._predicate, undo)
+        if not (isinstance(function, MethodType) and function.__func__ is self._function):
+            return FunctionTool(function, self._declared, self._predicate, undo)
+        # Building the schemas takes milliseconds, and they are the same for every instance.
+        signature = self._method_signature.for_method(function)
+        return FunctionTool(function, self._declared, self._predicate, undo, signature=signature)
+
+    @functools.cached_property
+    def _method_signature(self) -> "Signature":
+        from foreplan.tools.signatures import Signature
+
+        # It is bound to a placeholder, or it would keep the first instance alive.
+        return Signature(MethodType(self._function, object()), self._declared.name)
 
     @functools.cached_property
     def compensation(self) -> "FunctionTool[..., Any] | None":

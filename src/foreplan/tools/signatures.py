@@ -4,6 +4,7 @@ The parameters become the fields of a pydantic model, which provides both the sc
 planner sees and the validation of each call. The return annotation provides the result's schema.
 """
 
+import copy
 import dataclasses
 import inspect
 import json
@@ -13,7 +14,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from types import GenericAlias, MethodType, SimpleNamespace
-from typing import Any
+from typing import Any, Self
 
 import docstring_parser
 import typing_extensions
@@ -87,8 +88,7 @@ class Signature:
             self.parameters = without_secret_defaults(schema)
             for key, part in self.parameters["properties"].items():
                 add_description(part, annotated_description(hints.get(key)))
-            defaults = declared_defaults(self._arguments)
-            self.settings = [*self.bound.items(), ("self", _instance_of(function)), *defaults]
+            self.settings = self._read_settings(function)
         except (NameError, PydanticUserError, TypeError, ValueError) as error:
             cause = str(error).partition("\n")[0].partition(". Set `arbitrary")[0]
             raise ToolError(
@@ -108,6 +108,12 @@ class Signature:
         )
         self.result = ResultType(hints.get("return", Any))
         self.description = self._read_docstring(inspect.cleandoc(function.__doc__ or ""))
+
+    def for_method(self, method: MethodType) -> Self:
+        """Return this signature of a method for another instance, without building it again."""
+        signature = copy.copy(self)
+        signature.settings = self._read_settings(method)
+        return signature
 
     def bind(self, args: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
         """Validate arguments, and return them as the function's positional and keyword ones.
@@ -144,6 +150,10 @@ class Signature:
     def arguments(self, args: Mapping[str, Any]) -> dict[str, Any]:
         """Validate arguments, and return all that the function would get, by name."""
         return self._values(args) | self.bound
+
+    def _read_settings(self, function: Callable[..., Any]) -> list[tuple[str, Any]]:
+        defaults = declared_defaults(self._arguments)
+        return [*self.bound.items(), ("self", _instance_of(function)), *defaults]
 
     def _values(self, args: Mapping[str, Any]) -> dict[str, Any]:
         if self.bound and (fixed := self.bound.keys() & args.keys()):
