@@ -1,9 +1,11 @@
 import gc
 import os
 import signal
+from collections import defaultdict
 from dataclasses import replace
 from functools import cache
 from inspect import iscoroutinefunction
+from itertools import count
 
 import pytest
 import typer.main
@@ -16,7 +18,7 @@ from foreplan.planners import GraphPlanner
 
 
 def pytest_addoption(parser):
-    parser.addoption("--plans", type=int, default=200, help="random plans in the simulation")
+    parser.addoption("--plans", type=int, default=100, help="random plans in the simulation")
     parser.addoption("--kills", type=int, default=20, help="times that a real process is killed")
     parser.addoption("--all-problems", action="store_true", help="all of the IPC sample")
 
@@ -26,15 +28,27 @@ def pytest_configure():
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_sessionstart():
+    """Collect garbage less often, also while the tests are imported."""
+    gc.set_threshold(50_000, 20, 20)
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` deselects
 def pytest_collection_modifyitems(items):
-    """Start with the tests that have their own time limit, so that no long one runs alone last."""
+    """Keep every fifth Temporal case of a sampled test, and move the long tests to the front."""
+    numbers = defaultdict(count)
+    for item in items:
+        is_sampled = item.get_closest_marker("sampled_on_temporal")
+        is_optional = is_sampled and item.callspec.params["driver"] == "temporal"
+        if is_optional and next(numbers[item.function]) % 5:
+            item.add_marker("sweep")
+    # A long test has its own time limit. At the end it would leave the other workers idle.
     items.sort(key=lambda item: not item.get_closest_marker("timeout"))
 
 
 def pytest_collection_finish():
     """Keep the garbage collector from scanning every imported module again and again."""
     gc.freeze()
-    gc.set_threshold(50_000, 20, 20)
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -66,7 +66,7 @@ class TriedRun(FaultyRun):
 @pytest.mark.timeout(600)
 def test_runs_that_begin_with_trials_keep_the_guarantees(pytestconfig):
     seen = Counter()
-    for seed in range(pytestconfig.getoption("plans") // 4):
+    for seed in range(pytestconfig.getoption("plans") // 2):
         run = TriedRun(seed)
         try:
             seen += run.run()

@@ -240,6 +240,7 @@ PAY = "cost = price(2)\npaid = charge(cost)\nreturn paid"
         ("ollama:qwen3:4b", {}, False),
     ],
 )
+@pytest.mark.sampled_on_temporal
 async def test_smollms_writes_wait_by_default(office, name, options, waits):
     Path("renamed.gguf").write_bytes(b"GGUF general.architecture smollm3 tokenizer.ggml.pre")
     Path("smollm-tests").mkdir()

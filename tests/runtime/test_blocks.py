@@ -203,6 +203,7 @@ async def test_a_raise_holds_back_the_writes_after_it(office):
         ("a, b, c = await asyncio.gather(meet(1), meet(2), meet(3))\nreturn c", 3),
     ],
 )
+@pytest.mark.sampled_on_temporal
 async def test_reads_run_concurrently_inside_and_beside_a_block(script, output):
     everyone, met = asyncio.Barrier(3), []
 

@@ -84,6 +84,7 @@ USES = [
 
 @pytest.mark.parametrize("guard", GUARDS)
 @pytest.mark.parametrize("use", USES)
+@pytest.mark.sampled_on_temporal
 async def test_data_behind_a_guard_reaches_no_model(guard, use):
     guarded = GuardedAgent()
     await guarded.run(f"user = 'u'\n{guard}\nd = dossier(user)\n{use}")

@@ -53,6 +53,7 @@ def asked(run):
         ("if charge(5):\n    return 1\nsaid = note('pay')", "said = note('pay')\nreturn said"),
     ],
 )
+@pytest.mark.sampled_on_temporal
 async def test_a_revision_waits_after_a_write_that_may_have_acted(office, plan, revision):
     office.errors["charge"] = [BROKEN]
     agent = office.agent(revision)
@@ -273,6 +274,7 @@ class Service:
         ("a = pay(5)", "a = pay(6)", [1], [0, 1]),
     ],
 )
+@pytest.mark.sampled_on_temporal
 async def test_a_restated_idempotent_call_keeps_its_key(plan, revision, failures, keys):
     service = Service(failures)
     agent = Agent([service.pay], ScriptedModel([revision]))

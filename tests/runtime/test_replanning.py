@@ -29,6 +29,7 @@ GONE = RuntimeError("this service is closed")
         '{"steps": [{"id": "cost", "tool": "list_price", "args": {"id": "{{hits.0.id}}"}}]}',
     ],
 )
+@pytest.mark.sampled_on_temporal
 async def test_only_the_failed_part_runs_again_however_the_revision_is_written(office, revision):
     office.errors["price"] = GONE
     agent = office.agent(BUY, revision)

@@ -36,6 +36,7 @@ async def think(returns, *replies):
         ("{'type': 'integer', 'minimum': 3}", '{"answer": 4}', 4),
     ],
 )
+@pytest.mark.sampled_on_temporal
 async def test_the_answer_has_the_stated_type(returns, reply, expected):
     run, _ = await think(returns, reply)
     assert run.output == expected
@@ -111,6 +112,7 @@ async def test_data_that_fits_the_context_is_sent_whole():
         ("while True:\n    return think('Sum up.', data=fetch())", "700 FRAUD 1999 FRAUD"),
     ],
 )
+@pytest.mark.sampled_on_temporal
 async def test_long_data_is_read_in_parts_and_the_run_says_so(shape, script, expected):
     run, prompts = await run_on(SHAPES[shape], script)
     assert run.output == expected
@@ -135,6 +137,7 @@ async def test_long_data_is_read_in_parts_and_the_run_says_so(shape, script, exp
         "expect(rows, that='All are ok.')",
     ],
 )
+@pytest.mark.sampled_on_temporal
 async def test_long_data_that_cannot_be_divided_fails_the_step(call):
     rule = "Be careful. " * 50 + "Sort them."
     run, prompts = await run_on(ROWS, f"rows, rule = fetch(), {rule!r}\nreturn {call}")
