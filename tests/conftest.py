@@ -15,6 +15,9 @@ from support.servers import Server
 from support.temporal import Queue, dev_server
 
 from foreplan.planners import GraphPlanner
+from foreplan.tools.redaction import find_ambient_credentials
+
+SECRET_VARIABLES = {found.name.partition(".")[0] for found in find_ambient_credentials(os.environ)}
 
 
 def pytest_addoption(parser):
@@ -76,6 +79,8 @@ def no_real_model(request, monkeypatch, tmp_path):
         pytest.fail(f"a test that is not marked live asked the hub for {repository}")
 
     if not request.node.get_closest_marker("live"):
+        for name in SECRET_VARIABLES:  # with any secret known, a stream holds its last word back
+            monkeypatch.delenv(name, raising=False)
         monkeypatch.setenv("FOREPLAN_CACHE", str(tmp_path / "cache"))
         monkeypatch.setattr("huggingface_hub.list_repo_files", refuse)
         monkeypatch.setattr("huggingface_hub.hf_hub_download", refuse)

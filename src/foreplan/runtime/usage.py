@@ -16,7 +16,7 @@ replaced by its reference before anything reads the reply, so the work goes the 
 
 A reservation prices all the input as cache writes, and at the rate for long prompts if it may be
 one. Reasoning counts as output, so a model that may reason gets a larger `max_tokens`. Only the
-reply shows whether the server has put a dearer model in. A call that turns out to cost more than
+reply shows whether the server has substituted a more expensive model. A call that costs more than
 was reserved stops the run, and later calls are reserved at the higher price.
 
 A child run reserves through its parent's tracker, so the root run's limits hold for the whole tree.
