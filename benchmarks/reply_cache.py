@@ -26,7 +26,14 @@ class CachedModel:
         self._replies = {line["key"]: line["reply"] for line in read_lines(file)}
 
     async def complete(self, request: Request, on_text: TextCallback = ignore_text) -> Reply:
-        asked = [self.name, without_date(request.text), request.prefill, request.schema]
+        asked: list[object] = [
+            self.name,
+            without_date(request.text),
+            request.prefill,
+            request.schema,
+        ]
+        if request.grammar:
+            asked.append(request.grammar(""))
         key = hashlib.sha256(repr(asked).encode()).hexdigest()
         if request.temperature:
             self._samples[key] += 1

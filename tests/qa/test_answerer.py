@@ -40,6 +40,14 @@ async def test_each_sub_question_has_its_answer_and_its_passage():
     assert (answer.pm, answer.order, answer.run.usage.model_calls) == ([[0, 0], [1, 0]], [1, 2], 4)
 
 
+async def test_the_whole_question_is_read_with_a_passage_that_only_its_best_one_names():
+    Path("docs/Zeno Kiel.md").write_text("# Zeno Kiel\n\nHe grew up in Tartu.")
+    Path("docs/Elm Mill.md").write_text("# Elm Mill\n\nElm Mill is the work of Zeno Kiel.")
+    question = "Where was the builder of Elm Mill born?"
+    answer = await Answerer("docs", Reader("No plan.", {question: "Tartu"})).ask(question)
+    assert (answer.text, answer.source.path, answer.sub_questions) == ("Tartu", "Zeno Kiel.md", [])
+
+
 async def test_dates_are_compared_by_rule_and_beat_a_direct_guess():
     plan = DATES + 'Answer: earliest of #1 "Alder Hall", #2 "Birch Hall"'
     answer = await Answerer("docs", Reader(plan, FACTS | {OLDER: "Alder Hall"})).ask(OLDER)

@@ -74,6 +74,16 @@ class DocumentIndex:
         longest = {name for name in names if not any(name in other for other in names - {name})}
         return sorted(named, key=lambda passage: named[passage] not in longest)[:limit]
 
+    def search_linked(self, query: str, passage: Passage) -> list[Passage]:
+        """Return the passages on things that a passage names and a query does not, best first."""
+        return [
+            other
+            for other in self.search(f"{query} {passage.text}", _CANDIDATES)
+            if other.heading != passage.heading
+            and matched_heading(passage.text, other)
+            and not matched_heading(query, other)
+        ]
+
     def read(self, path: str) -> str:
         """Return a document's text, or raise `InputError`.
 

@@ -35,6 +35,7 @@ MAX_ATTEMPTS = 2
 
 _PASSAGES_PER_PART = 2
 _PASSAGES_PER_QUESTION = 3
+_LINKED_PASSAGES = 2
 _MAX_PASSAGES = 4
 
 
@@ -153,9 +154,11 @@ class GroundedSteps:
         model = current_step().model
         if not self.library:
             return await recall_answer(model, question)
-        return await read_answer(
-            model, question, self.library.search(question, _PASSAGES_PER_QUESTION)
-        )
+        # The second fact is usually about something that only the first one's passage names.
+        found = self.library.search(question, _PASSAGES_PER_QUESTION)
+        linked = self.library.search_linked(question, found[0]) if found else []
+        ranked = [*found[:_PASSAGES_PER_PART], *linked[:_LINKED_PASSAGES], *found]
+        return await read_answer(model, question, list(dict.fromkeys(ranked))[:_MAX_PASSAGES])
 
     @tool(effect="read")
     async def settle(

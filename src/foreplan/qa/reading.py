@@ -1,8 +1,9 @@
 """Extracts a short answer from passages, and checks it against them.
 
-Where the server supports grammars, the model may only reply with a span of a passage. An answer
-counts as verified if it appears in a passage about the question's subject, and is of the expected
-type. That shows where it came from, and not that the passage was understood.
+Where the server supports grammars, a date must be a span of a passage, and a choice one of the
+question. Other answers are free, as a model that is denied its own wording tends to give up. An
+answer counts as verified if it appears in a passage about the question's subject, and is of the
+expected type. That shows where it came from, and not that the passage was understood.
 """
 
 import re
@@ -135,19 +136,17 @@ def span_rules(
 
 
 def _answer_grammar(question: str, passages: Sequence[Passage]) -> str:
-    """Return the GBNF for the answers that suit a question: spans, yes or no, or "unknown"."""
-    expected = answer_type(question)
-    if expected is AnswerType.YES_OR_NO:
-        return f"root ::= {_yes_no_rule(question)}"
-    texts, others = [passage.text for passage in passages], '"unknown"'
-    if expected is AnswerType.CHOICE:
-        texts = [question]
-    elif expected is AnswerType.OTHER and " or " in question:  # either a choice or a yes/no
-        texts, others = [question, *texts], f"{others} | {_yes_no_rule(question)}"
-    spans = span_rules(
-        "span", texts, _may_start_date if expected is AnswerType.DATE else lambda word: True
-    )
-    return f"root ::= span | {others}\n{spans}" if spans else f"root ::= {others}"
+    """Return the GBNF for the answers that suit a question."""
+    match answer_type(question):
+        case AnswerType.YES_OR_NO:
+            return f"root ::= {_yes_no_rule(question)}"
+        case AnswerType.CHOICE:
+            spans = span_rules("span", [question])
+        case AnswerType.DATE:
+            spans = span_rules("span", (passage.text for passage in passages), _may_start_date)
+        case _:
+            return PHRASE
+    return f'root ::= span | "unknown"\n{spans}' if spans else 'root ::= "unknown"'
 
 
 def _yes_no_rule(question: str) -> str:
