@@ -1,14 +1,16 @@
 """The model that a benchmark measures."""
 
 import argparse
+import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks.reply_cache import CachedModel
-from foreplan.models import Model, resolve_model
-from foreplan.models.embedded.model import EmbeddedModel, launch
+from foreplan.models import Model, Reply, Request, resolve_model
+from foreplan.models.embedded.model import EmbeddedModel, launch, warm_up
 from foreplan.models.embedded.weights import obtain_weights
+from foreplan.models.protocol import TextCallback, ignore_text
 
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:
@@ -20,11 +22,25 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
+class _BatchedModel:
+    """The embedded model, decoding several replies at once."""
+
+    def __init__(self, name: str, slots: int) -> None:
+        self._server = launch(name, obtain_weights(name.partition(":")[2]), slots)
+        self._slots, self._warming_up = slots, asyncio.Lock()
+        self.name, self.context_tokens = name, self._server.client.context_tokens
+
+    async def complete(self, request: Request, on_text: TextCallback = ignore_text) -> Reply:
+        if shared := request.messages[: request.shared_messages]:
+            async with self._warming_up:
+                await warm_up(self._server, shared, self._slots)
+        return await self._server.client.complete(request, on_text)
+
+
 @contextmanager
 def chosen_model(args: argparse.Namespace) -> Iterator[Model]:
     """Yield the model to measure. Each concurrent reply of the embedded one takes 1.6 GB."""
     model = resolve_model(args.model, args.base_url)
     if args.at_once > 1 and isinstance(model, EmbeddedModel):
-        server = launch(model.name, obtain_weights(model.name.partition(":")[2]), args.at_once)
-        model = server.client
+        model = _BatchedModel(model.name, args.at_once)
     yield CachedModel(model, args.replies) if args.replies else model

@@ -164,6 +164,20 @@ async def test_rejecting_cancels_the_run_with_no_write(office):
     assert (run.status, office.made("charge")) == ("cancelled", [])
 
 
+async def test_a_sample_is_told_which_call_a_tool_refused_and_which_it_accepted():
+    @tool(effect="read")
+    def rate(code: str) -> float:
+        if not code.isupper():
+            raise ValueError("write the code in capitals")
+        return 1.25
+
+    model = ScriptedModel(["return rate('usd')", *["return rate('USD')"] * 2])
+    run = await Agent([rate], model, candidates=3).run("What is the rate of the dollar?")
+    note = model.requests[2].messages[-1].content
+    assert (run.output, "1.25" in note) == (1.25, False)
+    assert 'rate(code="usd") raised' in note and 'capitals", but rate(code="USD") works.' in note
+
+
 async def test_plans_that_fail_alike_confirm_nothing(office):
     wrong = "return search('lamp')[0]['sku']"
     run = await office.agent(wrong, wrong, candidates=2, limits=Limits(revisions=0)).run("Find.")

@@ -21,7 +21,7 @@ from foreplan.plan.values.preview import preview, warning_callback
 from foreplan.planners.findings import VOTE_KEY
 from foreplan.planners.outcomes import Outcome
 from foreplan.planners.protocol import Brief, Planner
-from foreplan.planners.trial_feedback import ask_if_unsure
+from foreplan.planners.trial_feedback import ask_if_unsure, describe_refusal
 from foreplan.planners.trials import Trial, TrialStop
 
 _TEMPERATURE = 0.8
@@ -50,14 +50,19 @@ class ByAgreement:
         if not (try_plan := brief.try_plan):
             return await self.planner.plan(brief)
 
+        trials: list[Trial] = []
+
         async def try_fully(plan: Plan, *, patience: float | None = None) -> Trial:
-            return await try_plan(plan)
+            trials.append(trial := await try_plan(plan))
+            return trial
 
         greedy = replace(brief, on_draft=None, try_plan=try_fully)
         groups: list[list[Outcome]] = []
         errors: list[PlanError | ModelError] = []
         for number in range(1, self.candidates + 1):
-            sampled = replace(greedy, model=SamplingModel(brief.model, seed=number))
+            # The vote is on the plans' logic, so no sample need find a tool's quirk for itself.
+            notes = "\n".join(filter(None, [brief.background, describe_refusal(trials)]))
+            sampled = replace(greedy, model=SamplingModel(brief.model, number), background=notes)
             try:
                 plan = await self.planner.plan(sampled if number > 1 else greedy)
             except (PlanError, ModelError) as error:

@@ -8,7 +8,7 @@ the plan cannot write.
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
@@ -110,6 +110,24 @@ def feedback_on(brief: Brief, plan: Plan, trial: Trial) -> Feedback | None:
     """Return the feedback on one trial, apart from any earlier plan, or `None` if there is none."""
     evidence = _evidence(brief, plan.to_script(), trial)
     return _feedback(brief, plan, trial, evidence, _failed_keys(trial, evidence))
+
+
+def describe_refusal(trials: Sequence[Trial]) -> str:
+    """Describe the first call that a tool refused, if a later trial found one that it accepts."""
+    for number, trial in enumerate(trials, start=1):
+        if trial.is_plan_error and trial.failure and (refused := trial.failure.call):
+            # A later read may rest on a look-up, which is for each plan to get right.
+            later = (read for other in trials[number:] for read in other.reads[:1])
+            same_tool = (read for read in later if read.tool == refused.tool)
+            earlier = [read.args for read in trial.reads]
+            if accepted := next((read for read in same_tool if read.args not in earlier), None):
+                return prompt(
+                    "trial_refused",
+                    refused=format_call(refused),
+                    error=format_value(trial.failure.error, _ERROR_BYTES),
+                    accepted=format_call(accepted),
+                )
+    return ""
 
 
 async def ask_if_unsure(brief: Brief, plan: Plan) -> Plan:

@@ -90,7 +90,7 @@ class EmbeddedModel:
             await asyncio.sleep(_LOCK_POLL_SECONDS)
         try:
             if request.shared_messages:
-                await _warm_up(server, request.messages[: request.shared_messages])
+                await warm_up(server, request.messages[: request.shared_messages])
             return await server.client.complete(request, on_text)
         finally:
             server.lock.release()
@@ -126,8 +126,8 @@ def launch(
     return Server(weights, LlamaCppModel(name, process.listening_address, key), process)
 
 
-async def _warm_up(server: Server, shared: tuple[Message, ...]) -> None:
-    """Load the KV cache of the shared messages from disk, or else compute and save it.
+async def warm_up(server: Server, shared: tuple[Message, ...], slots: int = 1) -> None:
+    """Load the KV cache of the shared messages from disk into each slot, or compute and save it.
 
     Processing the planner's examples takes most of a minute on a CPU.
     """
@@ -141,12 +141,15 @@ async def _warm_up(server: Server, shared: tuple[Message, ...]) -> None:
         if name in server.cached_prefixes:
             return
         server.cached_prefixes.add(name)
-        if (await client.post("/slots/0?action=restore", json={"filename": name})).is_success:
-            return
-        await client.post("/completion", json={"prompt": prefix, "n_predict": 1})
-        temporary = f"{name}.{os.getpid()}"
-        if (await client.post("/slots/0?action=save", json={"filename": temporary})).is_success:
-            _store_prefix(cache_folder("prompts") / temporary, name)
+        for slot in range(slots):
+            url = f"/slots/{slot}?action="
+            if (await client.post(f"{url}restore", json={"filename": name})).is_success:
+                continue
+            body = {"prompt": prefix, "n_predict": 1, "id_slot": slot}
+            await client.post("/completion", json=body)
+            temporary = f"{name}.{os.getpid()}"
+            if (await client.post(f"{url}save", json={"filename": temporary})).is_success:
+                _store_prefix(cache_folder("prompts") / temporary, name)
 
 
 def _store_prefix(temporary: Path, name: str) -> None:
