@@ -33,6 +33,7 @@ def test_a_valid_plan_has_no_diagnostics():
         ("refund('1', o)", "Pass a field, such as `o.total`"),
         ("in_stock(o.items.sku)", "Pick an item with `o.items[0]`"),
         ("in_stock(o.items)", "Pick an item with `o.items[0].sku`"),
+        ("[1 for class in o.items]", "`class` is a keyword. Name the variable `item`"),
         ("[in_stock(i.skuu) for i in o.items]", "Did you mean `sku`?"),
         ("[in_stock(i) for i in o.total]", "`o.total` is float, not a list"),
         (

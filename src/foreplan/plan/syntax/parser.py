@@ -44,6 +44,7 @@ _KEYWORD_ARGUMENT = rf"(?<![\w.])(?P<keyword>{'|'.join(keyword.kwlist)})(?= *=[^
 _TOKENS = re.compile(
     f"{TEXT_OR_COMMENT.pattern}|{_DASHED_TOOL}|{_KEYWORD_ARGUMENT}|\xa0", re.DOTALL
 )
+_KEYWORD_AS_LOOP_VARIABLE = re.compile(rf"\bfor +({'|'.join(keyword.kwlist)}) +in\b")
 _VARIABLE = re.compile(r"(?<![\w.-])([A-Za-z_]\w*+)(?= *(?:=[^=]|[,:)]|in\b))")
 
 
@@ -68,9 +69,10 @@ def parse_source(
     except SyntaxError as error:
         written = (error.text or "").strip().replace(DASH, "-")[:100]
         message = f"{error.msg} in `{written}`" if written else error.msg
-        raise PlanError(
-            [Diagnostic(f"{message}. Write it as Python would.", error.lineno)]
-        ) from None
+        hint = "Write it as Python would."
+        if found := _KEYWORD_AS_LOOP_VARIABLE.search(TEXT_OR_COMMENT.sub("", error.text or "")):
+            hint = f"`{found[1]}` is a keyword. Name the variable `item`, as in `for item in`."
+        raise PlanError([Diagnostic(f"{message}. {hint}", error.lineno)]) from None
     except (ValueError, RecursionError, MemoryError):
         raise PlanError([Diagnostic("the script is not text, or is nested too deeply")]) from None
 
