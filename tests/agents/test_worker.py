@@ -22,7 +22,7 @@ TWO_PAYMENTS = "first = pay(1)\nsecond = pay(2)\nreturn first + second"
 
 @pytest.fixture(autouse=True)
 def quick_polls(monkeypatch):
-    for name in "POLL", "_SWEEP", "_HEAD_START", "_ADOPTION":
+    for name in "POLL", "_SWEEP", "_HEAD_START":
         monkeypatch.setattr(f"foreplan.agents.worker.{name}_SECONDS", 0.01)
     monkeypatch.setattr("foreplan.agents.background.POLL_SECONDS", 0.01)
 
@@ -89,50 +89,14 @@ async def test_a_full_worker_leaves_later_runs_queued_and_takes_them_in_order():
 
 async def test_a_worker_takes_only_the_runs_of_its_agent(caplog):
     shop = Shop()
-    other_tools = Agent([shop.refund, Till().pay], ScriptedModel([]))
-    others = [await agent.start("Go") for agent in (other_tools, shop.agent(name="other"))]
+    fewer_tools = Agent([shop.refund], ScriptedModel([]))
+    others = [await agent.start("Go") for agent in (fewer_tools, shop.agent(name="other"))]
     async with (agent := shop.agent("return 1")).worker():
         await let_it_poll(agent)
     assert [agent.load(run_id).status for run_id in others] == ["queued", "queued"]
-    assert caplog.text.count(f"`{other_tools.name}` has no worker") == 1
-    async with (renamed := shop.agent("return 1", name=other_tools.name)).worker():
+    assert caplog.text.count(f"`{fewer_tools.name}` has no worker") == 1
+    async with (renamed := shop.agent("return 1", name=fewer_tools.name)).worker():
         await until_status(renamed, others[0], "completed")
-
-
-async def test_an_unnamed_agent_that_gains_a_tool_keeps_its_runs(caplog):
-    till = Till(is_open=True)
-    earlier = till.agent(approve="writes")
-    approved = (await earlier.execute("paid = pay(1)")).id
-    earlier.desk.approve(approved, "paid")
-    queued, crashed = [await till.agent().start(plan=f"pay({n})", key=f"k{n}") for n in (2, 3)]
-    leave_crashed(crashed)
-    later = Agent([till.pay, Shop().refund], ScriptedModel([]))
-    assert await later.start(plan="pay(2)", key="k2") == queued
-    async with later.worker():
-        for run_id in approved, queued, crashed:
-            await until_status(later, run_id, "completed")
-    assert (sorted(till.paid), "has no worker" in caplog.text) == ([1, 2, 3], False)
-
-
-async def test_a_run_from_before_a_tool_was_added_does_not_get_that_tool():
-    shop = Shop()
-    run_id = await Agent([shop.search], ScriptedModel([])).start("Find the fee")
-    later = shop.agent("return refund('a', 1)", "return search('fee')")
-    assert (await later.wait(run_id)).status == "completed"
-    assert shop.calls == [("search", "fee")]
-    assert "send_mail" not in later.model.requests[0].messages[-1].content
-
-
-async def test_an_agent_with_fewer_tools_keeps_its_runs_while_it_has_a_worker():
-    till, other = Till(), Till(is_open=True)
-    small, large = till.agent(), Agent([other.pay, Shop().refund], ScriptedModel([]))
-    async with small.worker(max_runs=1), large.worker():
-        *_, last = [await small.start(plan=f"pay({n})") for n in (1, 2)]
-        for _ in range(3):
-            await let_it_poll(large)
-        till.release.set()
-        await until_status(small, last, "completed")
-    assert (till.paid, other.paid) == ([1, 2], [])
 
 
 async def test_a_stopping_worker_finishes_its_write_and_starts_no_other():

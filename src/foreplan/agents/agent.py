@@ -187,8 +187,7 @@ class Agent(RunControl[Output]):
             self.tools, Path(file) if file else None, sources["subagents"], sources["skills"]
         )
         declared_signals = declare_signals(loaded, signals)
-        identity = background.agent_identity(name, loaded)
-        self.definition, self.name = loaded.definition, str(identity["name"])
+        self.definition, self.name = loaded.definition, background.agent_name(name, loaded)
         recorder = Recorder(record) if isinstance(record, str | os.PathLike) else record
         self.model, own_models = resolve_agent_models(loaded, model, base_url, recorder)
         self.model_settings = parse_model_settings(model_settings)
@@ -196,7 +195,7 @@ class Agent(RunControl[Output]):
         self.recovery = recovery or Recovery()
         # Stored with each run, so that the command line can rebuild this agent to resume it.
         self.origin: dict[str, Any] = {"price": price, "record": recorder and str(recorder.path)}
-        self.origin |= identity
+        self.origin["name"] = self.name
         self.origin |= {key: [str(p.absolute()) for p in paths] for key, paths in sources.items()}
         self.origin |= declared_signals
         if isinstance(model, str | None):
@@ -239,9 +238,7 @@ class Agent(RunControl[Output]):
         else:
             # Absolute, because a tool may change the working directory.
             location = path if str(path) == IN_MEMORY else path.absolute()
-            runner = LocalRunner(
-                self.validator, location, self._watch, self.name, self._options, self.origin
-            )
+            runner = LocalRunner(self.validator, location, self._watch, self.name, self._options)
             if self.limits.dollars is not None:  # fail now if the price is unknown
                 pricing_of(self.model, local_executor.price, self.limits)
         super().__init__(runner, self.tools, declared_type)

@@ -9,17 +9,13 @@ and a `BackgroundRun` makes it, for a worker or else for whoever waits for the r
 Nobody asked for that resume, so it differs from a person's in three ways. It never raises the run's
 limits. It gives up on a run that keeps killing its process. And when it is stopped, the run goes
 back into the queue, after its calls in flight have had time to end.
-
-A run belongs to the agent whose name it has. A default name changes with the tools, so an unnamed
-agent also takes the runs of one that had only some of its tools, and has no worker. That may be
-another agent after all, so such a run gets only the tools that it was started with.
 """
 
 import asyncio
 import hashlib
 import logging
 import time
-from collections.abc import Coroutine, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Coroutine, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from contextvars import Context
 from dataclasses import replace
@@ -51,9 +47,6 @@ POLL_SECONDS = 0.1
 GRACE_SECONDS = 30.0
 """How long calls in flight get to finish, by default, when their run is stopped."""
 
-TOOLS_KEY = "tool_names"
-"""Where a run's origin lists the tools that its agent's name was made from, if it was."""
-
 _MAX_CRASHES = 5
 _PATIENCE_SECONDS = 2.0
 """How long a due run is left to a worker, before `wait` looks for what keeps it from starting."""
@@ -67,33 +60,13 @@ logger = logging.getLogger("foreplan")
 # Starting
 
 
-def agent_identity(given: str | None, agent: LoadedAgent) -> dict[str, Any]:
-    """Return what a run's origin says of whose it is.
-
-    The "name" is the given one, the id of the agent's file, or else a digest of its tools' names.
-    """
+def agent_name(given: str | None, agent: LoadedAgent) -> str:
+    """Return an agent's name: the given one, its file's id, or a digest of its tools' names."""
     if given is not None:
-        return {"name": require_name("an agent's name", given)}
+        return require_name("an agent's name", given)
     if agent.definition.path:
-        return {"name": agent.definition.id}
-    tools = sorted(agent.specs)
-    digest = hashlib.sha256(repr(tools).encode()).hexdigest()[:8]
-    return {"name": f"agent-{digest}", TOOLS_KEY: tools}
-
-
-def has_gained_tools(earlier: Mapping[str, Any], now: Mapping[str, Any]) -> bool:
-    """Return whether two origins are of unnamed agents that differ only by added tools."""
-    before, after = set(earlier.get(TOOLS_KEY, ())), set(now.get(TOOLS_KEY, ()))
-    return bool(before) and before < after and earlier.get("model") == now.get("model")
-
-
-def is_own(runner: "LocalRunner", journal: Journal, run: Scheduled) -> bool:
-    """Return whether a runner may drive a run unasked."""
-    if run.agent in (None, runner.name):
-        return True
-    if TOOLS_KEY not in runner.origin or schedule.has_worker(journal.store, run.agent):
-        return False
-    return has_gained_tools(journal.origin(run.id), runner.origin)
+        return agent.definition.id
+    return "agent-" + hashlib.sha256(repr(sorted(agent.specs)).encode()).hexdigest()[:8]
 
 
 def queued_records(initial_events: Sequence[Event], key: str | None, at: float) -> list[Record]:
@@ -106,9 +79,6 @@ def queued_records(initial_events: Sequence[Event], key: str | None, at: float) 
 def require_same_request(stored: StoredRun, initial_events: Sequence[Event]) -> None:
     """Raise `InputError` unless these events ask for what started the run that has their key."""
     before, now = _request_of(stored.history), _request_of(initial_events)
-    start = initial_events[0]
-    if isinstance(start, events.RunStarted) and has_gained_tools(stored.start.origin, start.origin):
-        del now["agent"]
     if differing := [part for part in now if now[part] != before[part]]:
         # The caller may be another user, so the message quotes nothing of the earlier run.
         raise InputError(
@@ -241,11 +211,7 @@ class BackgroundRun:
             if run.status is RunStatus.RUNNING and (failed := _fail_if_crashing(journal, run_id)):
                 return failed
             request = _resume_request(journal, run, self._options)
-            runner = self.runner
-            if run.agent not in (None, runner.name):
-                stored = StoredRun.load(journal, run_id)
-                runner = runner.with_only({*stored.start.origin[TOOLS_KEY], *stored.state.tools})
-        return await runner.resume(run_id, request, {}, self._host)
+        return await self.runner.resume(run_id, request, {}, self._host)
 
 
 async def stop_all(runs: Iterable[BackgroundRun], grace: float) -> None:
@@ -316,9 +282,8 @@ async def wait(runner: "LocalRunner", prefix: str, options: RunOptions) -> Run:
 
 async def take_over(runner: "LocalRunner", options: RunOptions, run: Scheduled) -> None:
     """Drive a queued run that holds up another of its thread. Raise what its resume would."""
-    with runner.journal() as journal:
-        if not is_own(runner, journal, run):
-            raise InputError(f"it waits for a worker of the agent `{run.agent}`.")
+    if run.agent not in (None, runner.name):
+        raise InputError(f"it waits for a worker of the agent `{run.agent}`.")
     # Its tools must not see the context variables of the other run's caller.
     await asyncio.create_task(_drive(runner, options, run.id), context=Context())
 
@@ -349,11 +314,10 @@ async def _must_drive(
 ) -> bool:
     """Return whether `wait` must drive a due run. If it is late, raise what would stop a worker."""
     has_worker = schedule.has_worker(journal.store, run.agent)
-    if not is_own(runner, journal, run):
+    if run.agent not in (None, runner.name):
         if is_late and not has_worker:
             warn_of_missing_worker(run.id, run.agent)
         return False
-    has_worker = has_worker or schedule.has_worker(journal.store, runner.name)
     if not has_worker or CURRENT_STEP.get(None) is not None:  # a tool's run may fill the worker
         return True
     if not is_late:

@@ -1,6 +1,6 @@
 """Runners, which start, resume and store an agent's runs. The default one is in this process."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
@@ -12,7 +12,7 @@ from contextlib import (
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, Self, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from foreplan.agents import background
 from foreplan.agents.executor import LocalExecutor
@@ -103,15 +103,7 @@ class LocalRunner:
     """The name of its agent, whose runs it may drive unasked."""
     options: RunOptions | None = None
     """The settings of that agent, under which it drives a run that holds up a thread."""
-    origin: Mapping[str, Any] = field(default_factory=dict)
-    """That agent's origin, by which it knows the runs from before it gained a tool."""
     _idle: IdleRuns = field(default_factory=IdleRuns, init=False, repr=False, compare=False)
-
-    def with_only(self, names: Collection[str]) -> Self:
-        """Return a runner on the same store, whose agent has only the tools with these names."""
-        executor = self.validator.executor
-        executor = replace(executor, agent=executor.agent.with_only(names))
-        return replace(self, validator=replace(self.validator, executor=executor))
 
     @contextmanager
     def journal(self, *, must_exist: bool = True) -> Iterator[Journal]:

@@ -20,7 +20,6 @@ from foreplan.agents.background import (
     POLL_SECONDS,
     BackgroundRun,
     driven_by_wait,
-    is_own,
     stop_all,
     warn_of_missing_worker,
 )
@@ -40,8 +39,6 @@ _SWEEP_SECONDS = 1.0
 """How often it looks for dead owners, which takes a system call for each run in progress."""
 _HEAD_START_SECONDS = 0.25
 """How long a decision is left to whoever made it, since `Agent.approve` resumes the run itself."""
-_ADOPTION_SECONDS = 5.0
-"""How long a run under another name is left to its agent, which may be about to `wait` for it."""
 _FIRST_DELAY_SECONDS, _MAX_DELAY_SECONDS = 1.0, 300.0
 
 logger = logging.getLogger("foreplan.worker")
@@ -88,8 +85,6 @@ class _Worker:
         self.running: dict[str, BackgroundRun] = {}
         self._backoffs: dict[str, _Backoff] = {}
         self._orphans: list[Scheduled] = []
-        self._earlier_names: list[str] = []
-        """The names that its agent had with fewer tools, whose runs need a worker."""
         self._next_sweep = 0.0
         self._reported_agents = {runner.name}
         self._has_room = asyncio.Event()
@@ -116,38 +111,31 @@ class _Worker:
             self._sweep()
         limit = self._max_runs + len(self._backoffs)
         stuck = [run_id for run_id, backoff in self._backoffs.items() if backoff.error]
-        due, self._orphans = self._orphans, []
-        for name in *self._earlier_names, self._runner.name:
-            due += schedule.due_runs(self._journal.store, name, time.time(), limit, stuck)
-        for run in due:
+        due = schedule.due_runs(self._journal.store, self._runner.name, time.time(), limit, stuck)
+        orphans, self._orphans = self._orphans, []
+        for run in *orphans, *due:
             if len(self.running) >= self._max_runs:
                 return
-            is_free = run.id not in self.running and self._is_time_for(run)
-            if is_free and is_own(self._runner, self._journal, run):
+            if run.id not in self.running and self._is_time_for(run):
                 self.running[run.id] = taken = BackgroundRun(self._runner, self._options, run.id)
                 taken.task.add_done_callback(partial(self._on_stopped, self._backoffs[run.id]))
 
     def _sweep(self) -> None:
         store, now = self._journal.store, time.monotonic()
         self._next_sweep = now + _SWEEP_SECONDS
+        self._orphans = schedule.orphaned_runs(store, self._runner.name, time.time())
         # A run that is still due would have been tried again by now.
         oldest = now - _MAX_DELAY_SECONDS
         self._backoffs = {k: v for k, v in self._backoffs.items() if v.not_before > oldest}
-        self._earlier_names = []
-        self._orphans = schedule.orphaned_runs(store, self._runner.name, time.time())
-        for agent, run in schedule.agents_without_worker(store, time.time()).items():
-            if is_own(self._runner, self._journal, run):
-                self._earlier_names.append(agent)
-                self._orphans += schedule.orphaned_runs(store, agent, time.time())
-            elif agent not in self._reported_agents and run.is_due(time.time()):
+        for agent, run_id in schedule.agents_without_worker(store, time.time()).items():
+            if agent not in self._reported_agents:
                 self._reported_agents.add(agent)
-                warn_of_missing_worker(run.id, agent)
+                warn_of_missing_worker(run_id, agent)
 
     def _is_time_for(self, run: Scheduled) -> bool:
         now, backoff = time.monotonic(), self._backoffs.get(run.id)
         if not backoff or backoff.run != run:
             head_start = 0 if run.is_due(time.time()) else _HEAD_START_SECONDS
-            head_start += 0 if run.agent == self._runner.name else _ADOPTION_SECONDS
             self._backoffs[run.id] = backoff = _Backoff(run, now + head_start, _FIRST_DELAY_SECONDS)
         return backoff.not_before <= now
 

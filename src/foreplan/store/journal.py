@@ -196,16 +196,6 @@ class Journal:
         events = self.decode(run_id, [row[1:] for row in rows])
         return [Record(row[0], event) for row, event in zip(rows, events, strict=True)]
 
-    def origin(self, run_id: str) -> dict[str, Any]:
-        """Return a run's `RunStarted.origin`, without reading its later events."""
-        rows = self.store.rows(
-            "SELECT kind, data FROM events JOIN runs ON runs.number = run "
-            "WHERE id = ? ORDER BY events.number LIMIT 1",
-            run_id,
-        )
-        start = next(iter(self.decode(run_id, rows)), None)
-        return start.origin if isinstance(start, RunStarted) else {}
-
     def position(self, run_id: str) -> int:
         """Return the position of the last event of a run and its descendants, or 0 if none."""
         last = "SELECT max(number) FROM events WHERE run = runs.number"

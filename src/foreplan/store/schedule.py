@@ -124,22 +124,14 @@ def orphaned_runs(store: Store, agent: str, now: float) -> list[Scheduled]:
     return [run for run in leased if not owner(store, run.id)]
 
 
-def agents_without_worker(store: Store, now: float) -> dict[str, Scheduled]:
-    """Return the agents that have runs for a worker and no worker, each with one such run.
-
-    It is one that is due, in preference to one that only has a new decision.
-    """
-    found: dict[str, Scheduled] = {}
-    unleased = f"{_DUE} AND NOT {_HAS_LEASE} GROUP BY agent, due_at <= ? ORDER BY due_at <= ? DESC"
-    for run in _select(store, unleased, now, now, now):
-        if run.agent and run.agent not in found and not has_worker(store, run.agent):
-            found[run.agent] = run
-    leased = store.rows("SELECT DISTINCT agent FROM runs WHERE id IN (SELECT run FROM leases)")
-    for (agent,) in leased:
-        if agent and agent not in found and not has_worker(store, agent):
-            for orphan in orphaned_runs(store, agent, now):
-                found[agent] = orphan
-    return found
+def agents_without_worker(store: Store, now: float) -> dict[str, str]:
+    """Return the agents that have due runs and no worker, each with the id of one such run."""
+    due = store.rows(
+        "SELECT agent, id FROM runs INDEXED BY runs_by_due_time "
+        f"WHERE due_at <= ? AND agent NOT NULL AND NOT {_HAS_LEASE} GROUP BY agent",
+        now,
+    )
+    return {agent: run_id for agent, run_id in due if not has_worker(store, agent)}
 
 
 def _select(store: Store, where: str, *values: Any) -> list[Scheduled]:

@@ -4,7 +4,7 @@ An `AgentDefinition` is what an agent file says. A `LoadedAgent` is that definit
 resolved to tools, sub-agents and skills. An agent without a file has both too, with defaults.
 """
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property, partial
@@ -334,16 +334,6 @@ class LoadedAgent:
         agent = self._for_skill(skill := self.skills[name])
         agent.definition = replace(agent.definition, instructions=agent.skill_instructions(skill))
         return agent
-
-    def with_only(self, names: Collection[str]) -> "LoadedAgent":
-        """Return it with only those of its tools, sub-agents and skills that have these names."""
-        return replace(
-            self,
-            tools={name: tool for name, tool in self.tools.items() if name in names},
-            subagents={name: agent for name, agent in self.subagents.items() if name in names},
-            skills={name: skill for name, skill in self.skills.items() if name in names},
-            bundled={name: skill for name, skill in self.bundled.items() if name in names},
-        )
 
     def all_agents(self) -> list["LoadedAgent"]:
         """Return this agent and its sub-agents at any depth, each once."""
