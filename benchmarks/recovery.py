@@ -39,15 +39,15 @@ class OneFirstPlan:
         return self.replies[key]
 
 
-async def attempt(task: Task, model: Model) -> dict[str, Any]:
+async def attempt(task: Task, model: Model, candidates: int | None = None) -> dict[str, Any]:
     shared, result = OneFirstPlan(model), {"id": task.id}
     for mode, (injects_failure, recovery) in MODES.items():
-        agent = Agent(
-            Services(task, injects_failure).tools(), shared, store=":memory:", recovery=recovery
-        )
+        tools = Services(task, injects_failure).tools()
+        agent = Agent(tools, shared, store=":memory:", recovery=recovery, candidates=candidates)
         run = await agent.run(task.goal)
         is_right = str(task.answer) in re.findall(r"\d+", json.dumps(run.output))
         result[mode] = {"right": is_right, "status": run.status, "calls": run.usage.model_calls}
+        result[mode]["unsure"] = any(question.kind == "review" for question in run.questions)
     return result | {"replies": [reply.text for reply in shared.replies.values()]}
 
 
@@ -64,6 +64,7 @@ def report(tasks: list[Task], file: Path) -> None:
         print(f"rescued: {rescued} of {len(failing)} (95% interval {low:.0%} to {high:.0%})")
     wrong = sum(row["on"]["status"] == "completed" and not row["on"]["right"] for row in rows)
     print(f"completed with a wrong answer, with recovery on: {wrong}")
+    print("unsure:", {mode: sum(row[mode]["unsure"] for row in rows) for mode in MODES})
     print("model calls:", {mode: sum(row[mode]["calls"] for row in rows) for mode in MODES})
 
 
@@ -71,14 +72,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--split", choices=["reported", "tuning"], default="reported")
     parser.add_argument("--kind", action="append", choices=KINDS, help="by default all")
+    parser.add_argument("--candidates", type=int, help="by default the agent's own default")
     add_model_options(parser)
     parser.add_argument("--results", type=Path, help="by default under benchmarks/results")
     args = parser.parse_args()
 
     tasks = [task for task in recovery_tasks.load(args.split) if task.kind in (args.kind or KINDS)]
-    file = results_file(args.results, f"recovery-{args.split}")
+    labels = filter(None, ["recovery", args.split, args.candidates])
+    file = results_file(args.results, "-".join(map(str, labels)))
     with chosen_model(args) as model:
-        asyncio.run(measure(tasks, partial(attempt, model=model), file, args.at_once))
+        run = partial(attempt, model=model, candidates=args.candidates)
+        asyncio.run(measure(tasks, run, file, args.at_once))
     report(tasks, file)
 
 

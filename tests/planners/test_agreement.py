@@ -178,6 +178,16 @@ async def test_a_sample_is_told_which_call_a_tool_refused_and_which_it_accepted(
     assert 'rate(code="usd") raised' in note and 'capitals", but rate(code="USD") works.' in note
 
 
+@pytest.mark.parametrize(
+    ("first", "output"), [("return list_price(1)", 1.5), ("return charge(list_price(1))", None)]
+)
+async def test_if_a_tool_is_down_only_a_plan_that_writes_is_voted_on(office, first, output):
+    office.errors["list_price"] = RuntimeError("this service has closed")
+    run = await office.agent(first, ONE, ONE, candidates=3).run("Go.")
+    assert (run.output, len(run.revisions)) == (output, int(bool(output)))
+    assert [question.kind for question in run.questions] == ["review"] * (not output)
+
+
 async def test_plans_that_fail_alike_confirm_nothing(office):
     wrong = "return search('lamp')[0]['sku']"
     run = await office.agent(wrong, wrong, candidates=2, limits=Limits(revisions=0)).run("Find.")

@@ -70,7 +70,10 @@ class ByAgreement:
                     raise
                 errors.append(error)
             else:
-                _add_vote(groups, Outcome(brief, plan, await try_fully(plan)))
+                outcome = Outcome(brief, plan, await try_fully(plan))
+                if number == 1 and outcome.is_left_to_recovery:
+                    return await ask_if_unsure(greedy, plan)
+                _add_vote(groups, outcome)
             votes = _votes(groups[0]) if groups else 0
             # If a person is to be asked, they need a plan that works to choose.
             if votes >= self.quorum or (votes and votes + self.candidates - number < self.quorum):

@@ -52,6 +52,12 @@ class Outcome:
         """Whether the plan may be right. Plans that make the same mistake confirm nothing."""
         return not self.trial.is_plan_error and self.trial.stop is not TrialStop.LIMIT
 
+    @property
+    def is_left_to_recovery(self) -> bool:
+        """Whether the plan only reads, and a tool that is down has left no outcome to compare."""
+        failure = self.trial.failure
+        return bool(failure and failure.call) and self.can_vote and not self._write_tools
+
     @cached_property
     def writes(self) -> Counter[str]:
         """The signatures of the writes that it would make."""
