@@ -243,7 +243,8 @@ def archive(query: str) -> list[Hit]:
 @pytest.mark.parametrize(
     ("script", "fix"),
     [
-        ("return price(catalogue('big lamp')[0].id)", "search for the main word"),
+        ("h = catalogue('lamp')\nreturn price(h[0].id) if h else 0", "search with archive"),
+        ("return price(catalogue('lamp'))", "write `price(catalogue('lamp')[0].id)`"),
         ("return price(catalogue('lamp')[0].id)", "search with archive"),
         ("h = catalogue('big lamp')\nreturn price(h[0].id) if h else 'No.'", "search with archive"),
         ("return sum(price(hit.id) for hit in catalogue('lamp'))", "If there really is no match"),
@@ -259,6 +260,23 @@ async def test_a_plan_that_only_reads_is_told_how_to_go_on_after_an_empty_search
     told = [f"{request.text} {request.prefill.text}" for request in model.requests[1:]]
     assert [fix in text for text in told] == [True] * bool(fix)
     assert run.output == (10.5 if fix else "No.")
+
+
+@pytest.mark.parametrize(
+    ("script", "asks"),
+    [
+        ("h = catalogue('lamp')\nif not h:\n    return 0\nreturn price(h[0].id)", True),
+        ("h = catalogue('lamp')\nreturn price(h[0].id) if h else 'There is none.'", False),
+        ("return sum(price(hit.id) for hit in catalogue('lamp'))", False),
+    ],
+)
+async def test_a_weak_model_may_not_answer_with_a_number_in_place_of_not_found(
+    office, script, asks
+):
+    model = ScriptedModel([script] * 3)
+    model.name = "ollama:smollm2"
+    run = await Agent([catalogue, office.price], model).run("What does a lamp cost?")
+    assert ["and it answers 0." in question.text for question in run.questions] == [True] * asks
 
 
 @pytest.mark.parametrize("rewrite", ["return search('lamp')[3]", BUY])

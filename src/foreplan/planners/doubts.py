@@ -53,6 +53,13 @@ class Evidence:
         """Whether the script compares a field with a string."""
         return any(self._comparisons())
 
+    def states_number(self, output: Any) -> bool:
+        """Return whether an output is a number that the script falls back on, as in `return 0`."""
+        fallbacks = [node.value for node in self._nodes if isinstance(node, ast.Return)]
+        fallbacks += [node.orelse for node in self._nodes if isinstance(node, ast.IfExp)]
+        stated = (node.value for node in fallbacks if isinstance(node, ast.Constant))
+        return type(output) in (int, float) and output in stated
+
     def absent_keys(self) -> dict[str, int]:
         """Return the line of each name that the script may look up, and that no record has."""
         names = ((_field_name(node), node) for node in self._nodes if isinstance(node, ast.expr))

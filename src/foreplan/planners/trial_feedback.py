@@ -144,8 +144,11 @@ async def ask_if_unsure(brief: Brief, plan: Plan) -> Plan:
         problems += find_warnings(script, brief)
         trial = await brief.try_plan(plan, patience=_PATIENCE_SECONDS)
         if not trial.failure:
-            doubts = _doubts(brief, plan, trial, _evidence(brief, script, trial))
-            problems += [doubt.problem for doubt in doubts]
+            evidence = _evidence(brief, script, trial)
+            problems += [doubt.problem for doubt in _doubts(brief, plan, trial, evidence)]
+            if evidence.states_number(trial.output) and (search := _dead_end(brief, plan, trial)):
+                made_up = f"{format_call(search)} found nothing, and it answers {trial.output}."
+                problems.append(Diagnostic(made_up))
     if problems:
         listed = format_diagnostics(problems[:_MAX_DOUBTS], script)
         brief.request_review(f"The planner is unsure of this plan:\n{listed}", ())
@@ -187,7 +190,8 @@ def _feedback(
     """Return the feedback on a plan's trial, or `None` if nothing seems wrong."""
     if trial.failure and not trial.is_plan_error:
         return None
-    doubts = [*islice(_unknown_names(brief, trial), 1), *_empty_searches(brief, plan, trial)]
+    doubts = [*islice(_unknown_names(brief, trial), 1)]
+    doubts += islice(_untried_sources(brief, plan, trial, evidence), 1)
     doubts += [evidence.wrong_key(key, line) for key, line in wrong_keys.items()]
     doubts += _doubts(brief, plan, trial, evidence)
     doubts = list(dict.fromkeys(doubts))[:_MAX_DOUBTS]
@@ -240,30 +244,30 @@ def _unknown_names(brief: Brief, trial: Trial) -> Iterator[Doubt]:
             yield Doubt(problem, f"first find {text} in {lister}(), and then")
 
 
-def _empty_searches(brief: Brief, plan: Plan, trial: Trial) -> Iterator[Doubt]:
-    """Find a search whose empty result kept a plan that only reads from its next call.
+def _dead_end(brief: Brief, plan: Plan, trial: Trial) -> CallRecord | None:
+    """Return the search whose empty result kept a plan that only reads from its next call."""
+    is_all_empty = trial.reads and all(read.result == [] for read in trial.reads)
+    if not is_all_empty or _write_tools(brief, plan):
+        return None
+    has_query = any(isinstance(value, str) for value in trial.reads[-1].args.values())
+    unreached = set(tools_called(*plan.steps)) - {read.tool for read in trial.reads}
+    return trial.reads[-1] if has_query and unreached else None
 
-    A shorter query may find something else than was meant, so it is suggested only for a plan
-    that has failed. One that reports "not found" is just sent to a source that it has not tried.
+
+def _untried_sources(brief: Brief, plan: Plan, trial: Trial, evidence: Evidence) -> Iterator[Doubt]:
+    """Find another source for a plan that gave up after an empty search.
+
+    No shorter query is suggested, since that may find something else than was meant.
     """
-    has_given_up = trial.failure or (trial.has_output and isinstance(trial.output, str | None))
-    if not (has_given_up and trial.reads) or _write_tools(brief, plan):
-        return
-    read, called = trial.reads[-1], set(tools_called(*plan.steps))
-    texts = [value for value in read.args.values() if isinstance(value, str)]
-    unreached = called - {each.tool for each in trial.reads}
-    if not (texts and unreached and all(each.result == [] for each in trial.reads)):
-        return
-    search, problem = brief.checker.known[read.tool], f"{format_call(read)} found nothing."
-    others = [
-        script_tool_name(spec.name)
-        for spec in brief.checker.tools.values()
-        if spec.name not in called and can_substitute(spec, search) and result_fields(spec.returns)
-    ]
-    if trial.failure and len(texts[0].split()) > 1:
-        yield Doubt(Diagnostic(problem), "search for the main word of the name alone")
-    elif others:
-        yield Doubt(Diagnostic(problem), f"search with {others[0]}")
+    says_so = trial.has_output and isinstance(trial.output, str | None)
+    has_given_up = trial.failure or says_so or evidence.states_number(trial.output)
+    if has_given_up and (search := _dead_end(brief, plan, trial)):
+        failed, called = brief.checker.known[search.tool], tools_called(*plan.steps)
+        for spec in brief.checker.tools.values():
+            is_like = can_substitute(spec, failed) and result_fields(spec.returns)
+            if is_like and spec.name not in called:
+                problem = Diagnostic(f"{format_call(search)} found nothing.")
+                yield Doubt(problem, f"search with {script_tool_name(spec.name)}")
 
 
 def _has_every_result(brief: Brief, plan: Plan, trial: Trial) -> bool:

@@ -42,7 +42,13 @@ def find_mistakes(script: str, checker: Checker) -> list[Diagnostic]:
 def find_likely_causes(script: str, checker: Checker) -> list[Diagnostic]:
     """Find explanations for the errors of a script that has failed the check."""
     module = _parse(script)
-    finders = _records_used_as_lists, _fields_as_arguments, _mixed_units, _example_tools
+    finders = (
+        _records_used_as_lists,
+        _searches_as_ids,
+        _fields_as_arguments,
+        _mixed_units,
+        _example_tools,
+    )
     return [found for find in finders for found in find(module, checker)]
 
 
@@ -100,6 +106,23 @@ def _records_used_as_lists(module: ast.Module, checker: Checker) -> Iterator[Dia
             paging = _paging_hint(spec) if page_parameter(spec) else ""
             hint = paging if pager_of(spec) else f"{where} {paging}".rstrip()
             yield Diagnostic(f"{problem} {hint}", items.lineno)
+
+
+def _searches_as_ids(module: ast.Module, checker: Checker) -> Iterator[Diagnostic]:
+    """Find a list of hits passed to a read in place of a hit's field, and spell out the call.
+
+    A model that is only told of the field tends to return it, and to drop the read.
+    """
+    tools = {call: spec for spec, call in _tool_calls(module, checker)}
+    for call, spec in tools.items():
+        match list(_arguments(spec, call).items()):
+            case [(str(name), ast.Call() as search)] if search in tools:
+                found, wanted = tools[search].returns, fields(spec.parameters).get(name, {})
+                keys = [k for k in result_fields(found) if name == k or name.endswith(f"_{k}")]
+                is_list = kinds(found) == {"array"} and "array" not in kinds(wanted)
+                if keys and is_list and spec.effect is Effect.READ:
+                    fixed = f"{ast.unparse(call.func)}({ast.unparse(search)}[0].{keys[0]})"
+                    yield Diagnostic(f"for the first match, write `{fixed}`.", call.lineno)
 
 
 def _fields_as_arguments(module: ast.Module, checker: Checker) -> Iterator[Diagnostic]:
