@@ -33,15 +33,11 @@ def main() -> None:
     )
     files = [args.data / name / "questions.jsonl" for name in names]
     file = results_file(args.results, f"answers-{args.set}")
-    with chosen_model(args) as model:
-        trials = list(
-            comparison.trials(files, None, None, model=model, store=file.with_suffix(".db"))
-        )
-        print(
-            "\n".join(
-                comparison_table(asyncio.run(compare(trials, file, print_result, args.at_once)))
-            )
-        )
+    model = chosen_model(args)
+    trials = list(comparison.trials(files, None, None, model=model, store=file.with_suffix(".db")))
+    print(
+        "\n".join(comparison_table(asyncio.run(compare(trials, file, print_result, args.at_once))))
+    )
 
 
 if __name__ == "__main__":

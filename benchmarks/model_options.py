@@ -2,8 +2,6 @@
 
 import argparse
 import asyncio
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks.reply_cache import CachedModel
@@ -37,10 +35,9 @@ class _BatchedModel:
         return await self._server.client.complete(request, on_text)
 
 
-@contextmanager
-def chosen_model(args: argparse.Namespace) -> Iterator[Model]:
-    """Yield the model to measure. Each concurrent reply of the embedded one takes 1.6 GB."""
+def chosen_model(args: argparse.Namespace) -> Model:
+    """Return the model to measure. Each concurrent reply of the embedded one takes 1.6 GB."""
     model = resolve_model(args.model, args.base_url)
     if args.at_once > 1 and isinstance(model, EmbeddedModel):
         model = _BatchedModel(model.name, args.at_once)
-    yield CachedModel(model, args.replies) if args.replies else model
+    return CachedModel(model, args.replies) if args.replies else model

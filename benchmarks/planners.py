@@ -83,8 +83,8 @@ def main() -> None:
         Trial(method, task) for method in args.method or METHODS for task in TASKS[args.split]
     ]
     file = results_file(args.results, f"planners-{args.split}")
-    with chosen_model(args) as model:
-        asyncio.run(measure(trials, partial(attempt, model=model), file, args.at_once))
+    model = chosen_model(args)
+    asyncio.run(measure(trials, partial(attempt, model=model), file, args.at_once))
     report(trials, file)
 
 

@@ -75,8 +75,8 @@ def main() -> None:
     start, stop = map(int, (args.tasks or reported).split(":"))
     tasks = list(benchmark.tasks(args.data))[start:stop]
     file = results_file(args.results, args.set)
-    with chosen_model(args) as model:
-        asyncio.run(measure(tasks, partial(attempt, model=model), file, args.at_once))
+    model = chosen_model(args)
+    asyncio.run(measure(tasks, partial(attempt, model=model), file, args.at_once))
     report(benchmark, tasks, file)
 
 

@@ -80,9 +80,9 @@ def main() -> None:
     tasks = [task for task in recovery_tasks.load(args.split) if task.kind in (args.kind or KINDS)]
     labels = filter(None, ["recovery", args.split, args.candidates])
     file = results_file(args.results, "-".join(map(str, labels)))
-    with chosen_model(args) as model:
-        run = partial(attempt, model=model, candidates=args.candidates)
-        asyncio.run(measure(tasks, run, file, args.at_once))
+    model = chosen_model(args)
+    run = partial(attempt, model=model, candidates=args.candidates)
+    asyncio.run(measure(tasks, run, file, args.at_once))
     report(tasks, file)
 
 

@@ -58,8 +58,8 @@ def main() -> None:
     chosen = puzzles[PUZZLES:][: args.tuning] if args.tuning else puzzles[:PUZZLES]
     trials = [Trial(method, numbers) for numbers in chosen for method in METHODS]
     file = results_file(args.results, "searches")
-    with chosen_model(args) as model:
-        asyncio.run(measure(trials, partial(attempt, model=model), file, args.at_once))
+    model = chosen_model(args)
+    asyncio.run(measure(trials, partial(attempt, model=model), file, args.at_once))
 
     results = {result["id"]: result for result in read_lines(file)}
     print(f"{'':8}puzzles  solved  calls  tokens")

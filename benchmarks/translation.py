@@ -104,9 +104,9 @@ def main() -> None:
         example = (EXAMPLES / f"{name}.txt").read_text(), (EXAMPLES / f"{name}.pddl").read_text()
     label = name + "-alone" * args.alone + "-example" * args.example
     file = results_file(args.results, f"translation-{label}")
-    with chosen_model(args) as model:
-        planner = partial(by_model if args.alone else by_solver, model=model, example=example)
-        asyncio.run(measure(tasks, partial(attempt, planner=planner), file, args.at_once))
+    model = chosen_model(args)
+    planner = partial(by_model if args.alone else by_solver, model=model, example=example)
+    asyncio.run(measure(tasks, partial(attempt, planner=planner), file, args.at_once))
 
     rows = [row for row in read_lines(file) if row["id"] in {task.id for task in tasks}]
     right = sum(row["right"] for row in rows)

@@ -22,7 +22,6 @@ from benchmarks.resumable import Result, measure, results_file
 from benchmarks.tables import table
 from benchmarks.tasks import read_lines
 from foreplan import Agent, RunStatus
-from foreplan.models import resolve_model
 
 _as_json = partial(to_jsonable_python, fallback=repr, bytes_mode="base64")
 
@@ -92,11 +91,10 @@ def describe(result: Result) -> str:
 
 def _agent_options(args: argparse.Namespace) -> dict[str, Any]:
     given = {name: getattr(args, name) for name in ("planner", "candidates", "model", "base_url")}
-    if args.replies:
-        from benchmarks.reply_cache import CachedModel
+    if args.replies or args.at_once > 1:
+        from benchmarks.model_options import chosen_model
 
-        model = resolve_model(given["model"], given.pop("base_url"))
-        given["model"] = CachedModel(model, args.replies)
+        given |= {"model": chosen_model(args), "base_url": None}
     return {name: value for name, value in given.items() if value}
 
 
@@ -112,6 +110,7 @@ def main() -> None:
     )
     parser.add_argument("--model", help="by default the embedded one")
     parser.add_argument("--base-url")
+    parser.add_argument("--at-once", type=int, default=1, help="goals in flight")
     parser.add_argument(
         "--results", type=Path, help="by default benchmarks/results/everyday-SPLIT[-OPTIONS].jsonl"
     )
@@ -132,7 +131,7 @@ def main() -> None:
         with ExitStack() as stack:
             for part in args.without:
                 stack.enter_context(ABLATIONS[part]())
-            asyncio.run(measure(list(goals.values()), run, file, at_once=1))
+            asyncio.run(measure(list(goals.values()), run, file, args.at_once))
     if args.misses:
         for result in read_lines(file):
             if result["id"] in goals and result["outcome"] != Outcome.RIGHT:

@@ -1,8 +1,7 @@
 """Goals, their reference solutions, and the log of the writes that tools make.
 
 A tool set is a module with a `ToolSet` named `goals`. Its data never changes: a write is
-validated and logged, and no goal depends on reading one back. There is one log, so goals are run
-one at a time.
+validated and logged, and no goal depends on reading one back.
 """
 
 import importlib
@@ -10,6 +9,7 @@ import inspect
 import pkgutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import wraps
@@ -22,7 +22,7 @@ KINDS = ("filter", "total", "comparison", "date", "money", "condition", "paging"
 
 Write = dict[str, Any]
 
-_log: list[Write] = []
+_log = ContextVar[list[Write]]("writes")
 
 
 def logged(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -34,7 +34,7 @@ def logged(function: Callable[..., Any]) -> Callable[..., Any]:
         bound = inspect.signature(function).bind(*args, **kwargs)
         bound.apply_defaults()
         values = {name: _comparable(value) for name, value in bound.arguments.items()}
-        _log.append({"tool": function.__name__, "args": values})
+        _log.get([]).append({"tool": function.__name__, "args": values})
         return result
 
     return call
@@ -51,13 +51,13 @@ def _comparable(value: Any) -> Any:
 
 @contextmanager
 def capture_writes() -> Iterator[list[Write]]:
-    """Yield a list that, once the block ends, holds the writes made inside it."""
+    """Yield a list of the writes that are made inside the block."""
     writes: list[Write] = []
-    _log.clear()
+    token = _log.set(writes)
     try:
         yield writes
     finally:
-        writes.extend(_log)
+        _log.reset(token)
 
 
 def find(records: Iterable[Any], **wanted: Any) -> Any:
