@@ -4,6 +4,7 @@ import pytest
 
 from foreplan import Agent, InputError, Limits, ModelError, tool
 from foreplan.models.resolve import DEFAULT_MODEL
+from foreplan.planners import GraphPlanner, Reviewed
 from foreplan.testing import ScriptedModel
 
 ONE, TWO, THREE = (f"return price({n})" for n in (1, 2, 3))
@@ -213,10 +214,86 @@ async def test_under_a_review_there_is_one_plan_and_no_call(office):
         {"candidates": 0},
         {"candidates": "3"},
         {"planner": "loop"},
-        {"planner": "tasks"},
-        {"critic": "same"},
+        {"planner": "belief"},
     ],
 )
 def test_candidates_that_cannot_be_compared_are_refused(office, options):
     with pytest.raises(InputError, match="candidates"):
         office.agent(**{"candidates": 3} | options)
+
+
+LISTED = "1. Price it. [needs: none; low]"
+NO_FINDINGS = '{"findings": []}'
+
+
+@pytest.mark.parametrize(
+    ("options", "before", "between", "after"),
+    [
+        ({"planner": "tasks"}, [LISTED], [], []),
+        ({"planner": "hierarchical"}, [LISTED], [], []),
+        ({"planner": "linear"}, ["1. Price it."], [], []),
+        ({"planner": "least-to-most"}, ["1. Price it."], [], []),
+        ({"planner": "refine"}, ["1. Price it."] * 2, [], []),
+        ({"planner": "contingent"}, [], [], ["# no fallback"]),
+        ({"self_review": True}, [], [NO_FINDINGS], []),
+    ],
+)
+@pytest.mark.parametrize(("second", "output"), [(ONE, 1.5), (TWO, None)])
+async def test_every_method_votes(office, options, before, between, after, second, output):
+    agent = office.agent(*before, ONE, *between, second, *after, candidates=2, **options)
+    run = await agent.run("Price it.")
+    assert (run.output, [q.kind for q in run.questions]) == (output, [] if output else ["review"])
+    if not output:
+        run = await agent.approve(run.id, run.questions[0].step, choose=2)
+        assert run.output == 3.0
+
+
+@pytest.mark.parametrize(("drafts", "output"), [([ONE, TWO, TWO], 3.0), ([ONE, TWO, THREE], None)])
+async def test_the_drafts_of_a_search_are_its_candidates(office, drafts, output):
+    run = await office.agent(*drafts, planner="tot", candidates=3).run("Price it.")
+    assert (run.output, run.usage.model_calls) == (output, 3)
+
+
+async def test_a_sample_does_not_replace_a_reviewed_plan_unasked(office):
+    broken = "return price(1) / (price(1) - 1.5)"
+    reviewed = Reviewed(GraphPlanner(repairs=0), rounds=1)
+    agent = office.agent(broken, NO_FINDINGS, ONE, ONE, planner=reviewed, candidates=3)
+    [question] = (await agent.run("Price it.")).questions
+    assert "no model has reviewed this one" in question.text
+
+
+@pytest.mark.parametrize(
+    ("goal", "second", "agree"),
+    [
+        ("Find the people.", "return [p.name for p in search('people')]", True),
+        ("Find the people.", "return [p.id for p in search('people')]", True),
+        ("Find the people.", "return [p.name for p in search('people')[:1]]", False),
+        ("Who is there?", "return [p.id for p in search('people')]", False),
+    ],
+)
+async def test_a_look_up_may_return_records_or_their_names(office, goal, second, agree):
+    office.index["people"] = PEOPLE
+    agent = office.agent("return search('people')", second, candidates=2)
+    run = await agent.execute(f"return subgoal({goal!r})")
+    assert run.output == (PEOPLE if agree else None)
+
+
+@pytest.mark.parametrize(
+    ("goal", "status"),
+    [("If A1 is late, cancel it.", "waiting"), ("Could I still cancel A1?", "completed")],
+)
+async def test_a_weak_model_that_leaves_out_the_change_asks(goal, status):
+    @tool(effect="read")
+    def days_late(order: str) -> int:
+        return 2
+
+    @tool
+    def cancel(order: str) -> str:
+        """Cancel an order."""
+        raise AssertionError
+
+    model = ScriptedModel(["return days_late('A1')"] * 2)
+    model.name = DEFAULT_MODEL
+    run = await Agent([days_late, cancel], model).run(goal)
+    assert run.status == status
+    assert all("this only reads" in question.text for question in run.questions)

@@ -113,8 +113,8 @@ class Agent(RunControl[Output]):
         planner: The planning method: a name such as "graph", the path of a Python file that
             defines `PLANNER`, or a `Planner`. With "loop" there is no plan, and the model chooses
             its calls one turn at a time.
-        candidates: The most plans to sample and try for a goal. The first runs if two thirds of
-            them agree on the output and the writes. Otherwise a person is asked to choose.
+        candidates: The most plans to sample and try for a goal or a subgoal. The first runs if
+            two thirds agree on the output and the writes. Otherwise a person is asked to choose.
             Defaults to 3 for the embedded model with tools, and otherwise to 1.
         self_review: Whether the model reviews and refines each plan before it runs.
         critic: A model that reviews and scores each plan instead, or "same" for `model`.
@@ -219,9 +219,7 @@ class Agent(RunControl[Output]):
             loaded,
             self.model,
             parse_price(price),
-            build_planner(
-                planner, self.tools.values(), self.model, self_review, critic_model, candidates
-            ),
+            build_planner(planner, self.tools.values(), self_review, critic_model, candidates),
             self.recovery,
             own_models,
             auxiliary_model(self.model, "executor", executor, base_url, recorder),
@@ -229,6 +227,7 @@ class Agent(RunControl[Output]):
             tool_credentials(self.tools),
             output_type=declared_type,
             model_settings=self.definition.model_settings | self.model_settings,
+            candidates=candidates,
         )
         self._watch = watch or ignore_progress
         # `validator` and `runner` are internal. The command line, viewer and workers use them.

@@ -13,10 +13,10 @@ from foreplan.models import Model, ModelSettings, resolve_model
 from foreplan.models.protocol import original_name
 from foreplan.models.recording import Recorder, ReplayModel
 from foreplan.models.resolve import DEFAULT_MODEL, ModelLike, as_model, create_model, provider_of
+from foreplan.planners.agreement import Confirmed
 from foreplan.planners.graph import GraphPlanner
-from foreplan.planners.protocol import Planner, SymbolicPlanner
+from foreplan.planners.protocol import Planner, SymbolicPlanner, takes_candidates
 from foreplan.planners.registry import TOOL_LOOP, resolve_planner
-from foreplan.planners.trial_feedback import AskIfUnsure
 from foreplan.tools import Tool
 
 SAME = "same"
@@ -177,10 +177,14 @@ def runs_in_turns(
     return takes_turns
 
 
+def default_candidates(model: Model) -> int:
+    """Return how many plans of a model are compared, if the user gives no number."""
+    return DEFAULT_MODEL_CANDIDATES if original_name(model) == DEFAULT_MODEL else 1
+
+
 def build_planner(
     given: str | Planner,
     tools: Collection[Tool],
-    model: Model,
     self_review: bool,
     critic: Model | None,
     candidates: int | None,
@@ -189,24 +193,13 @@ def build_planner(
 
     Raises:
         InputError: The planner is unknown, or is a solver, whose plans may not be revised. Or
-            there are several candidates, and it is not the default planner alone.
+            there are several candidates, and it cannot compare them.
     """
     planner = resolve_planner(given, tools) if isinstance(given, str) else given
-    can_vote = isinstance(planner, GraphPlanner) and not (self_review or critic)
-    if candidates is None:
-        is_default = can_vote and tools and original_name(model) == DEFAULT_MODEL
-        candidates = DEFAULT_MODEL_CANDIDATES if is_default else 1
-    if candidates > 1:
-        if not can_vote:
-            raise InputError(
-                "candidates are compared only with the planner `graph`, and with no self-review or "
-                "critic. Drop those, or the candidates."
-            )
-        from foreplan.planners.agreement import ByAgreement
-
-        return ByAgreement(candidates, planner)
+    if candidates not in (None, 1) and not takes_candidates(planner):
+        raise InputError("this planner does not compare plans. Drop it, or the candidates.")
     if not (self_review or critic):
-        return AskIfUnsure(planner) if isinstance(planner, GraphPlanner) else planner
+        return Confirmed(planner) if isinstance(planner, GraphPlanner) else planner
     if isinstance(planner, SymbolicPlanner):
         raise InputError("a model's changes would void a solver's guarantee. Drop the review.")
     from foreplan.planners import Reviewed

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Self
 
+from foreplan.agents.config import default_candidates
 from foreplan.agents.files.definition import LoadedAgent
 from foreplan.agents.library import PlanLibrary
 from foreplan.agents.output_types import OutputType
@@ -87,6 +88,7 @@ class LocalExecutor:
         piece_seconds: How long a reply's tokens are collected before they are stored.
         take_over: Drives a queued run that holds up a thread.
         model_settings: How its model is called, unless a run has settings of its own.
+        candidates: The most plans to compare for a goal or a subgoal, if the user gave a number.
     """
 
     agent: LoadedAgent
@@ -102,6 +104,7 @@ class LocalExecutor:
     piece_seconds: float = PIECE_SECONDS
     take_over: TakeOver = field(default=cannot_take_over, repr=False)
     model_settings: ModelSettings = field(default_factory=ModelSettings)
+    candidates: int | None = None
 
     def settings_for(self, given: GivenSettings) -> ModelSettings:
         """Return the model's settings in a run that has been given these."""
@@ -341,6 +344,7 @@ class LocalExecutor:
             conversation=thread.conversation if thread else "",
             earlier=earlier.keys(),
             may_rewrite=Remedy.APPROACH in start.recovery.remedies and start.limits.revisions != 0,
+            candidates=self.candidates or (default_candidates(model) if self.agent.tools else 1),
         )
         if subgoal := start.origin.get(subgoals.ORIGIN_KEY):
             from foreplan.planners.subgoal import for_subgoal

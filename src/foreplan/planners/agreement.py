@@ -8,7 +8,7 @@ average. Sampling stops as soon as the vote is settled.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from foreplan.engine.questions import format_call
@@ -30,63 +30,79 @@ _MAX_WRITES_LISTED = 5
 
 
 @dataclass(frozen=True)
-class ByAgreement:
-    """A planner that runs another planner's plan only if further samples agree with it.
+class Confirmed:
+    """A planner that applies `confirmed_plan` to another."""
 
-    Attributes:
-        candidates: The most plans to sample.
-        planner: Writes each of them.
-    """
-
-    candidates: int
     planner: Planner
 
-    @property
-    def quorum(self) -> int:
-        """How many candidates must agree."""
-        return math.ceil(self.candidates * 2 / 3)
-
     async def plan(self, brief: Brief) -> Plan:
-        if not (try_plan := brief.try_plan):
-            return await self.planner.plan(brief)
+        return await confirmed_plan(brief, self.planner)
 
-        trials: list[Trial] = []
 
-        async def try_fully(plan: Plan, *, patience: float | None = None) -> Trial:
-            trials.append(trial := await try_plan(plan))
-            return trial
+async def confirmed_plan(
+    brief: Brief, planner: Planner, written: Sequence[Plan] = (), *, is_look_up: bool = False
+) -> Plan:
+    """Return the first plan that works, and request its review unless enough others agree with it.
 
-        greedy = replace(brief, on_draft=None, try_plan=try_fully)
-        groups: list[list[Outcome]] = []
-        errors: list[PlanError | ModelError] = []
-        for number in range(1, self.candidates + 1):
-            # The vote is on the plans' logic, so no sample need find a tool's quirk for itself.
-            notes = "\n".join(filter(None, [brief.background, describe_refusal(trials)]))
-            sampled = replace(greedy, model=SamplingModel(brief.model, number), background=notes)
-            try:
-                plan = await self.planner.plan(sampled if number > 1 else greedy)
-            except (PlanError, ModelError) as error:
-                if isinstance(error, ModelError) and not groups:
-                    raise
-                errors.append(error)
-            else:
-                outcome = Outcome(brief, plan, await try_fully(plan))
-                if number == 1 and outcome.is_left_to_recovery:
-                    return await ask_if_unsure(greedy, plan)
-                _add_vote(groups, outcome)
-            votes = _votes(groups[0]) if groups else 0
-            # If a person is to be asked, they need a plan that works to choose.
-            if votes >= self.quorum or (votes and votes + self.candidates - number < self.quorum):
-                break
-        if not groups:
-            raise errors[0]
-        report = "\n".join(_describe_vote(groups, errors, self.quorum))
-        scripts = [group[0].plan.to_script() for group in groups]
-        brief.notebook[VOTE_KEY] = {"report": report, "plans": scripts}
-        if _votes(groups[0]) >= self.quorum:  # but a model can make one mistake every time
-            return await ask_if_unsure(greedy, groups[0][0].plan)
-        brief.request_review(report, [group[0].plan for group in groups[1:]])
-        return groups[0][0].plan
+    Args:
+        brief: The goal, and the most plans to compare, as `candidates`.
+        planner: Writes each candidate.
+        written: Plans that exist already, which are the first candidates.
+        is_look_up: Whether the output is only for a later subgoal. See `Outcome`.
+
+    Raises:
+        PlanError: No candidate is a valid plan.
+    """
+    candidates, try_plan = brief.candidates, brief.try_plan
+    if candidates == 1 or not try_plan:
+        return await ask_if_unsure(brief, written[0] if written else await planner.plan(brief))
+
+    trials: list[Trial] = []
+
+    async def try_fully(plan: Plan, *, patience: float | None = None) -> Trial:
+        trials.append(trial := await try_plan(plan))
+        return trial
+
+    brief = replace(brief, on_draft=None, try_plan=try_fully, candidates=1)
+
+    async def candidate(number: int) -> Plan:
+        if number <= len(written):
+            return written[number - 1]
+        if number == 1:
+            return await planner.plan(brief)
+        # The vote is on the plans' logic, so no sample need find a tool's quirk for itself.
+        notes = "\n".join(filter(None, [brief.background, describe_refusal(trials)]))
+        model = SamplingModel(brief.model, number)
+        return await planner.plan(replace(brief, model=model, background=notes))
+
+    quorum = math.ceil(candidates * 2 / 3)
+    groups: list[list[Outcome]] = []
+    errors: list[PlanError | ModelError] = []
+    for number in range(1, candidates + 1):
+        try:
+            plan = await candidate(number)
+        except (PlanError, ModelError) as error:
+            if isinstance(error, ModelError) and not groups:
+                raise
+            errors.append(error)
+        else:
+            outcome = Outcome(brief, plan, await try_fully(plan), is_look_up)
+            if number == 1 and outcome.is_left_to_recovery:
+                return await ask_if_unsure(brief, plan)
+            _add_vote(groups, outcome)
+        votes = _votes(groups[0]) if groups else 0
+        # If a person is to be asked, they need a plan that works to choose.
+        if votes >= quorum or (votes and votes + candidates - number < quorum):
+            break
+    if not groups:
+        raise errors[0]
+    chosen, *others = plans = [group[0].plan for group in groups]
+    report = "\n".join(_describe_vote(groups, errors, quorum))
+    brief.notebook[VOTE_KEY] = {"report": report, "plans": [plan.to_script() for plan in plans]}
+    if _votes(groups[0]) >= quorum:  # but a model can make one mistake every time
+        return await ask_if_unsure(brief, chosen)
+    brief.request_review(report, others)
+    return chosen
 
 
 @dataclass

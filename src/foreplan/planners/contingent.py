@@ -13,6 +13,7 @@ from foreplan.models.prompting import few_shot_messages
 from foreplan.plan import Plan, ToolSpec
 from foreplan.plan.spec import script_name
 from foreplan.plan.steps import CallStep, LoopStep, Step, step_signature, tools_called
+from foreplan.planners.agreement import confirmed_plan
 from foreplan.planners.common.prompting import (
     complete_and_parse,
     describe_task,
@@ -22,7 +23,6 @@ from foreplan.planners.common.prompting import (
 from foreplan.planners.common.tool_selection import can_substitute, is_write_tool
 from foreplan.planners.graph import GraphPlanner
 from foreplan.planners.protocol import Brief, Planner
-from foreplan.planners.trial_feedback import ask_if_unsure
 from foreplan.prompts import prompt
 
 _NO_FALLBACK = "# no fallback"
@@ -45,9 +45,10 @@ class ContingentPlanner:
     """
 
     planner: Planner = field(default_factory=GraphPlanner)
+    takes_candidates = True
 
     async def plan(self, brief: Brief) -> Plan:
-        plan = await ask_if_unsure(brief, await self.planner.plan(replace(brief, on_draft=None)))
+        plan = await confirmed_plan(replace(brief, on_draft=None), self.planner)
         if not (lines := dict(_eligible_steps(brief, plan))):
             return plan
         known = list(brief.checker.tools.values())

@@ -63,6 +63,7 @@ class GraphPlanner:
 
     repairs: int = 2
     max_tools: int | None = None
+    takes_candidates = True
 
     async def plan(self, brief: Brief) -> Plan:
         trials = PlanTrials(brief)

@@ -35,6 +35,7 @@ class HierarchicalPlanner:
 
     depth: int = 3
     lazy: bool = False
+    takes_candidates = True
 
     def __post_init__(self) -> None:
         require_number("depth", self.depth, least=1)

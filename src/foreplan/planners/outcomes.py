@@ -41,11 +41,16 @@ Leaf = str | float | bool | None
 
 @dataclass(frozen=True)
 class Outcome:
-    """A plan for a brief's goal, and its trial."""
+    """A plan for a brief's goal, and its trial.
+
+    If the goal `is_look_up`, a record and one of its names are the same answer: either tells a
+    later subgoal which thing was found.
+    """
 
     brief: Brief
     plan: Plan
     trial: Trial
+    is_look_up: bool = False
 
     @property
     def can_vote(self) -> bool:
@@ -81,6 +86,9 @@ class Outcome:
             return True
         if self._write_tools and other._write_tools:
             return self._reported == other._reported
+        outputs = self.trial.output, other.trial.output
+        if self.is_look_up and (_identifies(*outputs) or _identifies(*reversed(outputs))):
+            return True
         ours, theirs = _leaves(self.trial.output), _leaves(other.trial.output)
         goal = self.brief.goal
         if _is_same(ours, theirs) or _says(ours, theirs, goal) or _says(theirs, ours, goal):
@@ -162,6 +170,18 @@ def _leaves(value: Any) -> list[Leaf]:
     # Long ids, and those that begin with a zero, are not quantities.
     is_id = text.isdigit() and (len(text) > 15 or (len(text) > 1 and text[0] == "0"))
     return [float(text.replace(",", "")) if is_number and not is_id else text]
+
+
+def _identifies(names: Any, records: Any) -> bool:
+    """Return whether each name is a field of the record in its place, and tells them apart."""
+    names, records = (
+        value if isinstance(value, list) else [value] for value in with_references([names, records])
+    )
+    if not (records and all(isinstance(record, dict) for record in records)):
+        return False
+    keys = (key for key in records[0] if key == "id" or isinstance(records[0][key], str))
+    is_field = any(names == [record.get(key) for record in records] for key in keys)
+    return is_field and len(set(map(canonical, names))) == len(names)
 
 
 def _is_same(ours: list[Leaf], theirs: list[Leaf]) -> bool:

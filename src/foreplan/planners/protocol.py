@@ -21,7 +21,8 @@ To add a planner to Foreplan itself:
    `common.prompting` has the usual parts: `select_tools`, `describe_task`, `signature_lookup`
    and `complete_and_parse`.
    To have a script written, checked and repaired, return
-   `await GraphPlanner().plan(replace(brief, background=...))`. That also handles `to_repair`.
+   `await confirmed_plan(replace(brief, background=...), GraphPlanner())`. That also handles
+   `to_repair` and `candidates`.
 2. Put its prompts in `foreplan/prompts/`, and load them with `foreplan.prompts.prompt`.
 3. Add a line to `registry.PLANNERS`, which makes `--planner NAME` work and lists it in `--help`.
 4. If users construct it with options, export it lazily from this package's `__init__`.
@@ -78,6 +79,8 @@ class Brief:
         try_plan: Runs a plan's reads with its writes held, and returns a `Trial`. `None` if no
             tool may be called before the plan is accepted, as under `Agent.plan` or a review.
         may_rewrite: Whether the run's recovery policy lets a model rewrite a plan that fails.
+        candidates: The most plans to compare in a vote. A planner that holds one says so with
+            the attribute `takes_candidates`.
         request_review: Has a person review the plan that the planner returns. It takes the reason
             to show, and any other plans that the person may choose instead.
         on_rejected: Called with what is wrong with `model`'s latest reply, to store it for people.
@@ -109,6 +112,7 @@ class Brief:
     instructions: str = ""
     conversation: str = ""
     earlier: Collection[str] = ()
+    candidates: int = 1
 
 
 class Planner(Protocol):
@@ -126,6 +130,11 @@ class Planner(Protocol):
         Raises:
             PlanError: No valid plan was found.
         """
+
+
+def takes_candidates(planner: Planner) -> bool:
+    """Return whether a vote can confirm a planner's plans, or those of its subgoals."""
+    return getattr(planner, "takes_candidates", False)
 
 
 class SymbolicPlanner(ABC):

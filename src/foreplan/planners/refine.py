@@ -10,6 +10,7 @@ from foreplan.models.gbnf import terminal
 from foreplan.models.prompting import whole_reply
 from foreplan.plan import Plan
 from foreplan.plan.formats.outline import Outline, Subtask, leaves, with_parts, write_outline
+from foreplan.planners.agreement import confirmed_plan
 from foreplan.planners.common.outlines import (
     ListGrammar,
     divide_goal,
@@ -20,7 +21,6 @@ from foreplan.planners.common.outlines import (
 from foreplan.planners.common.prompting import complete_and_parse, instructed_message
 from foreplan.planners.graph import GraphPlanner
 from foreplan.planners.protocol import Brief
-from foreplan.planners.trial_feedback import ask_if_unsure
 from foreplan.prompts import prompt
 
 _MAX_ADDITIONS = 4
@@ -35,6 +35,8 @@ class RefinePlanner:
     Without tools, it adds the missing steps to the outline.
     """
 
+    takes_candidates = True
+
     async def plan(self, brief: Brief) -> Plan:
         phases = await divide_goal(brief, "outline_phases", ListGrammar(1, 5))
         lists = await gather_all(
@@ -46,8 +48,7 @@ class RefinePlanner:
             return outline_to_plan(brief, await _add_missing_steps(brief, outline), summarize=True)
         drafted = prompt("refine_script", outline=write_outline(outline))
         background = "\n".join(filter(None, [brief.background, drafted]))
-        plan = await GraphPlanner().plan(replace(brief, background=background))
-        return await ask_if_unsure(brief, plan)
+        return await confirmed_plan(replace(brief, background=background), GraphPlanner())
 
 
 def _with_steps(phase: Subtask, steps: Outline) -> Subtask:

@@ -25,14 +25,14 @@ from foreplan.plan.formats.outline import (
 from foreplan.plan.schemas.types import record
 from foreplan.plan.spec import THINK
 from foreplan.plan.steps import CallStep, is_subgoal, tools_called
+from foreplan.planners.agreement import confirmed_plan
 from foreplan.planners.assessment import Assessment, assess_plan
 from foreplan.planners.common.outlines import ListGrammar, outline_to_plan, request_outline
 from foreplan.planners.common.prompting import describe_task, select_tools
 from foreplan.planners.common.write_access import unasked_writes
 from foreplan.planners.findings import REVIEWS_KEY, FindingKind, Review, ReviewFinding
 from foreplan.planners.graph import GraphPlanner
-from foreplan.planners.protocol import Brief, Planner
-from foreplan.planners.trial_feedback import ask_if_unsure
+from foreplan.planners.protocol import Brief, Planner, takes_candidates
 from foreplan.prompts import prompt, worked_examples
 
 _MAX_FINDINGS = 5
@@ -66,10 +66,19 @@ class Reviewed:
     def __post_init__(self) -> None:
         require_number("rounds", self.rounds, least=1)
 
+    @property
+    def takes_candidates(self) -> bool:
+        return takes_candidates(self.planner)
+
     async def plan(self, brief: Brief) -> Plan:
-        brief = replace(brief, on_draft=None)
-        plan = await review_and_refine(self, brief, await self.planner.plan(brief))
-        return plan if _plan_outline(plan) else await ask_if_unsure(brief, plan)
+        alone = replace(brief, on_draft=None, candidates=1)
+        plan = await review_and_refine(self, alone, await self.planner.plan(alone))
+        if _plan_outline(plan):  # each subgoal has its own vote
+            return plan
+        voting = brief if self.takes_candidates else alone
+        if (chosen := await confirmed_plan(voting, GraphPlanner(), [plan])) != plan:
+            brief.request_review("The reviewed plan fails, and no model has reviewed this one.", ())
+        return chosen
 
 
 async def review_and_refine(reviewed: Reviewed, brief: Brief, plan: Plan) -> Plan:

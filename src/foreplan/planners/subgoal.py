@@ -19,6 +19,8 @@ from foreplan.plan.values.preview import (
     prompt_budget,
     warning_callback,
 )
+from foreplan.planners.agreement import confirmed_plan
+from foreplan.planners.common.clauses import is_look_up
 from foreplan.planners.common.outlines import parent_goals_note, writes_poor_lists
 from foreplan.planners.common.prompting import (
     DECLINED,
@@ -29,7 +31,6 @@ from foreplan.planners.common.prompting import (
 from foreplan.planners.graph import GraphPlanner
 from foreplan.planners.hierarchical import HierarchicalPlanner
 from foreplan.planners.protocol import Brief
-from foreplan.planners.trial_feedback import ask_if_unsure
 from foreplan.prompts import prompt
 
 _WRITES_BYTES = 1500
@@ -58,8 +59,9 @@ class SubgoalPlanner:
         if not brief.checker.tools:
             return Plan(output=Expr.of(await _answer_directly(brief)), ordered=True)
         checker = brief.checker.with_step_limit(1) if self.one_call else brief.checker
-        plan = await GraphPlanner().plan(replace(brief, checker=checker))
-        return await ask_if_unsure(brief, plan)
+        return await confirmed_plan(
+            replace(brief, checker=checker), GraphPlanner(), is_look_up=is_look_up(brief.goal, ())
+        )
 
 
 def for_subgoal(brief: Brief, origin: Mapping[str, Any]) -> tuple[SubgoalPlanner, Brief]:

@@ -27,6 +27,7 @@ class TasksPlanner:
 
     least: int = 1
     most: int = 8
+    takes_candidates = True
 
     async def plan(self, brief: Brief) -> Plan:
         grammar = ListGrammar(self.least, self.most, annotated=True)
@@ -43,6 +44,7 @@ class LinearPlanner:
     """
 
     most: int = 10
+    takes_candidates = True
 
     async def plan(self, brief: Brief) -> Plan:
         outline = await divide_goal(brief, "outline_linear", ListGrammar(1, self.most))
@@ -66,6 +68,7 @@ class LeastToMostPlanner:
     """
 
     most: int = 6
+    takes_candidates = True
 
     async def plan(self, brief: Brief) -> Plan:
         outline = await divide_goal(brief, "outline_least_to_most", ListGrammar(1, self.most))

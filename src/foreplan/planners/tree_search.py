@@ -14,12 +14,11 @@ from typing import Protocol, TypedDict
 from foreplan._util.concurrency import gather_all
 from foreplan.errors import Diagnostic, PlanError
 from foreplan.plan import Plan
-from foreplan.planners.agreement import SamplingModel
+from foreplan.planners.agreement import SamplingModel, confirmed_plan
 from foreplan.planners.assessment import Assessment, assess_plan
 from foreplan.planners.common.prompting import describe_task, select_tools
 from foreplan.planners.graph import GraphPlanner
 from foreplan.planners.protocol import Brief
-from foreplan.planners.trial_feedback import ask_if_unsure
 from foreplan.prompts import prompt
 from foreplan.reasoning.trees import Aids, Found, Lats, Problem, TreeOfThoughts, model_value
 
@@ -54,6 +53,7 @@ class SearchPlanner:
     """
 
     method: Search = field(default_factory=lambda: TreeOfThoughts(depth=2))
+    takes_candidates = True
 
     async def plan(self, brief: Brief) -> Plan:
         problem = _PlanProblem(replace(brief, on_draft=None))
@@ -63,7 +63,9 @@ class SearchPlanner:
             raise PlanError([Diagnostic(f"the search found no valid plan: {why}")])
         brief.on_text(script)
         # The best plan may have failed its trial. The run's recovery then takes over.
-        return await ask_if_unsure(brief, brief.checker.check_text(script).passed())
+        scripts = script, *problem.drafts_besides(script)
+        drafts = [brief.checker.check_text(draft).passed() for draft in scripts]
+        return await confirmed_plan(brief, GraphPlanner(), drafts)
 
 
 def lats_planner() -> SearchPlanner:
@@ -107,8 +109,7 @@ class _PlanProblem:
             return await model_value(aids.model, task, state["script"])
         if assessment.has_failed:
             return _FAILS / 10
-        others = self._drafts()
-        others.remove(state["script"])
+        others = self.drafts_besides(state["script"])
         tried = filter(None, [await self._assess(script) for script in others])
         agreeing = sum(assessment.outcome.agrees_with(other.outcome) for other in tried)
         return (
@@ -117,6 +118,12 @@ class _PlanProblem:
 
     def is_solved(self, state: Draft) -> bool:
         return state["runs"]
+
+    def drafts_besides(self, script: str) -> list[str]:
+        """Return the other drafts, which include any repeats of this one."""
+        others = self._drafts()
+        others.remove(script)
+        return others
 
     async def _write(self, brief: Brief) -> str | None:
         try:

@@ -23,12 +23,12 @@ from foreplan.plan.steps import tools_called
 from foreplan.plan.values.display import json_text
 from foreplan.plan.values.preview import preview, preview_budget, warning_callback
 from foreplan.plan.values.secrets import with_references
-from foreplan.planners.common.intent import names_a_change
+from foreplan.planners.common.intent import commands_a_write, names_a_change
 from foreplan.planners.common.lints import find_warnings, listing_function
 from foreplan.planners.common.prompting import format_diagnostics
 from foreplan.planners.common.tool_selection import can_substitute, is_write_tool
 from foreplan.planners.doubts import Doubt, Evidence
-from foreplan.planners.protocol import Brief, Planner
+from foreplan.planners.protocol import Brief
 from foreplan.planners.revision.progress import format_call, format_value
 from foreplan.planners.trials import Trial, TrialStop
 from foreplan.prompts import prompt
@@ -137,9 +137,12 @@ async def ask_if_unsure(brief: Brief, plan: Plan) -> Plan:
     """
     if not (brief.try_plan and brief.may_rewrite and is_weak(brief.model)):
         return plan
-    script, problems = plan.to_script(), []
-    if not tools_called(*plan.steps) and names_a_change(brief.goal, brief.checker.tools.values()):
+    script, problems, tools = plan.to_script(), [], brief.checker.tools.values()
+    if not tools_called(*plan.steps) and names_a_change(brief.goal, tools):
         problems.append(Diagnostic("the goal asks for a change, and this calls no tool."))
+    elif not _write_tools(brief, plan) and commands_a_write(brief.goal, tools):
+        # The model is not told, since a false alarm would push it to write.
+        problems.append(Diagnostic("the goal asks for a change, and this only reads."))
     if plan.steps:
         problems += find_warnings(script, brief)
         trial = await brief.try_plan(plan, patience=_PATIENCE_SECONDS)
@@ -153,16 +156,6 @@ async def ask_if_unsure(brief: Brief, plan: Plan) -> Plan:
         listed = format_diagnostics(problems[:_MAX_DOUBTS], script)
         brief.request_review(f"The planner is unsure of this plan:\n{listed}", ())
     return plan
-
-
-@dataclass(frozen=True)
-class AskIfUnsure:
-    """A planner that applies `ask_if_unsure` to another's plan."""
-
-    planner: Planner
-
-    async def plan(self, brief: Brief) -> Plan:
-        return await ask_if_unsure(brief, await self.planner.plan(brief))
 
 
 def _evidence(brief: Brief, script: str, trial: Trial) -> Evidence:

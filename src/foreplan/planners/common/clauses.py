@@ -12,7 +12,9 @@ _LOOK_UP = re.compile(
     r"(?:find|identify|determine|work out|look up|calculate|(?P<ambiguous>check|get|list))\b"
 )
 # A full stop after a short, capitalized word may end an abbreviation.
-_CLAUSE_END = re.compile(r", (?=then )|(?:(?<=\w{4})|(?<= [a-z]{2})|(?<= [a-z]{3}))\. (?!Also|And)")
+_CLAUSE_END = re.compile(
+    r", (?=then )|(?:(?<=\w{4})|(?<=[ -][a-z]{2})|(?<=[ -][a-z]{3})|(?<=\d))\. (?!Also|And)"
+)
 _SECOND_CLAUSE = re.compile(r"""(?i)(?<!^)\b(?:and|then)\b|\. |[;"?!\n]""")
 _REFERS_BACK = re.compile(r"(?i)\b(?:its?|them|they|their|th[eo]se|that|this|each)\b")
 

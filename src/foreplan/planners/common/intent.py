@@ -102,6 +102,12 @@ def names_a_change(goal: str, tools: Iterable[ToolSpec]) -> bool:
     )
 
 
+def commands_a_write(goal: str, tools: Iterable[ToolSpec]) -> bool:
+    """Return whether a clause of a goal starts with the verb that a write is named with."""
+    verbs = {_name_verb(spec) for spec in tools if changes_something(spec)}
+    return not verbs.isdisjoint(_opening_words(_fold(goal)))
+
+
 def _fold(text: str) -> str:
     """Return text in lower case, with the plain apostrophes that the patterns expect."""
     return text.casefold().replace("\u2019", "'")
@@ -109,8 +115,12 @@ def _fold(text: str) -> str:
 
 def _has_command(text: str, tools: Iterable[ToolSpec]) -> bool:
     verbs = _CHANGE_VERBS | {_name_verb(spec) for spec in tools if changes_something(spec)}
+    return not verbs.isdisjoint(_opening_words(text))
+
+
+def _opening_words(text: str) -> set[str]:
     clauses = (c for sentence in _SENTENCE_END.split(text) for c in _CLAUSE_BREAK.split(sentence))
-    return any(_first_word(clause) in verbs for clause in clauses)
+    return set(map(_first_word, clauses)) - {""}
 
 
 def changes_something(spec: ToolSpec) -> bool:
