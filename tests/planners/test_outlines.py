@@ -6,6 +6,7 @@ import pytest
 from support.travel import KeywordModel, Travel
 
 from foreplan import Agent, Limits, PlanError
+from foreplan.models.resolve import DEFAULT_MODEL
 from foreplan.plan.formats.outline import leaves, outline_of, write_outline
 from foreplan.planners import HierarchicalPlanner
 from foreplan.runtime.run import internals
@@ -204,6 +205,30 @@ async def test_the_ids_of_replacement_subgoals_do_not_collide_with_other_steps(r
     )
     script = 's = subgoal("Big")\ns_2 = subgoal("Pay")\nreturn [s, s_2]'
     assert (await Agent([], model).execute(script, repair=True)).output == ["ok", "paid"]
+
+
+@pytest.mark.parametrize("parts", ["1. Guess", "1. Guess\n2. Round"])
+async def test_the_subgoals_after_a_replaced_one_still_run(office, parts):
+    model = KeywordModel(
+        {
+            "A first try": parts,
+            "Goal: Measure": "CANNOT: there is no ruler",
+            "Goal: Pay": "return charge(3)",
+            "": "return price(2)",
+        }
+    )
+    agent = Agent([office.price, office.charge], model)
+    run = await agent.execute("1. Measure\n2. Pay", repair=True)
+    assert (run.status, len(run.revisions), office.made("charge")) == ("completed", 1, [3])
+
+
+async def test_a_small_model_does_not_divide_a_subgoal_that_has_failed(office):
+    model = KeywordModel({"Goal: Measure": "CANNOT: there is no ruler", "": "No ruler."})
+    model.name = DEFAULT_MODEL
+    run = await Agent([office.price, office.charge], model).execute(
+        "1. Measure\n2. Pay", repair=True
+    )
+    assert (run.status, run.revisions, office.calls) == ("waiting", [], [])
 
 
 async def test_an_inner_step_does_not_hide_an_outer_result():

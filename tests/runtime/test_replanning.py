@@ -352,6 +352,15 @@ async def test_a_read_cannot_replace_a_failed_write(office, reply):
     assert "`paid`, `note` would never run" in last_prompt(agent)
 
 
+async def test_one_new_write_does_not_stand_for_all_the_pending_ones_of_its_tool(office):
+    office.errors["price"] = GONE
+    partial, whole = "p = list_price(2)\nx = charge(p)", "p = list_price(2)"
+    agent = office.agent(partial, whole)
+    await agent.execute("p = price(2)\na = charge(p)\nb = charge(p + 1)\nreturn b", repair=True)
+    assert office.made("charge") == [4, 5]
+    assert "`b` would never run" in last_prompt(agent)
+
+
 async def test_a_new_approach_keeps_a_guard_that_has_not_been_reached(office):
     office.errors["price"] = GONE
     agent = office.agent("return charge(list_price(9))", "return 'Too risky'")

@@ -317,7 +317,7 @@ class RequestValidator:
         if state.plan:
             from foreplan.planners.revision.amendments import read_amendment
 
-            amended = read_amendment(text, build_plan_progress(state), checker, whole=True)
+            amended = read_amendment(text, build_plan_progress(state), checker, is_patch=False)
             return self.accept(amended.plan)
         checked = checker.check_text(text) if isinstance(plan, str) else checker.check(plan)
         return self.accept(checker.require_output(checked).passed())

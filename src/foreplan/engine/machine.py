@@ -264,4 +264,5 @@ def _describe_wait(state: RunState, pending: PendingQuestion) -> str:
 def _describe_failure(state: RunState, task: Task) -> str:
     what = "the output" if task.id == OUTPUT else f"`{task.id}`"
     stopped = state.repair.exhausted
-    return f"{what} failed: {task.error}" + (f". Recovery stopped: {stopped}" if stopped else "")
+    failure = f"{what} failed: {task.error}"
+    return f"{failure.removesuffix('.')}. Recovery stopped: {stopped}" if stopped else failure

@@ -82,7 +82,7 @@ def amend(
     specs: Mapping[str, ToolSpec],
     inputs: Collection[str] = (),
     *,
-    whole: bool = False,
+    is_patch: bool | None = None,
 ) -> Amendment:
     """Merge a revision into a plan. The caller must check the merged plan again.
 
@@ -91,12 +91,12 @@ def amend(
         revision: The new steps, already checked with the plan's steps in scope.
         specs: The tools by name.
         inputs: The names of the run's inputs, which new ids must avoid.
-        whole: Never treat the revision as a patch.
+        is_patch: Whether the other old steps stay. By default the revision is classified.
 
     Raises:
         PlanError: If it redefines a committed step, or would silently drop a pending write.
     """
-    return _Merger(progress, revision, specs, inputs).merge(whole)
+    return _Merger(progress, revision, specs, inputs).merge(is_patch)
 
 
 def diff(before: Plan, after: Plan) -> str:
@@ -129,16 +129,17 @@ class _Merger:
         """The revision's steps in order, including those that it only restates."""
         self._replacements: dict[str, str] = {}
 
-    def merge(self, whole: bool) -> Amendment:
+    def merge(self, is_patch: bool | None) -> Amendment:
         steps = self._revision.steps
         labels = self._new_labels()
         for step in steps if self._revision.ordered else topological_order(steps):
             self._merge_step(relabel_tries(step, labels))
-        if not whole:
+        is_stated = is_patch is not None
+        if is_patch is None:
             self._match_single_step()
-        is_patch = not whole and self._is_patch()
+            is_patch = self._is_patch()
         plan = self._patched() if is_patch else self._continued()
-        if not (whole or is_patch or self._returns()):
+        if not (is_stated or is_patch or self._returns()):
             self._require_no_dropped_writes(plan)
         replaced = {old: self._written[new] for old, new in self._replacements.items()}
         return Amendment(plan, is_patch, replaced)
@@ -282,12 +283,18 @@ class _Merger:
 
     def _require_no_dropped_writes(self, plan: Plan) -> None:
         """Reject a revision that drops pending writes. Only a `return` shows that intent."""
-        kept, called = {step.id for step in plan.steps}, set(tools_called(*self._written.values()))
-        lost = [
-            step.id
-            for step in self._pending_writes()
-            if step.id not in kept and called.isdisjoint(tools_called(step))
-        ]
+        kept = {step.id: step for step in plan.steps}
+        added = [step for step in self._written.values() if step.id not in self._old]
+        lost = []
+        for old in self._pending_writes():
+            if old.id in kept and self._has_writes(kept[old.id]):
+                continue
+            # Each new call may restate one write, and not all those of its tool.
+            tools = set(tools_called(old))
+            if same := next((new for new in added if tools.intersection(tools_called(new))), None):
+                added.remove(same)
+            elif old.id not in kept:
+                lost.append(old.id)
         if lost or (self._written and all(map(_only_asks, self._written.values()))):
             name = script_name(next(iter(self._progress.suspects), "a step"))
             problem = (

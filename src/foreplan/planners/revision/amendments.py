@@ -45,7 +45,11 @@ _FORBIDDEN_MESSAGES = {
 
 
 def read_amendment(
-    written: str | ParseResult, progress: PlanProgress, checker: Checker, *, whole: bool = False
+    written: str | ParseResult,
+    progress: PlanProgress,
+    checker: Checker,
+    *,
+    is_patch: bool | None = None,
 ) -> Amendment:
     """Merge an amendment into a running plan, and check the result.
 
@@ -53,7 +57,8 @@ def read_amendment(
         written: The amendment, as source or as parsed steps.
         progress: The plan, and which of its steps are finished or committed.
         checker: The run's checker.
-        whole: Whether the amendment is all the remaining work, and never a patch.
+        is_patch: Whether it replaces only some steps, or is all the remaining work. By default
+            that is told from its steps.
 
     Raises:
         PlanError: The amendment or the merged plan is invalid.
@@ -65,11 +70,11 @@ def read_amendment(
         parse_plan(written, later.symbols) if isinstance(written, str) else (written, None)
     )
     checked = later.check_parsed(parsed, script)
-    if script and _needs_rewriting(checked, progress, whole):
+    if script and _needs_rewriting(checked, progress, whole=is_patch is False):
         return _rewrite(script, progress, checker)
     amended = checked.passed()
     inputs = known.keys() - earlier.keys()
-    amendment = amend(progress, amended, checker.known, inputs, whole=whole)
+    amendment = amend(progress, amended, checker.known, inputs, is_patch=is_patch)
 
     checked = checker.check(amendment.plan)
     past = [s for s in amendment.plan.steps if s.id in progress.committed | progress.finished]
@@ -94,7 +99,7 @@ def validate_amendment(amendment: Amendment, context: RevisionContext, checker: 
         raise PlanError(diagnostics)
 
 
-def _needs_rewriting(amended: Checked, progress: PlanProgress, whole: bool) -> bool:
+def _needs_rewriting(amended: Checked, progress: PlanProgress, *, whole: bool) -> bool:
     """Return whether to merge as source code. A patch that touches no block is merged by id."""
     if not has_blocks(progress.plan.steps):
         return has_blocks(amended.plan.steps)

@@ -8,6 +8,7 @@ from foreplan._util.concurrency import gather_all
 from foreplan.engine import Remedy
 from foreplan.engine.failures import Failure
 from foreplan.engine.snapshots import RevisionContext
+from foreplan.errors import Diagnostic, PlanError
 from foreplan.plan import Plan
 from foreplan.plan.expressions import Expr
 from foreplan.plan.formats.outline import (
@@ -20,7 +21,12 @@ from foreplan.plan.formats.outline import (
 )
 from foreplan.plan.steps import CallStep, ParseResult, Step, ValueStep, is_subgoal, walk
 from foreplan.plan.values.preview import preview
-from foreplan.planners.common.outlines import ListGrammar, parent_goals_note, request_outline
+from foreplan.planners.common.outlines import (
+    ListGrammar,
+    parent_goals_note,
+    request_outline,
+    writes_poor_lists,
+)
 from foreplan.planners.common.write_access import allowed_writes
 from foreplan.planners.protocol import Brief
 from foreplan.planners.revision.amendments import read_amendment, validate_amendment
@@ -38,6 +44,8 @@ def only_subgoals_failed(context: RevisionContext) -> bool:
 
 async def replace_subgoals(brief: Brief, context: RevisionContext) -> Plan:
     """Return the plan with each failed subgoal decomposed. Raises `PlanError` if that fails."""
+    if writes_poor_lists(brief):
+        raise PlanError([Diagnostic(f"{brief.model.name} is too small to divide a subgoal.")])
     briefs = {failure.step: _subgoal_brief(brief, context, failure) for failure in context.failures}
     lists = await gather_all(_request_replacement(briefs[f.step], f) for f in context.failures)
     new = dict(zip((failure.step for failure in context.failures), lists, strict=True))
@@ -49,7 +57,7 @@ async def replace_subgoals(brief: Brief, context: RevisionContext) -> Plan:
         for step in _replacement_steps(briefs[old.id], old, new[old.id], taken)
     )
     patch = ParseResult(tuple(steps), ordered=True)
-    amendment = read_amendment(patch, context.progress, brief.checker)
+    amendment = read_amendment(patch, context.progress, brief.checker, is_patch=True)
     validate_amendment(amendment, context, brief.checker)
     return amendment.plan
 

@@ -177,7 +177,7 @@ class DecisionValidator:
             if name in unavailable
         ]:
             raise PlanError(diagnostics)
-        plan = read_amendment(reading, context.progress, self.checker, whole=True).plan
+        plan = read_amendment(reading, context.progress, self.checker, is_patch=False).plan
         self._reject_second_writes(plan)
         return plan
 
