@@ -284,7 +284,9 @@ async def _verified_answer(model: Model, args: Mapping[str, Any]) -> Any:
 async def _answer(model: Model, args: Mapping[str, Any], *, is_streamed: bool = False) -> Any:
     instructions = args.get(INSTRUCTIONS, "")
     earlier = args.get(CONVERSATION)
-    asked = f"{earlier}\n\nNow: {args['prompt']}" if earlier else args["prompt"]
+    asked = args["prompt"]
+    if earlier:
+        asked = prompt("conversation_now", conversation=earlier, request=asked)
     _require_fits(model, instructions + asked)
     wanted = parse_type(args["returns"])
     system = Message("system", f"{prompt('think')}\n\n{instructions_note(instructions)}".strip())

@@ -4,14 +4,19 @@ Tokens are collected for a moment, and then emitted as one `ReplyStreamed`. The 
 in its `ModelCalled`, so a reply that takes less than that moment adds no event.
 `agents.streamed_text` reads the pieces back.
 
-A planner follows the reply too, to start its first reads. It gets it through `ConcealingListener`.
+A planner follows the reply too, to start its first reads. `complete_concealed` makes the call,
+and keeps secrets out of all three: the pieces, what the planner sees, and the whole reply.
 """
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from foreplan.engine.events import Event, ReplyStreamed
+from foreplan.models import Model, Reply, Request
+from foreplan.models.protocol import TextCallback, ignore_text
+from foreplan.models.recording import CONCEAL_REPLY
+from foreplan.models.transport import DiscardedReplyError
 from foreplan.runtime.secrets import Vault
 
 PIECE_SECONDS = 0.1
@@ -87,3 +92,43 @@ class ConcealingListener:
         if len(text) > len(self._passed) and text.startswith(self._passed):
             new, self._passed = text[len(self._passed) :], text
             self.on_text(new)
+
+
+async def complete_concealed(
+    model: Model,
+    request: Request,
+    vault: Vault | None,
+    writer: ReplyWriter | None,
+    on_text: TextCallback,
+    *,
+    is_prose: bool,
+) -> Reply:
+    """Call a model, and replace each secret that it writes, whether streamed or returned.
+
+    Unless the reply `is_prose`, it may be code, in which a secret that is a common word is left.
+    """
+    is_needed = vault and not vault.is_empty and on_text is not ignore_text
+    listener = ConcealingListener(vault, on_text) if vault and is_needed else None
+
+    def listen(text: str) -> None:
+        if writer:
+            writer.write(text)
+        (listener.write if listener else on_text)(text)
+
+    def conceal(reply: Reply) -> Reply:
+        if not vault:
+            return reply
+        text = (vault.conceal if is_prose else vault.conceal_reply)(reply.text)
+        return replace(reply, text=text, reasoning=vault.conceal(reply.reasoning))
+
+    outer = CONCEAL_REPLY.set(conceal)
+    try:
+        reply = await model.complete(request, listen)
+    except DiscardedReplyError as error:
+        error.reply = conceal(error.reply)
+        raise
+    finally:
+        CONCEAL_REPLY.reset(outer)
+    if listener:
+        listener.finish()
+    return conceal(reply)

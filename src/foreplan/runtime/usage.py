@@ -36,13 +36,12 @@ from foreplan.engine.events import ChargeRequested, Event, ModelCalled, ModelFai
 from foreplan.errors import ForeplanError, InputError, LimitError
 from foreplan.models import Finish, Model, ModelSettings, Reply, Request
 from foreplan.models.protocol import TextCallback, ignore_text, original_name, request_digest
-from foreplan.models.recording import CONCEAL_REPLY
 from foreplan.models.resolve import is_weak
 from foreplan.models.transport import DiscardedReplyError, ResponseLostError, retry_on
 from foreplan.plan.estimate import Estimate
 from foreplan.runtime import tracing
 from foreplan.runtime.secrets import Vault
-from foreplan.runtime.streaming import ConcealingListener, ReplyWriter
+from foreplan.runtime.streaming import ReplyWriter, complete_concealed
 from foreplan.tools.protocol import CURRENT_VAULT
 from foreplan.tools.redaction import redact
 
@@ -383,7 +382,10 @@ class TrackedModel:
             request = replace(
                 request, max_tokens=min(caps, default=None), max_price=reservation.max_price
             )
-            completion = self._concealed_completion(request, writer, on_text)
+            is_prose = bool(request.is_streamed and self.context.step)
+            completion = complete_concealed(
+                self.model, request, self.vault, writer, on_text, is_prose=is_prose
+            )
             reply = await tracing.tracer.model_call(self.model, request, completion)
             is_cut = reply.finish is Finish.CUT_OFF and request.max_tokens == reservation.max_tokens
             cut_by = reservation.shortfall if is_cut else None
@@ -421,38 +423,6 @@ class TrackedModel:
                 "that the limits allow for one reply. Raise them, or lower --reasoning-effort."
             )
         return reply
-
-    async def _concealed_completion(
-        self, request: Request, writer: ReplyWriter | None, on_text: TextCallback
-    ) -> Reply:
-        """Call the model, and let no secret that it writes out, whether streamed or returned."""
-        vault = self.vault if self.vault and not self.vault.is_empty else None
-        is_followed = on_text is not ignore_text
-        listener = ConcealingListener(vault, on_text) if vault and is_followed else None
-
-        def listen(text: str) -> None:
-            if writer:
-                writer.write(text)
-            (listener.write if listener else on_text)(text)
-
-        def conceal(reply: Reply) -> Reply:
-            if not self.vault:
-                return reply
-            is_prose = request.is_streamed and self.context.step
-            text = (self.vault.conceal if is_prose else self.vault.conceal_reply)(reply.text)
-            return replace(reply, text=text, reasoning=self.vault.conceal(reply.reasoning))
-
-        outer = CONCEAL_REPLY.set(conceal)
-        try:
-            reply = await self.model.complete(request, listen)
-        except DiscardedReplyError as error:
-            error.reply = conceal(error.reply)
-            raise
-        finally:
-            CONCEAL_REPLY.reset(outer)
-        if listener:
-            listener.finish()
-        return conceal(reply)
 
     def _event(
         self, number: int, request: Request, reply: Reply, finish: Finish | None

@@ -97,7 +97,8 @@ async def take_turn(brief: Brief, settings: TurnSettings, context: TurnContext) 
     latest = _progress_report(context, context_tokens, warn) if context.exchanges else brief.goal
     first, *later = _conversation(context, latest, context_tokens, warn)
     if brief.conversation:
-        first = Message("user", f"{brief.conversation}\n\nNow: {first.content}")
+        asked = prompt("conversation_now", conversation=brief.conversation, request=first.content)
+        first = Message("user", asked)
     opening = messages = (Message("system", system), first, *later)
     schema = decision_schema(context, specs, response)
     unseen = [
