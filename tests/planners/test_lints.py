@@ -179,3 +179,32 @@ async def test_a_value_from_the_goal_of_a_saved_plan_gets_a_warning(goal, reques
     checker = Checker([tool(cancel_order).spec])
     await GraphPlanner().plan(Brief(goal, {}, checker, model, examples=examples))
     assert len(model.requests) == requests
+
+
+@tool(effect="read")
+def cage_sizes() -> dict[str, int]: ...
+
+
+@tool(effect="read")
+def check_up(pet_id: str) -> dict:
+    """Get a pet's weight and last_visit."""
+
+
+@pytest.mark.parametrize(
+    ("script", "hint"),
+    [
+        ("return cage_sizes('A')", "write `cage_sizes()['A']`"),
+        ("return cage_sizes() > 3", "Look up one value"),
+        ("return adopt(check_up('P7'))", "Look up one value"),
+        ("return list_names()", """Write `{item["name"] for item in list_pets()}`"""),
+        ("return get_last_visit('P7')", """Write `check_up('P7')["last_visit"]`"""),
+        ("return get_colour('P7')", None),
+    ],
+)
+async def test_a_misread_result_gets_the_expression_to_write(script, hint):
+    model = ScriptedModel([script, "return list_pets()"])
+    await Agent([list_pets, cage_sizes, check_up, adopt], model).plan("Look it up.")
+    errors = model.requests[-1].messages[-1].content
+    assert (hint or "there is no tool") in errors
+    assert "str(" not in errors
+    assert hint or "is a field" not in errors

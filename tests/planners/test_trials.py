@@ -94,6 +94,14 @@ async def test_a_guard_against_a_wrong_key_does_not_turn_the_error_into_an_answe
     assert all('The keys are ["id"]' in request.text for request in agent.model.requests[1:3])
 
 
+async def test_a_key_of_a_plain_string_is_explained(office):
+    office.index["desks"] = DESKS
+    owner = "return search('desks')[0]['owner']"
+    agent = office.agent(f"{owner}['name']", owner)
+    assert (await agent.run("Whose is it?")).output == "Bo"
+    assert "['owner']` is a string, such as" in last_prompt(agent)
+
+
 async def test_a_patch_does_not_pass_for_the_whole_plan(office):
     agent = office.agent(GUESS, "hits = search('lamp')", BUY)
     assert (await agent.run("Buy.")).output == "receipt 10.5"

@@ -63,7 +63,15 @@ def for_type(value: Operand, wanted: Schema) -> str:
         return f" Write `({source}).days` or `({source}).total_seconds()`."
     if want == {"list"}:
         return f" Write `[{source}]`."
+    if have == {"dict"}:  # its text would pass the check, and be of no use to the tool
+        return _look_up(value)
     return f" Write `str({source})`." if "str" in want else ""
+
+
+def _look_up(mapping: Operand) -> str:
+    if fields(mapping.type):
+        return f" Use one field of `{mapping.source}`."
+    return f" Look up one value, with `{mapping.source}[key]`."
 
 
 def _fitting_fields(records: list[Schema], wanted: Schema) -> list[str]:
@@ -120,10 +128,10 @@ def for_operands(op: ast.AST, left: Operand, right: Operand) -> str:
     return f" Use one field of `{left.source}`." if fields(left.type) else ""
 
 
-def for_member(owner: Operand, name: str) -> str:
+def for_member(owner: Operand, name: str, *, is_key: bool = False) -> str:
     """Suggest a replacement for a field, an attribute or a method that the value lacks."""
     source, have = owner.source, names_of(owner.type)
-    members = member_names(owner.type)
+    members = [] if is_key and have == {"str"} else member_names(owner.type)
     if have == {"None"}:
         return _SORTED if source.endswith(")") else ""
     if owner.type == KEY and not closest_match(name, members):

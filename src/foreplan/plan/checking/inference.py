@@ -326,7 +326,8 @@ class Inference(Findings):
         def message() -> str:
             value = self.operand(owner)
             missing = what or f"field `{name}`"
-            return f"{value}, which has no {missing}.{hints.for_member(value, name)}"
+            hint = hints.for_member(value, name, is_key=isinstance(node, ast.Subscript))
+            return f"{value}, which has no {missing}.{hint}"
 
         names = names_of(self._inferred[owner])
         if not what and "str" in names and "dict" not in names and self._may_hold_json(owner):

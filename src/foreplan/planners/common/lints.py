@@ -14,7 +14,8 @@ from functools import cache
 from foreplan.errors import Diagnostic, PlanError
 from foreplan.plan import Checker, Effect, ToolSpec
 from foreplan.plan.checking.hints import NEVER_EQUAL, RETURNS_DEFAULT, UNIT_FIELDS
-from foreplan.plan.schemas.types import fields, kinds, result_fields
+from foreplan.plan.interpreter import PREDEFINED
+from foreplan.plan.schemas.types import describe, fields, kinds, result_fields
 from foreplan.plan.spec import script_tool_name
 from foreplan.plan.syntax.parser import dotted_name, parse_source
 from foreplan.plan.values.display import json_text
@@ -26,6 +27,7 @@ from foreplan.planners.protocol import Brief
 from foreplan.prompts import worked_examples
 
 _ID_WORD = re.compile(r"\bids?\b", re.IGNORECASE)
+_ACCESSOR_AFFIX = re.compile(r"^(?:(?:get|list|fetch|all)_)+|_list$")
 _FENCED = re.compile(r"```python\n(.*?)```", re.DOTALL)
 _MONTHS = "January|February|March|April|May|June|July|August|September|October|November|December"
 _IN_MONTH = re.compile(rf"\b(?:in|during) ((?:{_MONTHS})(?: \d{{4}})?)\b(?! or | and | \d)")
@@ -46,6 +48,8 @@ def find_likely_causes(script: str, checker: Checker) -> list[Diagnostic]:
         _records_used_as_lists,
         _searches_as_ids,
         _fields_as_arguments,
+        _keys_as_arguments,
+        _fields_as_tools,
         _mixed_units,
         _example_tools,
     )
@@ -133,6 +137,40 @@ def _fields_as_arguments(module: ast.Module, checker: Checker) -> Iterator[Diagn
             for name in sorted(unknown.intersection(result_fields(spec.returns)), key=str):
                 hint = f"Leave it out, and filter the results on `.{name}` with `if`."
                 yield Diagnostic(f"`{name}` is a field of the results. {hint}", call.lineno)
+
+
+def _keys_as_arguments(module: ast.Module, checker: Checker) -> Iterator[Diagnostic]:
+    """Find a key passed to a read that takes nothing, and returns the whole mapping."""
+    for spec, call in _tool_calls(module, checker):
+        is_mapping = kinds(spec.returns) == {"object"} and not fields(spec.returns)
+        if is_mapping and not fields(spec.parameters) and len(call.args) == 1:
+            fixed = f"{ast.unparse(call.func)}()[{ast.unparse(call.args[0])}]"
+            yield Diagnostic(f"for one value, write `{fixed}`.", call.lineno)
+
+
+def _fields_as_tools(module: ast.Module, checker: Checker) -> Iterator[Diagnostic]:
+    """Find an invented tool, such as `list_authors`, for what is a field of a real one's result."""
+    defined = {node.name for node in ast.walk(module) if isinstance(node, ast.FunctionDef)}
+    known = defined | _assignments(module).keys() | PREDEFINED
+    reads = [spec for spec in checker.tools.values() if spec.effect is Effect.READ]
+    for call in (node for node in ast.walk(module) if isinstance(node, ast.Call)):
+        if not isinstance(call.func, ast.Name) or len(call.args) + len(call.keywords) > 1:
+            continue
+        if (name := call.func.id) in known or checker.find_tool(name):
+            continue
+        noun = _ACCESSOR_AFFIX.sub("", name)
+        argument = "".join(map(ast.unparse, [*call.args, *(k.value for k in call.keywords)]))
+        for spec in reads:
+            keys = result_fields(spec.returns) or re.findall(r"\w+", spec.description)
+            key = next((key for key in keys if key in (noun, noun.removesuffix("s"))), None)
+            takes_as_many = len(spec.parameters.get("required", ())) == bool(argument)
+            shape = describe(spec.returns, depth=1)
+            if key and takes_as_many and ("{" in shape or "dict" in shape):
+                real = f"{script_tool_name(spec.name)}({argument})"
+                is_list = kinds(spec.returns) == {"array"}
+                fixed = f'{{item["{key}"] for item in {real}}}' if is_list else f'{real}["{key}"]'
+                yield Diagnostic(f"`{key}` is a field. Write `{fixed}`.", call.lineno)
+                break
 
 
 def _example_tools(module: ast.Module, checker: Checker) -> Iterator[Diagnostic]:
