@@ -270,3 +270,16 @@ async def test_a_weak_model_reports_on_its_writes_only_if_the_goal_asks(goal, ou
     model.name = "ollama:smollm3"
     run = await Agent([rehouse], model, approve="marked").run(goal)
     assert (run.status, run.output) == ("completed", output)
+
+
+@pytest.mark.parametrize(("goal", "calls"), [("Water bed 2.", 1), ("Water bed 2. How long?", 2)])
+async def test_a_small_model_does_not_narrate_a_write_that_answers_no_question(goal, calls):
+    @tool
+    def irrigate(bed: int) -> str:
+        """Start watering a bed."""
+        return "For 5 minutes."
+
+    model = ScriptedModel(["irrigate(2)", "5 minutes."])
+    model.name = "ollama:smollm3"
+    run = await Agent([irrigate], model, approve="marked").run(goal)
+    assert (run.status, run.usage.model_calls) == ("completed", calls)

@@ -21,9 +21,10 @@ def with_answer_if_needed(plan: Plan, brief: Brief) -> Plan:
 
     Such a model often misstates what was done, and the run's steps already say it.
     """
-    writes = any(is_write_tool(name, brief.checker) for name in tools_called(*plan.steps))
-    is_command = only_commands(brief.goal, brief.checker.tools.values())
-    is_needless = writes and is_command and is_weak(brief.model) and not brief.checker.needs_output
+    checker, called = brief.checker, tools_called(*plan.steps)
+    writes = [checker.known[name] for name in called if is_write_tool(name, checker)]
+    is_command = writes and only_commands(brief.goal, writes)
+    is_needless = is_command and is_weak(brief.model) and not checker.needs_output
     return plan if is_needless else with_final_answer(plan, brief)
 
 

@@ -5,7 +5,7 @@ no one has marked counts as a write. Nor can a question mark: "Can you cancel it
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from foreplan.plan import Effect, ToolSpec
 from foreplan.plan.spec import script_tool_name
@@ -83,10 +83,11 @@ def is_always_wanted(instructions: str, spec: ToolSpec) -> bool:
     )
 
 
-def only_commands(goal: str, tools: Iterable[ToolSpec]) -> bool:
-    """Return whether a goal asks for a change, and for no information."""
+def only_commands(goal: str, called: Collection[ToolSpec]) -> bool:
+    """Return whether a goal, whose plan calls these tools, asks for a change and no information."""
     text = goal.casefold()
-    return not _WANTS_ANSWER.search(text) and _has_command(text, tools)
+    is_command = _has_command(text, called) or any(map(changes_something, called))
+    return is_command and not _WANTS_ANSWER.search(text)
 
 
 def names_a_change(goal: str, tools: Iterable[ToolSpec]) -> bool:
