@@ -102,6 +102,12 @@ async def test_a_key_of_a_plain_string_is_explained(office):
     assert "['owner']` is a string, such as" in last_prompt(agent)
 
 
+async def test_a_field_that_is_a_string_only_in_other_records_is_not_questioned(office):
+    office.index["desks"] = [{"owner": {"name": "Al"}}, {"owner": "Bo"}]
+    run = await office.agent("return search('desks')[0]['owner']['name']").run("Whose is it?")
+    assert (run.output, run.usage.model_calls) == ("Al", 1)
+
+
 async def test_a_patch_does_not_pass_for_the_whole_plan(office):
     agent = office.agent(GUESS, "hits = search('lamp')", BUY)
     assert (await agent.run("Buy.")).output == "receipt 10.5"

@@ -74,10 +74,20 @@ class Evidence:
 
     def doubts(self, goal: str) -> Iterator[Doubt]:
         """Find the lines that do not fit the data."""
-        yield from self._keys_of_strings()
         yield from self._near_misses()
         yield from self._alphabetical_extremes(goal)
         yield from self._defaulted_keys()
+
+    def keys_of_strings(self) -> Iterator[Doubt]:
+        """Explain a failure of `order["city"]["name"]`, where the city is a plain string."""
+        for node in self._nodes:
+            match node:
+                case ast.Subscript(ast.Subscript(_, ast.Constant(str(field))) as value, key):
+                    values = self._fields.get(field, [])
+                    if _text(key) and values and all(isinstance(one, str) for one in values):
+                        shown, found = ast.unparse(value), format_value(values[0], _VALUE_BYTES)
+                        problem = prompt("trial_string_key", value=shown, found=found)
+                        yield Doubt(Diagnostic(problem, node.lineno), f"use {shown} alone")
 
     def ignored_conditions(self, goal: str) -> Iterator[Doubt]:
         """Find words of the goal that tell records apart, by a field that the script never uses."""
@@ -114,17 +124,6 @@ class Evidence:
                 case ast.Call(ast.Attribute(record, "get"), [ast.Constant(str(key)), *_]):
                     if key in absent and dotted_name(record) not in own:
                         yield self.wrong_key(key, node.lineno)
-
-    def _keys_of_strings(self) -> Iterator[Doubt]:
-        """Find `order["city"]["name"]` where the city is a plain string."""
-        for node in self._nodes:
-            match node:
-                case ast.Subscript(ast.Subscript(_, ast.Constant(str(field))) as value, key):
-                    values = self._fields.get(field, [])
-                    if _text(key) and values and all(_is_plain_string(one) for one in values):
-                        shown, found = ast.unparse(value), format_value(values[0], _VALUE_BYTES)
-                        problem = prompt("trial_string_key", value=shown, found=found)
-                        yield Doubt(Diagnostic(problem, node.lineno), f"use {shown} alone")
 
     def _alphabetical_extremes(self, goal: str) -> Iterator[Doubt]:
         """Find a `max` or `min` by a field of words, where a count or an amount is meant."""
@@ -193,10 +192,6 @@ def _is_term_of(goal: str, term: str) -> bool:
     if len(term) < _SHORTEST_TERM or len(term) > len(goal) or not _is_words(term):
         return False
     return bool(re.search(rf"(?i)(?<!\w){re.escape(term.replace('_', ' '))}s?(?!\w)", goal))
-
-
-def _is_plain_string(value: Any) -> bool:
-    return isinstance(value, str) and not value.lstrip().startswith("{")
 
 
 def _is_words(text: str) -> bool:

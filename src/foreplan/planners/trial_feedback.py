@@ -186,6 +186,8 @@ def _feedback(
     doubts = [*islice(_unknown_names(brief, trial), 1)]
     doubts += islice(_untried_sources(brief, plan, trial, evidence), 1)
     doubts += [evidence.wrong_key(key, line) for key, line in wrong_keys.items()]
+    if trial.failure and "string indices" in trial.failure.error:
+        doubts += evidence.keys_of_strings()
     doubts += _doubts(brief, plan, trial, evidence)
     doubts = list(dict.fromkeys(doubts))[:_MAX_DOUBTS]
     problems = [doubt.problem for doubt in doubts]
