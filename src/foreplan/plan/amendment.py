@@ -139,8 +139,10 @@ class _Merger:
             self._match_single_step()
             is_patch = self._is_patch()
         plan = self._patched() if is_patch else self._continued()
-        if not (is_stated or is_patch or self._returns()):
-            self._require_no_dropped_writes(plan)
+        if not (is_stated or self._returns()):
+            self._require_whole_loops()
+            if not is_patch:
+                self._require_no_dropped_writes(plan)
         replaced = {old: self._written[new] for old, new in self._replacements.items()}
         return Amendment(plan, is_patch, replaced)
 
@@ -280,6 +282,19 @@ class _Merger:
         }
         left = [step for step in self._pending_writes() if step.id not in self._replacements]
         return repairs and not self._returns() and write_tools.isdisjoint(tools_called(*left))
+
+    def _require_whole_loops(self) -> None:
+        """Reject a loop that shows only the changed lines of its body, and leaves out a write."""
+        past = self._progress.finished
+        for old_id, new_id in self._replacements.items():
+            old, new = self._old[old_id], self._written[new_id]
+            is_pending_loop = isinstance(old, LoopStep) and old_id not in past
+            if is_pending_loop and self._count_writes(new) < self._count_writes(old):
+                hint = "Write its whole body, or write all the remaining work and end with return."
+                raise PlanError([new.diagnostic(f"this would drop a write of the loop. {hint}")])
+
+    def _count_writes(self, step: Step) -> int:
+        return sum(isinstance(part, CallStep) and self._has_writes(part) for part in walk([step]))
 
     def _require_no_dropped_writes(self, plan: Plan) -> None:
         """Reject a revision that drops pending writes. Only a `return` shows that intent."""

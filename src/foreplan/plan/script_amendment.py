@@ -9,7 +9,7 @@ which the engine replays against the calls already made. The revision may be:
 """
 
 import ast
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import takewhile
 from typing import NoReturn
@@ -29,7 +29,8 @@ def amend_script(progress: PlanProgress, revision: str, symbols: Symbols) -> str
     """Merge a revision into the plan's script, and return the whole new script.
 
     Raises:
-        PlanError: If the revision is not Python, or if merging it might repeat a write.
+        PlanError: If the revision is not Python, or if merging it might repeat a write, or
+            would drop work although the revision has no `return`.
     """
     plan = progress.plan
     text = plan.to_script()
@@ -50,6 +51,7 @@ def amend_script(progress: PlanProgress, revision: str, symbols: Symbols) -> str
         if _patch(old, new, suspect_names, writes):
             return _source(old)
     if not inherited:
+        _require_no_dropped_work(old, new, writes)
         return revision
     steps = read_script(text, symbols).steps
     unfinished = (s for s in steps if s.id not in progress.finished and s.id in progress.suspects)
@@ -64,11 +66,7 @@ def amend_script(progress: PlanProgress, revision: str, symbols: Symbols) -> str
         _reject(
             f"this uses `{min(inherited)}` from the old script, and calls {min(repeated)} again."
         )
-    # An early `return` in the kept part does not show that the rest is meant to be dropped.
-    rest = old[len(kept) :]
-    drops_work = _has_return(rest) or writes.made_by(rest) - writes.made_by(new)
-    if drops_work and _has_return(kept) and not _has_return(new):
-        _reject("this would drop the rest of the plan.")
+    _require_no_dropped_work(old[len(kept) :], new, writes)
     if lost := inherited & assigned_names(*kept) & _partial_results_lost(old[len(done) :], new):
         _reject(f"`{min(lost)}` would lose what the unfinished loop has put into it so far.")
     return _source([*kept, *new])
@@ -98,6 +96,22 @@ class _WriteFinder:
             found = _mentioned([s for name in found for s in self._functions.get(name, ())])
         specs = filter(None, map(self._find_tool, names))
         return {spec.name for spec in specs if spec.effect is not Effect.READ}
+
+    def count(self, statements: list[ast.stmt]) -> Counter[str]:
+        """Count the places that use each write tool, or one of the functions that make it."""
+        nodes = (node for statement in statements for node in ast.walk(statement))
+        uses = (node for node in nodes if isinstance(node, ast.Name | ast.Attribute))
+        return Counter(tool for use in uses for tool in self.made_by([ast.Expr(use)]))
+
+
+def _require_no_dropped_work(
+    replaced: list[ast.stmt], new: list[ast.stmt], writes: _WriteFinder
+) -> None:
+    """Reject a revision that drops the output or a write. Only a `return` shows that intent."""
+    drops_work = _has_return(replaced) or writes.count(replaced) - writes.count(new)
+    if drops_work and not _has_return(new):
+        remedy = "Assign the same variable again, or write the whole script and end with `return`."
+        raise PlanError([Diagnostic(f"this would drop the rest of the plan. {remedy}")])
 
 
 def _partial_results_lost(unfinished: list[ast.stmt], new: list[ast.stmt]) -> set[str]:
@@ -184,6 +198,10 @@ def _patch(
             old
         ):
             _reject(f"this would add a second call of {min(repeated)} to the script.")
+        # Another tool may take a write's place, so only the totals are compared.
+        before, after = writes.count([replaced]), writes.count(statements)
+        if after.total() < before.total():
+            _reject(f"this would drop a call of {min(before - after)} from the script.")
     for body, replaced, statements in replacements:
         index = body.index(replaced)
         body[index : index + 1] = statements

@@ -1,12 +1,13 @@
 """Selection of tools: those that are relevant to a goal, and those that relate to another tool."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, zip_longest
 
 from foreplan._util.search import TextIndex
 from foreplan.plan import Checker, Effect, ToolSpec
 from foreplan.plan.schemas.types import fields, kinds, result_fields
+from foreplan.plan.steps import Step, tools_called
 
 _CLAUSE_BREAK = re.compile(r"[.?!;]\s|\b(?:and|then|also|finally)\b", re.IGNORECASE)
 _STOP_WORDS = re.compile(
@@ -84,3 +85,8 @@ def remove_stop_words(text: str) -> str:
 def is_write_tool(tool: str, checker: Checker) -> bool:
     """Return whether a name refers to a tool that has side effects."""
     return tool in checker.known and checker.known[tool].effect is not Effect.READ
+
+
+def write_tools(steps: Iterable[Step], checker: Checker) -> set[str]:
+    """Return the tools with side effects that the steps may call."""
+    return {tool for tool in tools_called(*steps) if is_write_tool(tool, checker)}

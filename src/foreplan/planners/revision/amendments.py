@@ -34,7 +34,7 @@ from foreplan.plan.steps import (
 )
 from foreplan.plan.syntax.printer import to_source
 from foreplan.plan.syntax.variables import assigned_names
-from foreplan.planners.common.tool_selection import is_write_tool
+from foreplan.planners.common.tool_selection import is_write_tool, write_tools
 
 _FORBIDDEN_MESSAGES = {
     Remedy.ARGUMENTS: "a step's arguments may not change",
@@ -114,7 +114,7 @@ def _needs_rewriting(amended: Checked, progress: PlanProgress, *, whole: bool) -
 
 
 def _rewrite(revision: str, progress: PlanProgress, checker: Checker) -> Amendment:
-    """Merge a revision as source code, and make sure that it drops no work by accident."""
+    """Merge a revision as source code, and make sure that it keeps the steps in progress."""
     script = amend_script(progress, revision, checker.symbols)
     checked = checker.check_text(script)
     if checked.faults and script != revision:  # line numbers refer to the merged script
@@ -126,11 +126,6 @@ def _rewrite(revision: str, progress: PlanProgress, checker: Checker) -> Amendme
             raise PlanError(
                 [Diagnostic(f"`{summarize_step(step)}` {why}. Keep it exactly as it is.")]
             )
-    left = tools_called(*(step for step in old if step.id not in progress.finished))
-    lost = [t for t in left if is_write_tool(t, checker) and t not in tools_called(*plan.steps)]
-    if not has_return(plan) and (lost or has_return(progress.plan)):
-        remedy = "Assign the same variable again, or write the whole script and end with `return`."
-        raise PlanError([Diagnostic(f"this would drop the rest of the plan. {remedy}")])
     is_patch = [step.id for step in old] == [step.id for step in plan.steps]
     changed = {step.id: step for step in plan.steps if is_patch and step not in old}
     return Amendment(plan, is_patch, changed)
@@ -175,7 +170,7 @@ def _dropped_expectations(
             if _can_replace_guard(candidate, guard, must_match=guard.id in failed)
             for name in (candidate.id, *after.downstream(candidate.id))
         }
-        writes = {tool for tool in tools_called(*guarded) if is_write_tool(tool, checker)}
+        writes = write_tools(guarded, checker)
         unguarded = [step for step in progress.plan.steps if step not in guarded]
         for step in plan.steps:
             is_exposed = step.id not in past | covered and step not in unguarded
@@ -193,7 +188,7 @@ def _dropped_block_guards(
     """Report a block's lost `assert`, `expect` or `raise`. One that has failed must not change."""
     progress = context.progress
     unfinished = [step for step in plan.steps if step.id not in progress.finished]
-    if context.is_guided or not any(is_write_tool(t, checker) for t in tools_called(*unfinished)):
+    if context.is_guided or not write_tools(unfinished, checker):
         return
     failed = {s.plan_step for s in context.failures if s.cause is Cause.UNEXPECTED}
     kept = [guard for step in unfinished for guard in _guard_conditions(step)]
