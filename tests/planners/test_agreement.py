@@ -278,6 +278,13 @@ async def test_a_look_up_may_return_records_or_their_names(office, goal, second,
     assert run.output == (PEOPLE if agree else None)
 
 
+async def test_a_look_ups_record_does_not_agree_with_a_field_that_is_not_its_name(office):
+    office.index["people"] = PEOPLE
+    first = "return {'id': search('people')[0].id, 'status': 'late'}"
+    agent = office.agent(first, f"{first}['status']", candidates=2)
+    assert (await agent.execute("return subgoal('Find the first person.')")).status == "waiting"
+
+
 @pytest.mark.parametrize(
     ("goal", "status"),
     [("If A1 is late, cancel it.", "waiting"), ("Could I still cancel A1?", "completed")],

@@ -164,6 +164,8 @@ async def test_least_to_most_writes_only_for_the_goal_itself():
     [
         ["Find the warmest city.", "Book it, unless it is Rome."],
         ["Find the warm cities.", "Of those, find the cheapest.", "Book it. Tell me its name."],
+        ["Find the late check-ups.", "Move them to Friday."],
+        ["Find the guests of room 12.", "Tell them the time."],
         ["Find Dr. Lind's city and book it."],
         ["Find a room and book it. Then tell me its price."],
         ["Book Oslo. Find out whether that worked."],

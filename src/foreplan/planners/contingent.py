@@ -20,7 +20,7 @@ from foreplan.planners.common.prompting import (
     select_tools,
     signature_lookup,
 )
-from foreplan.planners.common.tool_selection import can_substitute, is_write_tool
+from foreplan.planners.common.tool_selection import can_substitute, write_tools
 from foreplan.planners.graph import GraphPlanner
 from foreplan.planners.protocol import Brief, Planner
 from foreplan.prompts import prompt
@@ -92,7 +92,7 @@ def _eligible_steps(brief: Brief, plan: Plan) -> Iterator[tuple[int, Step]]:
         if not step or "(" not in line or not any(name in brief.checker.tools for name in calls):
             continue
         # A loop that writes may fail halfway, and its fallback would repeat the earlier writes.
-        if isinstance(step, CallStep) or not _writes(brief, step):
+        if isinstance(step, CallStep) or not write_tools([step], brief.checker):
             yield index, step
 
 
@@ -127,15 +127,11 @@ def _with_fallbacks(brief: Brief, plan: Plan, reply: str) -> Plan:
 def _is_alternative(brief: Brief, primary: Step, fallback: str) -> bool:
     """Return whether a fallback differs from its step. Raises `PlanError` if it adds a write."""
     steps = brief.checker.check_text(fallback).plan.steps
-    if any(_writes(brief, step) for step in steps) and not _writes(brief, primary):
+    if write_tools(steps, brief.checker) and not write_tools([primary], brief.checker):
         raise PlanError(
             [Diagnostic(f"`{primary.id}` only reads, so its fallback may change nothing.")]
         )
     return step_signature(primary) not in map(step_signature, steps)
-
-
-def _writes(brief: Brief, step: Step) -> bool:
-    return any(is_write_tool(tool, brief.checker) for tool in tools_called(step))
 
 
 def _substitutes(brief: Brief, step: Step, tools: list[ToolSpec]) -> list[ToolSpec]:

@@ -23,18 +23,18 @@ from foreplan.plan import Plan
 from foreplan.plan.schemas.types import fields
 from foreplan.plan.schemas.validation import coerce
 from foreplan.plan.spec import BUILT_INS, SUBGOAL
-from foreplan.plan.steps import tools_called
 from foreplan.plan.values.display import as_text
 from foreplan.plan.values.secrets import with_references
 from foreplan.plan.values.serialization import canonical
 from foreplan.plan.values.types import walk_value
-from foreplan.planners.common.tool_selection import is_write_tool
+from foreplan.planners.common.tool_selection import write_tools
 from foreplan.planners.protocol import Brief
 from foreplan.planners.trials import Trial, TrialStop
 
 _NUMBER = re.compile(r"(?<![\w.-])-?\d+(?:,\d{3})*(?:\.\d+)?(?![\w-])")
 _NEGATION = re.compile(r"\b(?:no|not|never|none|cannot)\b|n't")
 _SENTENCE_WORDS = 3
+_NAME_FIELDS = "id", "name", "title"
 
 Leaf = str | float | bool | None
 
@@ -110,7 +110,7 @@ class Outcome:
 
     @cached_property
     def _write_tools(self) -> set[str]:
-        return {t for t in tools_called(*self.plan.steps) if is_write_tool(t, self.brief.checker)}
+        return write_tools(self.plan.steps, self.brief.checker)
 
     @cached_property
     def _untried_part(self) -> object:
@@ -173,13 +173,13 @@ def _leaves(value: Any) -> list[Leaf]:
 
 
 def _identifies(names: Any, records: Any) -> bool:
-    """Return whether each name is a field of the record in its place, and tells them apart."""
+    """Return whether each name is the id or name of the record in its place, and is unique."""
     names, records = (
         value if isinstance(value, list) else [value] for value in with_references([names, records])
     )
     if not (records and all(isinstance(record, dict) for record in records)):
         return False
-    keys = (key for key in records[0] if key == "id" or isinstance(records[0][key], str))
+    keys = (key for key in _NAME_FIELDS if key in records[0])
     is_field = any(names == [record.get(key) for record in records] for key in keys)
     return is_field and len(set(map(canonical, names))) == len(names)
 

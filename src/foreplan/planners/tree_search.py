@@ -62,8 +62,7 @@ class SearchPlanner:
             why = brief.notebook[_ERROR_KEY]
             raise PlanError([Diagnostic(f"the search found no valid plan: {why}")])
         brief.on_text(script)
-        # The best plan may have failed its trial. The run's recovery then takes over.
-        scripts = script, *problem.drafts_besides(script)
+        scripts = [script, *problem.drafts_besides(script)][: brief.candidates]
         drafts = [brief.checker.check_text(draft).passed() for draft in scripts]
         return await confirmed_plan(brief, GraphPlanner(), drafts)
 

@@ -26,7 +26,7 @@ from foreplan.plan.values.secrets import with_references
 from foreplan.planners.common.intent import commands_a_write, names_a_change
 from foreplan.planners.common.lints import find_warnings, listing_function
 from foreplan.planners.common.prompting import format_diagnostics
-from foreplan.planners.common.tool_selection import can_substitute, is_write_tool
+from foreplan.planners.common.tool_selection import can_substitute, write_tools
 from foreplan.planners.doubts import Doubt, Evidence
 from foreplan.planners.protocol import Brief
 from foreplan.planners.revision.progress import format_call, format_value
@@ -81,7 +81,8 @@ class PlanTrials:
     async def feedback(self, plan: Plan, script: str, *, is_last: bool) -> Feedback | None:
         """Try a plan, and return what to send back, or `None` if `best` is to run."""
         brief, doubted = self._brief, self._doubted
-        if doubted and not _write_tools(brief, plan) <= _write_tools(brief, doubted):
+        writes = write_tools(plan.steps, brief.checker)
+        if doubted and not writes <= write_tools(doubted.steps, brief.checker):
             return None  # a doubt is no reason for a new kind of write
         has_no_choice = is_last and not self.best
         if not (brief.try_plan and brief.may_rewrite and plan.steps) or has_no_choice:
@@ -140,7 +141,7 @@ async def ask_if_unsure(brief: Brief, plan: Plan) -> Plan:
     script, problems, tools = plan.to_script(), [], brief.checker.tools.values()
     if not tools_called(*plan.steps) and names_a_change(brief.goal, tools):
         problems.append(Diagnostic("the goal asks for a change, and this calls no tool."))
-    elif not _write_tools(brief, plan) and commands_a_write(brief.goal, tools):
+    elif not write_tools(plan.steps, brief.checker) and commands_a_write(brief.goal, tools):
         # The model is not told, since a false alarm would push it to write.
         problems.append(Diagnostic("the goal asks for a change, and this only reads."))
     if plan.steps:
@@ -242,7 +243,7 @@ def _unknown_names(brief: Brief, trial: Trial) -> Iterator[Doubt]:
 def _dead_end(brief: Brief, plan: Plan, trial: Trial) -> CallRecord | None:
     """Return the search whose empty result kept a plan that only reads from its next call."""
     is_all_empty = trial.reads and all(read.result == [] for read in trial.reads)
-    if not is_all_empty or _write_tools(brief, plan):
+    if not is_all_empty or write_tools(plan.steps, brief.checker):
         return None
     has_query = any(isinstance(value, str) for value in trial.reads[-1].args.values())
     unreached = set(tools_called(*plan.steps)) - {read.tool for read in trial.reads}
@@ -280,11 +281,8 @@ def _is_empty_match(brief: Brief, plan: Plan, evidence: Evidence, trial: Trial) 
         return False
     searches = (read for read in trial.reads if isinstance(read.result, list) and not read.result)
     has_searched = any(isinstance(value, str) for read in searches for value in read.args.values())
-    return not _write_tools(brief, plan) and (has_searched or evidence.compares_strings)
-
-
-def _write_tools(brief: Brief, plan: Plan) -> set[str]:
-    return {name for name in tools_called(*plan.steps) if is_write_tool(name, brief.checker)}
+    only_reads = not write_tools(plan.steps, brief.checker)
+    return only_reads and (has_searched or evidence.compares_strings)
 
 
 def _is_data(value: Any) -> bool:

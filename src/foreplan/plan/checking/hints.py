@@ -125,7 +125,7 @@ def for_operands(op: ast.AST, left: Operand, right: Operand) -> str:
             return for_type(one, other.type)
     if units := UNIT_FIELDS.intersection(fields(left.type)):
         return f" Convert each to the same {min(units)} first."
-    return f" Use one field of `{left.source}`." if fields(left.type) else ""
+    return _look_up(left) if fields(left.type) else ""
 
 
 def for_member(owner: Operand, name: str, *, is_key: bool = False) -> str:

@@ -8,10 +8,10 @@ from foreplan.plan import Plan
 from foreplan.plan.expressions import FAILED, Expr, call
 from foreplan.plan.schemas.types import json_form
 from foreplan.plan.spec import THINK
-from foreplan.plan.steps import CALLS, BlockStep, CallStep, LoopStep, Step, tools_called
+from foreplan.plan.steps import CALLS, BlockStep, CallStep, LoopStep, Step
 from foreplan.planners.common.intent import only_commands
 from foreplan.planners.common.stubs import field_notes
-from foreplan.planners.common.tool_selection import is_write_tool
+from foreplan.planners.common.tool_selection import write_tools
 from foreplan.planners.protocol import Brief
 from foreplan.prompts import prompt
 
@@ -21,8 +21,8 @@ def with_answer_if_needed(plan: Plan, brief: Brief) -> Plan:
 
     Such a model often misstates what was done, and the run's steps already say it.
     """
-    checker, called = brief.checker, tools_called(*plan.steps)
-    writes = [checker.known[name] for name in called if is_write_tool(name, checker)]
+    checker = brief.checker
+    writes = [checker.known[name] for name in write_tools(plan.steps, checker)]
     is_command = writes and only_commands(brief.goal, writes)
     is_needless = is_command and is_weak(brief.model) and not checker.needs_output
     return plan if is_needless else with_final_answer(plan, brief)

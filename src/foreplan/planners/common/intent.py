@@ -115,8 +115,7 @@ def _fold(text: str) -> str:
 
 
 def _has_command(text: str, tools: Iterable[ToolSpec]) -> bool:
-    verbs = _CHANGE_VERBS | {_name_verb(spec) for spec in tools if changes_something(spec)}
-    return not verbs.isdisjoint(_opening_words(text))
+    return commands_a_write(text, tools) or not _CHANGE_VERBS.isdisjoint(_opening_words(text))
 
 
 def _opening_words(text: str) -> set[str]:

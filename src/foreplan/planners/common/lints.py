@@ -150,13 +150,9 @@ def _keys_as_arguments(module: ast.Module, checker: Checker) -> Iterator[Diagnos
 
 def _fields_as_tools(module: ast.Module, checker: Checker) -> Iterator[Diagnostic]:
     """Find an invented tool, such as `list_authors`, for what is a field of a real one's result."""
-    defined = {node.name for node in ast.walk(module) if isinstance(node, ast.FunctionDef)}
-    known = defined | _assignments(module).keys() | PREDEFINED
     reads = [spec for spec in checker.tools.values() if spec.effect is Effect.READ]
-    for call in (node for node in ast.walk(module) if isinstance(node, ast.Call)):
-        if not isinstance(call.func, ast.Name) or len(call.args) + len(call.keywords) > 1:
-            continue
-        if (name := call.func.id) in known or checker.find_tool(name):
+    for name, call in _undefined_calls(module, checker):
+        if len(call.args) + len(call.keywords) > 1:
             continue
         noun = _ACCESSOR_AFFIX.sub("", name)
         argument = "".join(map(ast.unparse, [*call.args, *(k.value for k in call.keywords)]))
@@ -175,11 +171,9 @@ def _fields_as_tools(module: ast.Module, checker: Checker) -> Iterator[Diagnosti
 
 def _example_tools(module: ast.Module, checker: Checker) -> Iterator[Diagnostic]:
     """Find calls of the tools in the prompt's examples."""
-    defined = {node.name for node in ast.walk(module) if isinstance(node, ast.FunctionDef)}
     asked = "".join(request for request, _ in worked_examples("graph_examples"))
-    for call in (node for node in ast.walk(module) if isinstance(node, ast.Call)):
-        name = dotted_name(call.func) or ""
-        if f"\ndef {name}(" in asked and name not in defined and not checker.find_tool(name):
+    for name, call in _undefined_calls(module, checker):
+        if f"\ndef {name}(" in asked:
             hint = "Use only the tools that are listed with this goal."
             yield Diagnostic(f"`{name}` belongs to an earlier goal. {hint}", call.lineno)
 
@@ -378,6 +372,15 @@ def _tool_calls(root: ast.AST, checker: Checker) -> Iterator[tuple[ToolSpec, ast
         name = dotted_name(node.func) if isinstance(node, ast.Call) else None
         if isinstance(node, ast.Call) and name and (spec := checker.find_tool(name)):
             yield spec, node
+
+
+def _undefined_calls(module: ast.Module, checker: Checker) -> Iterator[tuple[str, ast.Call]]:
+    defined = {node.name for node in ast.walk(module) if isinstance(node, ast.FunctionDef)}
+    known = defined | _assignments(module).keys() | PREDEFINED
+    for node in ast.walk(module):
+        match node:
+            case ast.Call(ast.Name(name)) if name not in known and not checker.find_tool(name):
+                yield name, node
 
 
 def _arguments(spec: ToolSpec, call: ast.Call) -> dict[str | None, ast.expr]:
