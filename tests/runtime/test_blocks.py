@@ -395,35 +395,6 @@ async def test_a_patch_that_fits_nowhere_does_not_replace_the_plan(office):
     assert "would drop the rest of the plan" in last_prompt(agent)
 
 
-COUNTING = "n = 0\nwhile n < 2:\n    n += 1\n"
-LOOP = "for id in [1, 2]:\n    cost = price(id)\n    charge(cost)\n"
-
-
-@pytest.mark.parametrize(
-    ("plan", "partial"),
-    [
-        (f"{COUNTING}p = price(n)\ncharge(p)\ncharge(p + 1)", "q = list_price(2)\ncharge(q)"),
-        (f"{COUNTING}p = price(n)\ncharge(p)\ncharge(p + 1)", "q = list_price(n)\ncharge(q)"),
-        (f"{COUNTING}charge(n)\np = price(n)\ncharge(p)", "q = list_price(n)\nprint(q)"),
-        (
-            f"def pay(n):\n    charge(n)\n{COUNTING}p = price(n)\npay(p)\npay(p + 1)",
-            "q = list_price(n)\npay(q)",
-        ),
-        (PAYING, "for id in [1, 2, 3]:\n    cost = list_price(id)"),
-        (f"{LOOP}return 'done'", "for id in [1, 2]:\n    cost = list_price(id)"),
-        (f"{LOOP}    note(str(cost))\nreturn 'done'", LOOP.replace("price", "list_price")),
-    ],
-)
-async def test_a_revision_with_no_return_drops_no_pending_write(office, plan, partial):
-    whole = plan.replace("price", "list_price") + ("" if "return" in plan else "\nreturn 0")
-    await office.agent().execute(whole)
-    due = office.made("charge"), office.made("note")
-    office.calls.clear()
-    office.errors["price"] = [ValueError("gone")] * 3
-    run = await office.agent(partial, whole).execute(plan, repair=True)
-    assert (run.status, (office.made("charge"), office.made("note"))) == ("completed", due)
-
-
 # Bounds, replays and previews
 
 

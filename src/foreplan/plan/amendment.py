@@ -10,19 +10,21 @@ resolved against them.
    that it was computed from are pinned: they keep their ids and their definitions.
 2. *Resolve names.* Each new step restates an old one, replaces one, or is an addition. A
    replacement for a pinned step gets a fresh id, as a reassignment does in SSA form, and the
-   unpinned uses are redirected to it.
+   unpinned uses are redirected to it. An id that the lowering made up does not name an old step.
 3. *Classify.* A revision that replaces a suspect step, has no `return` and adds no write that a
    pending step also makes is a *patch*: the other old steps stay. Any other is a *continuation*: it
    is all the remaining work, and old steps that are neither finished nor used are removed as dead
    code.
 
 A revision may restate finished steps or only refer to them. It is rejected if it redefines a
-committed step, or drops a pending write without ending in `return`. Blocks have no steps to match,
-so `script_amendment` handles the plans that contain them.
+committed step, or drops a pending write or a part of a loop without ending in `return`. Blocks have
+no steps to match, so `script_amendment` handles the plans that contain them.
 """
 
+import ast
 import difflib
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import count, takewhile
@@ -48,6 +50,8 @@ from foreplan.plan.steps import (
     tools_called,
     walk,
 )
+from foreplan.plan.syntax.parser import parse_source
+from foreplan.plan.syntax.variables import mutated_names
 
 
 @dataclass(frozen=True)
@@ -128,6 +132,9 @@ class _Merger:
         self._mentioned: list[str] = []
         """The revision's steps in order, including those that it only restates."""
         self._replacements: dict[str, str] = {}
+        self._variables = set(_count_assignments(revision.script, specs))
+        if revision.script is None:  # in JSON, every id is chosen by the author
+            self._variables = {step.id for step in revision.steps}
 
     def merge(self, is_patch: bool | None) -> Amendment:
         steps = self._revision.steps
@@ -138,6 +145,7 @@ class _Merger:
         if is_patch is None:
             self._match_single_step()
             is_patch = self._is_patch()
+        self._require_unambiguous_names(is_fragment=not (is_patch or is_stated or self._returns()))
         plan = self._patched() if is_patch else self._continued()
         if not (is_stated or self._returns()):
             self._require_whole_loops()
@@ -179,8 +187,23 @@ class _Merger:
                 self._add(written, step, replaces=name, rename=True)  # to read the new state
             else:
                 self._mentioned.append(name)
+        elif step != old and self._shares_only_its_id(written, old):
+            self._add(written, step, rename=True)
         else:
             self._add(written, step, replaces=name, rename=name in self._pinned)
+
+    def _shares_only_its_id(self, written: Step, old: Step) -> bool:
+        """Return whether a step has an old one's id by chance, because the lowering made it up.
+
+        A call or a loop with no variable is numbered from the top of its own script. So it stands
+        for an old step only if that is a suspect, or the one pending write of its tool.
+        """
+        if written.id in self._variables or _stem(written.id) in self._variables:
+            return False
+        tools = set(tools_called(written))
+        rivals = [step for step in self._pending_writes() if tools.intersection(tools_called(step))]
+        is_the_write = rivals == [old] and self._has_writes(written)
+        return not (is_the_write or old.id in self._progress.suspects)
 
     def _restated_wait(self, written: Step) -> str | None:
         """Return the finished `wait_for` that a step restates, perhaps under another name.
@@ -283,15 +306,32 @@ class _Merger:
         left = [step for step in self._pending_writes() if step.id not in self._replacements]
         return repairs and not self._returns() and write_tools.isdisjoint(tools_called(*left))
 
+    def _require_unambiguous_names(self, *, is_fragment: bool) -> None:
+        """Reject a use of a variable that the old script reassigns. Its id is the first value's."""
+        revision = self._revision
+        used = {name for step in revision.steps for name in names_needed(step)}
+        used.update(revision.output.names if revision.output else ())
+        used -= {step.id for step in revision.steps}
+        used.update(self._replacements if is_fragment else ())
+        counts = _count_assignments(revision.script and self._progress.plan.script, self._specs)
+        if unclear := [name for name in self._old if name in used and counts[name] > 1]:
+            problem = f"`{unclear[0]}` has more than one value in the old script."
+            raise PlanError(
+                [Diagnostic(f"{problem} Write the whole script, with the finished calls.")]
+            )
+
     def _require_whole_loops(self) -> None:
-        """Reject a loop that shows only the changed lines of its body, and leaves out a write."""
-        past = self._progress.finished
+        """Reject a replacement for a loop that has only the changed lines of its body."""
         for old_id, new_id in self._replacements.items():
             old, new = self._old[old_id], self._written[new_id]
-            is_pending_loop = isinstance(old, LoopStep) and old_id not in past
-            if is_pending_loop and self._count_writes(new) < self._count_writes(old):
-                hint = "Write its whole body, or write all the remaining work and end with return."
-                raise PlanError([new.diagnostic(f"this would drop a write of the loop. {hint}")])
+            if not isinstance(old, LoopStep):
+                continue
+            is_pending = old_id not in self._progress.finished
+            drops_write = is_pending and self._count_writes(new) < self._count_writes(old)
+            is_reassigned = not self._variables.isdisjoint({old_id, _stem(old_id)})
+            if drops_write or (_collects(old) and not (_collects(new) or is_reassigned)):
+                hint = "Write all of it, or write all the remaining work and end with return."
+                raise PlanError([new.diagnostic(f"this would drop a part of the loop. {hint}")])
 
     def _count_writes(self, step: Step) -> int:
         return sum(isinstance(part, CallStep) and self._has_writes(part) for part in walk([step]))
@@ -394,6 +434,17 @@ class _Merger:
 
 def _data_flow(steps: Iterable[Step]) -> TaskGraph:
     return build_graph(list(steps), {}, ordered=False)
+
+
+def _count_assignments(script: str | None, tools: Collection[str]) -> Counter[str]:
+    """Count the places where a script assigns or mutates each variable."""
+    nodes = list(ast.walk(ast.Module(parse_source(script or "", tools.__contains__), [])))
+    stores = (n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store))
+    return Counter([*stores, *mutated_names(*nodes)])
+
+
+def _collects(step: Step) -> bool:
+    return isinstance(step, LoopStep) and step.collect != Expr.of(None)
 
 
 def _only_asks(step: Step) -> bool:

@@ -25,8 +25,12 @@ from foreplan.plan.syntax.printer import to_source
 from foreplan.plan.syntax.variables import Function, assigned_names, mutated_names, own_nodes, usage
 
 
-def amend_script(progress: PlanProgress, revision: str, symbols: Symbols) -> str:
+def amend_script(
+    progress: PlanProgress, revision: str, symbols: Symbols, *, is_whole: bool = False
+) -> str:
     """Merge a revision into the plan's script, and return the whole new script.
+
+    A revision that `is_whole`, such as a person's edit, is all the remaining work.
 
     Raises:
         PlanError: If the revision is not Python, or if merging it might repeat a write, or
@@ -41,7 +45,8 @@ def amend_script(progress: PlanProgress, revision: str, symbols: Symbols) -> str
     inherited -= _free_variables(old) | {name for name in inherited if name in symbols.inputs}
     writes = _WriteFinder(old, symbols)
 
-    if not _has_return(new) and (inherited or _has_return(old) or len(new) == 1):
+    may_be_partial = not (is_whole or _has_return(new))
+    if may_be_partial and (inherited or _has_return(old) or len(new) == 1):
         suspects = [step for step in plan.steps if step.id in progress.suspects]
         suspect_tools = progress.blamed_tools or set(tools_called(*suspects))
         names = _mentioned(old)
@@ -51,7 +56,8 @@ def amend_script(progress: PlanProgress, revision: str, symbols: Symbols) -> str
         if _patch(old, new, suspect_names, writes):
             return _source(old)
     if not inherited:
-        _require_no_dropped_work(old, new, writes)
+        if may_be_partial:
+            _require_no_dropped_work(old, new, writes)
         return revision
     steps = read_script(text, symbols).steps
     unfinished = (s for s in steps if s.id not in progress.finished and s.id in progress.suspects)
@@ -66,7 +72,8 @@ def amend_script(progress: PlanProgress, revision: str, symbols: Symbols) -> str
         _reject(
             f"this uses `{min(inherited)}` from the old script, and calls {min(repeated)} again."
         )
-    _require_no_dropped_work(old[len(kept) :], new, writes)
+    if may_be_partial:
+        _require_no_dropped_work(old[len(kept) :], new, writes)
     if lost := inherited & assigned_names(*kept) & _partial_results_lost(old[len(done) :], new):
         _reject(f"`{min(lost)}` would lose what the unfinished loop has put into it so far.")
     return _source([*kept, *new])
@@ -108,8 +115,7 @@ def _require_no_dropped_work(
     replaced: list[ast.stmt], new: list[ast.stmt], writes: _WriteFinder
 ) -> None:
     """Reject a revision that drops the output or a write. Only a `return` shows that intent."""
-    drops_work = _has_return(replaced) or writes.count(replaced) - writes.count(new)
-    if drops_work and not _has_return(new):
+    if _has_return(replaced) or writes.count(replaced) - writes.count(new):
         remedy = "Assign the same variable again, or write the whole script and end with `return`."
         raise PlanError([Diagnostic(f"this would drop the rest of the plan. {remedy}")])
 
@@ -150,6 +156,10 @@ def _source(statements: list[ast.stmt]) -> str:
 
 def _has_return(statements: list[ast.stmt]) -> bool:
     return any(isinstance(node, ast.Return) for node in own_nodes(*statements))
+
+
+def _body(statement: ast.stmt) -> list[ast.stmt]:
+    return statement.body if isinstance(statement, Function) else [statement]
 
 
 def _called_names(statements: list[ast.stmt]) -> set[str]:
@@ -202,10 +212,23 @@ def _patch(
         before, after = writes.count([replaced]), writes.count(statements)
         if after.total() < before.total():
             _reject(f"this would drop a call of {min(before - after)} from the script.")
+        if lost := _dropped_results(old, replaced, statements):
+            _reject(f"`{min(lost)}` would lose what the old lines put into it.")
+        if _has_return(_body(replaced)) and not _has_return(_body(statements[-1])):
+            _reject("this would drop a `return` from the script.")
     for body, replaced, statements in replacements:
         index = body.index(replaced)
         body[index : index + 1] = statements
     return True
+
+
+def _dropped_results(old: list[ast.stmt], replaced: ast.stmt, new: list[ast.stmt]) -> set[str]:
+    """Return the variables that other lines use, and that only the replaced statement changes."""
+    inside = set(ast.walk(replaced))
+    others = (node for node in ast.walk(ast.Module(old, [])) if node not in inside)
+    used = {n.id for n in others if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)}
+    changed = assigned_names(replaced) | mutated_names(replaced)
+    return (changed & used) - assigned_names(*new) - mutated_names(*new)
 
 
 def _nested_statements(body: list[ast.stmt]) -> Iterator[tuple[list[ast.stmt], ast.stmt]]:

@@ -70,8 +70,9 @@ def read_amendment(
         parse_plan(written, later.symbols) if isinstance(written, str) else (written, None)
     )
     checked = later.check_parsed(parsed, script)
-    if script and _needs_rewriting(checked, progress, whole=is_patch is False):
-        return _rewrite(script, progress, checker)
+    is_whole = is_patch is False
+    if script and _needs_rewriting(checked, progress, is_whole):
+        return _rewrite(script, progress, checker, is_whole)
     amended = checked.passed()
     inputs = known.keys() - earlier.keys()
     amendment = amend(progress, amended, checker.known, inputs, is_patch=is_patch)
@@ -99,7 +100,7 @@ def validate_amendment(amendment: Amendment, context: RevisionContext, checker: 
         raise PlanError(diagnostics)
 
 
-def _needs_rewriting(amended: Checked, progress: PlanProgress, *, whole: bool) -> bool:
+def _needs_rewriting(amended: Checked, progress: PlanProgress, is_whole: bool) -> bool:
     """Return whether to merge as source code. A patch that touches no block is merged by id."""
     if not has_blocks(progress.plan.steps):
         return has_blocks(amended.plan.steps)
@@ -109,13 +110,13 @@ def _needs_rewriting(amended: Checked, progress: PlanProgress, *, whole: bool) -
         step.id in variables or not variables.isdisjoint(names_used(step))
         for step in amended.plan.steps
     )
-    is_patch = not (whole or amended.faults or has_return(amended.plan))
+    is_patch = not (is_whole or amended.faults or has_return(amended.plan))
     return is_about_block or not is_patch or has_blocks(amended.plan.steps)
 
 
-def _rewrite(revision: str, progress: PlanProgress, checker: Checker) -> Amendment:
+def _rewrite(revision: str, progress: PlanProgress, checker: Checker, is_whole: bool) -> Amendment:
     """Merge a revision as source code, and make sure that it keeps the steps in progress."""
-    script = amend_script(progress, revision, checker.symbols)
+    script = amend_script(progress, revision, checker.symbols, is_whole=is_whole)
     checked = checker.check_text(script)
     if checked.faults and script != revision:  # line numbers refer to the merged script
         raise PlanError(Diagnostic(diagnostic.message) for diagnostic in checked.faults)
