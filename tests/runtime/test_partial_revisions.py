@@ -1,25 +1,32 @@
 """A revision that shows only some lines means what the whole script would, or is sent back."""
 
+import random
+import re
+
 import pytest
+from support.office import Office
 
 pytestmark = pytest.mark.usefixtures("without_trials")
 
 COUNTING = "n = 0\nwhile n < 2:\n    n += 1\n"
 TWO_CHARGES = "p = price(2)\ncharge(p)\ncharge(p + 1)\nreturn p"
 LOOP = "for id in [1, 2]:\n    cost = price(id)\n"
-NEW_LOOP = LOOP.replace("price", "list_price")
+NEW_LOOP = "for id in [1, 2]:\n    cost = list_price(id)\n"
 PAYING_LOOP = f"{LOOP}    charge(cost)\n"
 
 
-async def repair(office, plan, *revisions):
+def repaired(script):
+    return re.sub(r"\bprice\(", "list_price(", script)
+
+
+async def repair(office, plan, revision):
     """Return the repaired run's output and writes, and those of the plan if it had not failed."""
-    whole = plan.replace("price(", "list_price(").replace("list_list_", "list_")
-    whole += "" if "return" in plan else "\nreturn None"
+    whole = repaired(plan) + ("" if "return" in plan else "\nreturn None")
     due = (await office.agent().execute(whole)).output, office.made("charge"), office.made("note")
     office.calls.clear()
-    office.errors["price"] = [ValueError("gone")] * 3
-    run = await office.agent(*revisions, whole).execute(plan, repair=True)
-    assert run.status == "completed"
+    office.errors["price"] = ValueError("gone")
+    run = await office.agent(revision, whole).execute(plan, repair=True)
+    assert run.status == "completed", run.reason
     return (run.output, office.made("charge"), office.made("note")), due
 
 
@@ -33,14 +40,18 @@ async def repair(office, plan, *revisions):
             f"def pay(n):\n    charge(n)\n{COUNTING}p = price(n)\npay(p)\npay(p + 1)",
             "q = list_price(n)\npay(q)",
         ),
+        (
+            "charge(price(1) * 2)\nfor id in [3, 4]:\n    charge(list_price(id))\nreturn 0",
+            "p = list_price(1)\ncharge(p * 2)\nprint(list_price(2))",
+        ),
         (f"{PAYING_LOOP}return 0", NEW_LOOP),
         (f"{PAYING_LOOP}    note(str(cost))\nreturn 0", f"{NEW_LOOP}    charge(cost)"),
         (f"t = 0\n{PAYING_LOOP}    t += cost\nreturn t", f"{NEW_LOOP}    t += cost"),
     ],
 )
 async def test_no_pending_write_is_dropped(office, plan, revision):
-    repaired, due = await repair(office, plan, revision)
-    assert repaired == due
+    got, due = await repair(office, plan, revision)
+    assert got == due
 
 
 @pytest.mark.parametrize(
@@ -57,8 +68,8 @@ async def test_no_pending_write_is_dropped(office, plan, revision):
     ],
 )
 async def test_a_loop_with_only_its_changed_line_does_not_replace_the_loop(office, plan, revision):
-    repaired, due = await repair(office, plan, revision)
-    assert repaired == due
+    got, due = await repair(office, plan, revision)
+    assert got == due
 
 
 @pytest.mark.parametrize(
@@ -70,8 +81,8 @@ async def test_a_loop_with_only_its_changed_line_does_not_replace_the_loop(offic
     ],
 )
 async def test_a_call_with_no_variable_does_not_replace_another_of_its_tool(office, plan, revision):
-    repaired, due = await repair(office, plan, revision)
-    assert repaired == due
+    got, due = await repair(office, plan, revision)
+    assert got == due
 
 
 @pytest.mark.parametrize(
@@ -86,8 +97,55 @@ async def test_a_call_with_no_variable_does_not_replace_another_of_its_tool(offi
     ],
 )
 async def test_a_reassigned_variable_is_not_taken_for_its_first_value(office, plan, revision):
-    repaired, due = await repair(office, plan, revision)
-    assert repaired == due
+    got, due = await repair(office, plan, revision)
+    assert got == due
+
+
+BRANCH = "if a > 0:\n    charge(price(1) + a)\n    note('paid')\n    a += 1\n"
+
+
+@pytest.mark.parametrize(
+    ("plan", "revision"),
+    [
+        (f"{COUNTING}a = [n][0]\n{BRANCH}while a < 9:\n    a += n\nreturn a", repaired(BRANCH)),
+        (
+            "a = list_price(1)\nfor i in [3, 4]:\n    a += i\na += price(7)\nreturn a",
+            "a += list_price(7)\nreturn a",
+        ),
+        ("a = price(1) * 2\nb = list_price(2) + a\nreturn b", "c = list_price(1) * 2"),
+    ],
+)
+async def test_no_line_is_lost_or_run_twice(office, plan, revision):
+    got, due = await repair(office, plan, revision)
+    assert got == due
+
+
+def random_statements(rng):
+    """Return statements that reassign two variables and write. One of them calls `price`."""
+
+    def line(call):
+        value = f"{call}({rng.randint(1, 9999)}) + {rng.choice('ab')}"
+        starts = ["a = (", "b = (", "a += (", "b += (", "charge(", "receipt = charge("]
+        return f"{rng.choice(starts)}{value})"
+
+    failing, statements = rng.randrange(3), ["a = list_price(1)", "b = list_price(2)"]
+    for number in range(3):
+        lines = [line("price" if number == failing else "list_price"), line("list_price")]
+        rng.shuffle(lines)
+        header = rng.choice(["", "if a > 0:", "for i in [3, 4]:"])
+        statements += ["\n    ".join([header, *lines])] if header else lines
+    return [*statements, "return [a, b]"]
+
+
+@pytest.mark.parametrize("seed", range(12))
+async def test_any_part_of_the_repaired_script_gives_its_result(seed):
+    statements = random_statements(random.Random(seed))
+    [at] = (n for n, statement in enumerate(statements) if repaired(statement) != statement)
+    [line] = (line.strip() for line in statements[at].splitlines() if repaired(line) != line)
+    parts = [line], statements[at : at + 1], statements[at - 1 : at + 1], statements[at:-1]
+    for part in (*parts, statements[:-1]):
+        got, due = await repair(Office(), "\n".join(statements), repaired("\n".join(part)))
+        assert got == due, part
 
 
 async def test_a_person_may_delete_a_write_from_a_plan_under_review(office):

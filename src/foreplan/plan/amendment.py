@@ -40,7 +40,7 @@ from foreplan.plan.renaming import (
     rename_in_expr,
     rename_in_step,
 )
-from foreplan.plan.spec import ASK_USER, Effect, ToolSpec, script_name
+from foreplan.plan.spec import ASK_USER, THINK, Effect, ToolSpec, script_name
 from foreplan.plan.steps import (
     CallStep,
     LoopStep,
@@ -131,26 +131,28 @@ class _Merger:
         self._written: dict[str, Step] = {}
         self._mentioned: list[str] = []
         """The revision's steps in order, including those that it only restates."""
+        self._restated: set[str] = set()
+        """The committed steps that the revision repeats exactly."""
         self._replacements: dict[str, str] = {}
-        self._variables = set(_count_assignments(revision.script, specs))
+        self._variables = _count_assignments(revision.script, specs)
         if revision.script is None:  # in JSON, every id is chosen by the author
-            self._variables = {step.id for step in revision.steps}
+            self._variables = Counter(step.id for step in revision.steps)
 
     def merge(self, is_patch: bool | None) -> Amendment:
         steps = self._revision.steps
         labels = self._new_labels()
         for step in steps if self._revision.ordered else topological_order(steps):
             self._merge_step(relabel_tries(step, labels))
-        is_stated = is_patch is not None
+        may_be_partial = is_patch is None and not self._returns()
         if is_patch is None:
             self._match_single_step()
             is_patch = self._is_patch()
-        self._require_unambiguous_names(is_fragment=not (is_patch or is_stated or self._returns()))
+        self._require_unambiguous_names(may_be_partial=may_be_partial)
         plan = self._patched() if is_patch else self._continued()
-        if not (is_stated or self._returns()):
+        if may_be_partial:
             self._require_whole_loops()
             if not is_patch:
-                self._require_no_dropped_writes(plan)
+                self._require_no_dropped_work(plan)
         replaced = {old: self._written[new] for old, new in self._replacements.items()}
         return Amendment(plan, is_patch, replaced)
 
@@ -198,12 +200,15 @@ class _Merger:
         A call or a loop with no variable is numbered from the top of its own script. So it stands
         for an old step only if that is a suspect, or the one pending write of its tool.
         """
-        if written.id in self._variables or _stem(written.id) in self._variables:
+        if self._is_variable(written.id):
             return False
         tools = set(tools_called(written))
         rivals = [step for step in self._pending_writes() if tools.intersection(tools_called(step))]
         is_the_write = rivals == [old] and self._has_writes(written)
         return not (is_the_write or old.id in self._progress.suspects)
+
+    def _is_variable(self, step_id: str) -> bool:
+        return step_id in self._variables or _stem(step_id) in self._variables
 
     def _restated_wait(self, written: Step) -> str | None:
         """Return the finished `wait_for` that a step restates, perhaps under another name.
@@ -242,6 +247,7 @@ class _Merger:
 
     def _merge_with_committed(self, written: Step, step: Step, old: Step) -> None:
         if any(is_equivalent(replace(new, when=old.when), old) for new in (written, step)):
+            self._restated.add(old.id)
             return
         is_bare_call = _stem(old.id) in map(script_name, tools_called(old))
         if tools_called(step) == tools_called(old) and not is_bare_call:
@@ -306,19 +312,22 @@ class _Merger:
         left = [step for step in self._pending_writes() if step.id not in self._replacements]
         return repairs and not self._returns() and write_tools.isdisjoint(tools_called(*left))
 
-    def _require_unambiguous_names(self, *, is_fragment: bool) -> None:
-        """Reject a use of a variable that the old script reassigns. Its id is the first value's."""
-        revision = self._revision
-        used = {name for step in revision.steps for name in names_needed(step)}
-        used.update(revision.output.names if revision.output else ())
-        used -= {step.id for step in revision.steps}
-        used.update(self._replacements if is_fragment else ())
-        counts = _count_assignments(revision.script and self._progress.plan.script, self._specs)
-        if unclear := [name for name in self._old if name in used and counts[name] > 1]:
-            problem = f"`{unclear[0]}` has more than one value in the old script."
-            raise PlanError(
-                [Diagnostic(f"{problem} Write the whole script, with the finished calls.")]
-            )
+    def _require_unambiguous_names(self, *, may_be_partial: bool) -> None:
+        """Reject an unclear use of a variable that the old script reassigns.
+
+        The step with its name holds only its first value, and the others are numbered in order.
+        """
+        revision, progress = self._revision, self._progress
+        counts = _count_assignments(revision.script and progress.plan.script, self._specs)
+        read = {name for step in revision.steps for name in names_needed(step)}
+        read.update(revision.output.names if revision.output else ())
+        names = read - {step.id for step in revision.steps}
+        if may_be_partial:
+            replaced = map(_stem, self._replacements.keys() - set(progress.suspects[:1]))
+            names.update(name for name in replaced if self._variables[name] < counts[name])
+        if unclear := [name for name in self._old if name in names and counts[name] > 1]:
+            hint = "Write the whole script, with the finished calls."
+            raise PlanError([Diagnostic(f"`{unclear[0]}` has several values in the plan. {hint}")])
 
     def _require_whole_loops(self) -> None:
         """Reject a replacement for a loop that has only the changed lines of its body."""
@@ -326,37 +335,45 @@ class _Merger:
             old, new = self._old[old_id], self._written[new_id]
             if not isinstance(old, LoopStep):
                 continue
-            is_pending = old_id not in self._progress.finished
-            drops_write = is_pending and self._count_writes(new) < self._count_writes(old)
-            is_reassigned = not self._variables.isdisjoint({old_id, _stem(old_id)})
+            before, after = (self._count_writes([step]).total() for step in (old, new))
+            drops_write = after < before and old_id not in self._progress.finished
+            is_reassigned = self._is_variable(old_id)
             if drops_write or (_collects(old) and not (_collects(new) or is_reassigned)):
                 hint = "Write all of it, or write all the remaining work and end with return."
                 raise PlanError([new.diagnostic(f"this would drop a part of the loop. {hint}")])
 
-    def _count_writes(self, step: Step) -> int:
-        return sum(isinstance(part, CallStep) and self._has_writes(part) for part in walk([step]))
-
-    def _require_no_dropped_writes(self, plan: Plan) -> None:
-        """Reject a revision that drops pending writes. Only a `return` shows that intent."""
+    def _require_no_dropped_work(self, plan: Plan) -> None:
+        """Reject a revision that drops pending writes or the output. Only a `return` may."""
         kept = {step.id: step for step in plan.steps}
         added = [step for step in self._written.values() if step.id not in self._old]
-        lost = []
+        # A new call stands for one write at most, and may be a committed one in other words.
+        reworded = [self._old[name] for name in self._progress.committed - self._restated]
+        unmatched, lost = self._count_writes(added) - self._count_writes(reworded), []
         for old in self._pending_writes():
-            if old.id in kept and self._has_writes(kept[old.id]):
-                continue
-            # Each new call may restate one write, and not all those of its tool.
-            tools = set(tools_called(old))
-            if same := next((new for new in added if tools.intersection(tools_called(new))), None):
-                added.remove(same)
-            elif old.id not in kept:
-                lost.append(old.id)
-        if lost or (self._written and all(map(_only_asks, self._written.values()))):
-            name = script_name(next(iter(self._progress.suspects), "a step"))
-            problem = (
-                f"`{'`, `'.join(lost[:5])}` would never run" if lost else "no step uses the answer"
-            )
-            hint = f"Assign `{name}` again, or write all the remaining work and end with return."
-            raise PlanError([Diagnostic(f"{problem}. {hint}")])
+            if old.id not in kept or not self._has_writes(kept[old.id]):
+                needed = self._count_writes([old])
+                lost += [old.id] * bool(needed - unmatched and old.id not in kept)
+                unmatched -= needed
+        if lost:
+            problem = f"`{'`, `'.join(lost[:5])}` would never run"
+        elif self._written and all(map(_only_asks, self._written.values())):
+            problem = "no step uses the answer"
+        elif _computes_its_output(self._progress.plan) and not plan.output:
+            problem = "this would drop the `return`"
+        else:
+            return
+        name = script_name(next(iter(self._progress.suspects), "a step"))
+        hint = f"Assign `{name}` again, or write all the remaining work and end with return."
+        raise PlanError([Diagnostic(f"{problem}. {hint}")])
+
+    def _count_writes(self, steps: Iterable[Step]) -> Counter[tuple[str, bool]]:
+        """Count the calls of each write tool, and apart from them those that a loop repeats."""
+        return Counter(
+            (call.tool, call is not step)
+            for step in steps
+            for call in walk([step])
+            if isinstance(call, CallStep) and self._has_writes(call)
+        )
 
     def _pending_writes(self) -> list[Step]:
         past = self._progress.finished | self._progress.committed
@@ -441,6 +458,11 @@ def _count_assignments(script: str | None, tools: Collection[str]) -> Counter[st
     nodes = list(ast.walk(ast.Module(parse_source(script or "", tools.__contains__), [])))
     stores = (n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store))
     return Counter([*stores, *mutated_names(*nodes)])
+
+
+def _computes_its_output(plan: Plan) -> bool:
+    """Return whether a plan has an output, other than an answer that a model writes at the end."""
+    return bool(plan.output) and tools_called(*plan.steps[-1:]) != (THINK.name,)
 
 
 def _collects(step: Step) -> bool:

@@ -45,16 +45,16 @@ def amend_script(
     inherited -= _free_variables(old) | {name for name in inherited if name in symbols.inputs}
     writes = _WriteFinder(old, symbols)
 
+    suspects = [step for step in plan.steps if step.id in progress.suspects]
+    blamed = progress.blamed_tools or set(tools_called(*suspects))
+    suspect_tools = {
+        n for n in _mentioned(old) if getattr(symbols.find_tool(n), "name", n) in blamed
+    }
+
     may_be_partial = not (is_whole or _has_return(new))
-    if may_be_partial and (inherited or _has_return(old) or len(new) == 1):
-        suspects = [step for step in plan.steps if step.id in progress.suspects]
-        suspect_tools = progress.blamed_tools or set(tools_called(*suspects))
-        names = _mentioned(old)
-        suspect_names = {
-            n for n in names if getattr(symbols.find_tool(n), "name", n) in suspect_tools
-        }
-        if _patch(old, new, suspect_names, writes):
-            return _source(old)
+    may_be_patch = may_be_partial and (inherited or _has_return(old) or len(new) == 1)
+    if may_be_patch and _patch(old, new, suspect_tools, writes):
+        return _source(old)
     if not inherited:
         if may_be_partial:
             _require_no_dropped_work(old, new, writes)
@@ -74,6 +74,8 @@ def amend_script(
         )
     if may_be_partial:
         _require_no_dropped_work(old[len(kept) :], new, writes)
+    if _starts_midway(old[len(done) :], new, suspect_tools):
+        _reject(f"this uses `{min(inherited)}` from the old script, and leaves out finished lines.")
     if lost := inherited & assigned_names(*kept) & _partial_results_lost(old[len(done) :], new):
         _reject(f"`{min(lost)}` would lose what the unfinished loop has put into it so far.")
     return _source([*kept, *new])
@@ -120,6 +122,15 @@ def _require_no_dropped_work(
         raise PlanError([Diagnostic(f"this would drop the rest of the plan. {remedy}")])
 
 
+def _starts_midway(
+    unfinished: list[ast.stmt], new: list[ast.stmt], suspect_tools: set[str]
+) -> bool:
+    """Return whether a revision omits a statement that its block ran before the failed call."""
+    failed = [n for n, s in enumerate(unfinished) if _mentioned([s]) & suspect_tools]
+    earlier = unfinished[: failed[0]] if failed else []
+    return not set(map(ast.dump, earlier)) <= set(map(ast.dump, new))
+
+
 def _partial_results_lost(unfinished: list[ast.stmt], new: list[ast.stmt]) -> set[str]:
     """Return the variables that the interrupted loop modifies, unless the revision restarts it."""
     loop = next((s for s in unfinished if not isinstance(s, Function)), None)
@@ -158,10 +169,6 @@ def _has_return(statements: list[ast.stmt]) -> bool:
     return any(isinstance(node, ast.Return) for node in own_nodes(*statements))
 
 
-def _body(statement: ast.stmt) -> list[ast.stmt]:
-    return statement.body if isinstance(statement, Function) else [statement]
-
-
 def _called_names(statements: list[ast.stmt]) -> set[str]:
     nodes = (node for statement in statements for node in ast.walk(statement))
     return {dotted_name(node.func) or "" for node in nodes if isinstance(node, ast.Call)}
@@ -191,11 +198,11 @@ def _patch(
     added: list[ast.stmt] = []
     for statement in new:
         added.append(statement)
-        candidates = [place for place in places if _can_replace(statement, place[1], suspect_tools)]
-        if candidates:
-            body, replaced = max(
-                candidates, key=lambda p: _similarity(statement, p[1], suspect_tools)
-            )
+        if candidates := [p for p in places if _can_replace(statement, p[1], suspect_tools)]:
+            scores = [_similarity(statement, place[1], suspect_tools) for place in candidates]
+            if scores.count(max(scores)) > 1:
+                _reject(f"line {statement.lineno} fits several places in the old script.")
+            body, replaced = candidates[scores.index(max(scores))]
             inside = set(ast.walk(replaced))
             places = [place for place in places if place[1] not in inside]
             replacements.append((body, replaced, added))
@@ -203,32 +210,43 @@ def _patch(
     if added:
         return False
     for _, replaced, statements in replacements:
-        # An unmatched context line would be inserted next to the write that it restates.
-        if repeated := (writes.made_by(statements) - writes.made_by([replaced])) & writes.made_by(
-            old
-        ):
-            _reject(f"this would add a second call of {min(repeated)} to the script.")
-        # Another tool may take a write's place, so only the totals are compared.
-        before, after = writes.count([replaced]), writes.count(statements)
-        if after.total() < before.total():
-            _reject(f"this would drop a call of {min(before - after)} from the script.")
-        if lost := _dropped_results(old, replaced, statements):
-            _reject(f"`{min(lost)}` would lose what the old lines put into it.")
-        if _has_return(_body(replaced)) and not _has_return(_body(statements[-1])):
-            _reject("this would drop a `return` from the script.")
+        _require_faithful_replacement(old, replaced, statements, writes)
     for body, replaced, statements in replacements:
         index = body.index(replaced)
         body[index : index + 1] = statements
     return True
 
 
-def _dropped_results(old: list[ast.stmt], replaced: ast.stmt, new: list[ast.stmt]) -> set[str]:
-    """Return the variables that other lines use, and that only the replaced statement changes."""
-    inside = set(ast.walk(replaced))
-    others = (node for node in ast.walk(ast.Module(old, [])) if node not in inside)
-    used = {n.id for n in others if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)}
-    changed = assigned_names(replaced) | mutated_names(replaced)
-    return (changed & used) - assigned_names(*new) - mutated_names(*new)
+def _require_faithful_replacement(
+    old: list[ast.stmt], replaced: ast.stmt, new: list[ast.stmt], writes: _WriteFinder
+) -> None:
+    """Reject statements that leave out a part of the one that they replace, or copy another."""
+    # An unmatched context line would be inserted next to the write that it restates.
+    if repeated := (writes.made_by(new) - writes.made_by([replaced])) & writes.made_by(old):
+        _reject(f"this would add a second call of {min(repeated)} to the script.")
+    # Another tool may take a write's place, so only the totals are compared.
+    before, after = writes.count([replaced]), writes.count(new)
+    if after.total() < before.total():
+        _reject(f"this would drop a call of {min(before - after)} from the script.")
+    gone, fresh = _lines([replaced]) - _lines(new), _lines(new) - _lines([replaced])
+    if gone.total() > min(fresh.total(), 1):
+        _reject("this leaves out some of the old lines, or changes several.")
+    if others := (_changed_names(new) - _changed_names([replaced])) & _changed_names(old):
+        _reject(f"this would change `{min(others)}` in one more place.")
+    if fresh and not gone and ast.dump(new[-1]) == ast.dump(replaced):
+        _reject("this adds to the old lines, and replaces none.")
+
+
+def _lines(statements: list[ast.stmt]) -> Counter[str]:
+    """Count the simple statements, at any depth."""
+    nested = (statement for _, statement in _nested_statements(statements))
+    return Counter(
+        ast.dump(s) for s in nested if not hasattr(s, "body") and not hasattr(s, "cases")
+    )
+
+
+def _changed_names(statements: list[ast.stmt]) -> set[str]:
+    return assigned_names(*statements) | mutated_names(*statements)
 
 
 def _nested_statements(body: list[ast.stmt]) -> Iterator[tuple[list[ast.stmt], ast.stmt]]:
@@ -250,6 +268,10 @@ def _can_replace(new: ast.stmt, old: ast.stmt, suspect_tools: set[str]) -> bool:
             return ast.dump(new.target) == ast.dump(old.target)
         case ast.While(), ast.While():
             return True
+        case ast.If(), ast.If():
+            return ast.dump(new.test) == ast.dump(old.test)
+        case ast.AugAssign(), ast.AugAssign():
+            return ast.dump(new.target) == ast.dump(old.target)
         case ast.FunctionDef(), ast.FunctionDef():
             return new.name == old.name
         case ast.Assign() | ast.Try() | ast.If(), ast.Assign() if assigned_names(old):
@@ -259,7 +281,8 @@ def _can_replace(new: ast.stmt, old: ast.stmt, suspect_tools: set[str]) -> bool:
     return ast.dump(new) == ast.dump(old)
 
 
-def _similarity(new: ast.stmt, old: ast.stmt, suspect_tools: set[str]) -> tuple[bool, bool, int]:
+def _similarity(new: ast.stmt, old: ast.stmt, suspect_tools: set[str]) -> tuple[int, ...]:
     called = _called_names([old])
-    is_same = ast.dump(new) == ast.dump(old)
-    return is_same, bool(called & suspect_tools), len(called & _called_names([new]))
+    is_same, is_same_kind = ast.dump(new) == ast.dump(old), type(new) is type(old)
+    shared = called & _called_names([new])
+    return is_same, bool(called & suspect_tools), is_same_kind, len(shared)
