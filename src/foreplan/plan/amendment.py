@@ -17,8 +17,8 @@ resolved against them.
    code.
 
 A revision may restate finished steps or only refer to them. It is rejected if it redefines a
-committed step, or drops a pending write or a part of a loop without ending in `return`. Blocks have
-no steps to match, so `script_amendment` handles the plans that contain them.
+committed step or uses a variable that has several values, and if it drops work without ending in
+`return`. Blocks have no steps to match, so `script_amendment` handles the plans that contain them.
 """
 
 import ast
@@ -352,7 +352,8 @@ class _Merger:
         for old in self._pending_writes():
             if old.id not in kept or not self._has_writes(kept[old.id]):
                 needed = self._count_writes([old])
-                lost += [old.id] * bool(needed - unmatched and old.id not in kept)
+                if needed - unmatched and old.id not in kept:
+                    lost.append(old.id)
                 unmatched -= needed
         if lost:
             problem = f"`{'`, `'.join(lost[:5])}` would never run"

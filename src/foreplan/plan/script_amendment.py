@@ -6,6 +6,9 @@ which the engine replays against the calls already made. The revision may be:
 - the whole script again;
 - a patch, whose statements each replace one in the old script, at any depth;
 - the remaining work, which continues from the variables of the finished statements.
+
+Matching is a guess, so a revision that would lose a line or run one twice is rejected. That costs
+one more model call, for the whole script.
 """
 
 import ast
