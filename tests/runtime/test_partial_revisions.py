@@ -112,6 +112,11 @@ BRANCH = "if a > 0:\n    charge(price(1) + a)\n    note('paid')\n    a += 1\n"
             "a = list_price(1)\nfor i in [3, 4]:\n    a += i\na += price(7)\nreturn a",
             "a += list_price(7)\nreturn a",
         ),
+        (
+            "def cost(id):\n    return price(id)\na = list_price(1)\n"
+            "for i in [3, 4]:\n    a += i\na += cost(7)\nreturn a",
+            "a += list_price(7)\nreturn a",
+        ),
         ("a = price(1) * 2\nb = list_price(2) + a\nreturn b", "c = list_price(1) * 2"),
     ],
 )

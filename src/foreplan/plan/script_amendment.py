@@ -48,22 +48,16 @@ def amend_script(
     inherited -= _free_variables(old) | {name for name in inherited if name in symbols.inputs}
     writes = _WriteFinder(old, symbols)
 
-    suspects = [step for step in plan.steps if step.id in progress.suspects]
-    blamed = progress.blamed_tools or set(tools_called(*suspects))
-    suspect_tools = {
-        n for n in _mentioned(old) if getattr(symbols.find_tool(n), "name", n) in blamed
-    }
-
     may_be_partial = not (is_whole or _has_return(new))
     may_be_patch = may_be_partial and (inherited or _has_return(old) or len(new) == 1)
-    if may_be_patch and _patch(old, new, suspect_tools, writes):
+    if may_be_patch and _patch(old, new, _suspect_tools(old, progress, symbols), writes):
         return _source(old)
     if not inherited:
         if may_be_partial:
             _require_no_dropped_work(old, new, writes)
         return revision
     steps = read_script(text, symbols).steps
-    unfinished = (s for s in steps if s.id not in progress.finished and s.id in progress.suspects)
+    unfinished = [s for s in steps if s.id not in progress.finished and s.id in progress.suspects]
     end = min(map(_first_line_after_setup, unfinished), default=len(text))
     done = [s for s in old if (s.end_lineno or s.lineno) < end and not isinstance(s, ast.Return)]
     restated = set(map(ast.dump, new))
@@ -77,11 +71,20 @@ def amend_script(
         )
     if may_be_partial:
         _require_no_dropped_work(old[len(kept) :], new, writes)
-    if _starts_midway(old[len(done) :], new, suspect_tools):
-        _reject(f"this uses `{min(inherited)}` from the old script, and leaves out finished lines.")
+    # The failed block may have run some statements, and only one can be the one that is replaced.
+    last = max(map(_last_line, unfinished), default=0)
+    if sum(s.lineno <= last and ast.dump(s) not in restated for s in old[len(done) :]) > 1:
+        _reject(f"this uses `{min(inherited)}` from the old script, and may leave out some lines.")
     if lost := inherited & assigned_names(*kept) & _partial_results_lost(old[len(done) :], new):
         _reject(f"`{min(lost)}` would lose what the unfinished loop has put into it so far.")
     return _source([*kept, *new])
+
+
+def _suspect_tools(old: list[ast.stmt], progress: PlanProgress, symbols: Symbols) -> set[str]:
+    """Return the tools that may have caused the failure, as the script spells them."""
+    suspects = [step for step in progress.plan.steps if step.id in progress.suspects]
+    blamed = progress.blamed_tools or set(tools_called(*suspects))
+    return {n for n in _mentioned(old) if getattr(symbols.find_tool(n), "name", n) in blamed}
 
 
 def _reject(problem: str) -> NoReturn:
@@ -123,15 +126,6 @@ def _require_no_dropped_work(
     if _has_return(replaced) or writes.count(replaced) - writes.count(new):
         remedy = "Assign the same variable again, or write the whole script and end with `return`."
         raise PlanError([Diagnostic(f"this would drop the rest of the plan. {remedy}")])
-
-
-def _starts_midway(
-    unfinished: list[ast.stmt], new: list[ast.stmt], suspect_tools: set[str]
-) -> bool:
-    """Return whether a revision omits a statement that its block ran before the failed call."""
-    failed = [n for n, s in enumerate(unfinished) if _mentioned([s]) & suspect_tools]
-    earlier = unfinished[: failed[0]] if failed else []
-    return not set(map(ast.dump, earlier)) <= set(map(ast.dump, new))
 
 
 def _partial_results_lost(unfinished: list[ast.stmt], new: list[ast.stmt]) -> set[str]:
@@ -190,6 +184,10 @@ def _first_line_after_setup(step: Step) -> int:
     return next(
         (s.lineno for s, skip in zip(work, is_setup, strict=True) if not skip), step.line or 0
     )
+
+
+def _last_line(step: Step) -> int:
+    return step.code.statements[-1].lineno if isinstance(step, BlockStep) else step.line or 0
 
 
 def _patch(
