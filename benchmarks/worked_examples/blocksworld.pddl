@@ -1,8 +1,6 @@
 (define (problem example) (:domain blocksworld-4ops)
 (:objects green pink grey)
 (:init
-; At the start I know that
-
 ; the green block is clear
 (clear green)
 ; the hand is empty

@@ -1,8 +1,6 @@
 (define (problem example) (:domain logistics-strips)
 (:objects location_7_0 location_7_1 airplane_7 package_7 truck_7 city_7)
 (:init
-; At the start I know that
-
 ; location_7_0 is an airport
 (airport location_7_0)
 ; airplane_7 is at location_7_0

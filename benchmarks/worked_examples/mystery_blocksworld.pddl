@@ -1,8 +1,6 @@
 (define (problem example) (:domain mystery-4ops)
 (:objects p q r)
 (:init
-; At the start I know that
-
 ; object p craves object q
 (craves p q)
 ; harmony

@@ -30,6 +30,11 @@ def test_clauses_keep_a_list_of_names_together_and_a_lone_predicate_apart():
     ]
 
 
+def test_a_lead_in_is_no_clause():
+    text = "At first I know that, a is on b. I want the following:\nb is on a."
+    assert split_clauses(text, []) == [("a is on b", False), ("b is on a", True)]
+
+
 def test_the_grammar_takes_each_clause_in_turn_and_only_its_own_words():
     grammar, so_far, shapes = ProblemGrammar(parse_domain(DOMAIN), WORDS), "", []
     parts = [

@@ -27,6 +27,7 @@ _GOAL_CUE = re.compile(r"\b(?:goal|aim|wants?|should|must|needs?|in the end)\b",
 _STATE_CUE = re.compile(
     r"\b(?:initial(?:ly)?|now|currently|at (?:the start|first))\b", re.IGNORECASE
 )
+_LEAD_IN = re.compile(r"\b(?:that|the following|as follows):?$", re.IGNORECASE)
 _NAME = re.compile(r"[^\W\d_][\w-]*")
 _MIN_CLAUSE_WORDS = 3
 
@@ -132,7 +133,8 @@ def split_clauses(description: str, predicates: Collection[str]) -> list[Clause]
     """Split a description into clauses.
 
     The goal starts at a sentence with a cue such as "want", and lasts until one with a cue such as
-    "currently". With no cue, it is the last sentence.
+    "currently". With no cue, it is the last sentence. A lead-in such as "I know that" is left out,
+    or the model would make an object of one of its words.
     """
     sentences = [s.strip(" .!") for s in _SENTENCE_END.split(description) if s.strip(" .!")]
     has_goal_cue, is_goal, clauses = _GOAL_CUE.search(description), False, []
@@ -140,7 +142,7 @@ def split_clauses(description: str, predicates: Collection[str]) -> list[Clause]
         is_goal = bool(_GOAL_CUE.search(sentence)) or (is_goal and not _STATE_CUE.search(sentence))
         is_goal |= not has_goal_cue and number == len(sentences)
         clauses += [Clause(text, is_goal) for text in _split_sentence(sentence, predicates)]
-    return clauses
+    return [clause for clause in clauses if not _LEAD_IN.search(clause.text)]
 
 
 def candidate_names(text: str) -> list[str]:
