@@ -125,6 +125,46 @@ async def test_no_line_is_lost_or_run_twice(office, plan, revision):
     assert got == due
 
 
+PRICES = "a = list_price(1)\np = price(2)\n"
+INNER_IF = "p = list_price(2)\nif p > 0:\n    charge(p)"
+
+
+@pytest.mark.parametrize(
+    ("plan", "revision"),
+    [
+        (f"{PRICES}if a > 100:\n    if p > 0:\n        charge(p)\nreturn p", INNER_IF),
+        (f"{PRICES}if a > 0:\n    note('x')\nelif p > 0:\n    charge(p)\nreturn p", INNER_IF),
+        (f"{PRICES}if a > 100:\n    charge(p)", "q = list_price(2)\nreceipt = charge(q)"),
+        (f"{PRICES}if p > 0:\n    return 0\ncharge(p)", "q = list_price(2)\ncharge(q)"),
+        (f"{LOOP}    if id > 1:\n        charge(cost)\nreturn 0", f"{NEW_LOOP}    charge(cost)"),
+        (f"t = 0\n{LOOP}    if id > 1:\n        t += cost\nreturn t", f"{NEW_LOOP}    t += cost"),
+        (f"{COUNTING}p = price(n)\nif n > 2:\n    charge(p)", "q = list_price(n)\ncharge(q)"),
+        (
+            f"{COUNTING}    p = price(n)\n    if n > 1:\n        charge(p)\nreturn n",
+            "while n < 2:\n    n += 1\n    p = list_price(n)\n    charge(p)",
+        ),
+    ],
+)
+async def test_no_condition_is_dropped(office, plan, revision):
+    got, due = await repair(office, plan, revision)
+    assert got == due
+
+
+@pytest.mark.parametrize("body", ["charge(price(n))", "n = price(n)"])
+@pytest.mark.parametrize("test", ["n > 0", "n % 2"])
+async def test_a_branch_with_another_condition_is_not_nested_in_the_old_one(office, body, test):
+    def script(test, body):
+        return f"k = 0\nwhile k < 3:\n    k += 1\n    n = k\n    if {test}:\n        {body}\n"
+
+    whole = f"{script(test, repaired(body))}    note(str(n))\nreturn n"
+    due = (await office.agent().execute(whole)).output, office.made("charge"), office.made("note")
+    office.calls.clear()
+    office.errors["price"] = ValueError("gone")
+    agent = office.agent(f"if {test}:\n    {repaired(body)}", whole)
+    run = await agent.execute(f"{script('n < 2', body)}    note(str(n))\nreturn n", repair=True)
+    assert (run.output, office.made("charge"), office.made("note")) == due
+
+
 def random_statements(rng):
     """Return statements that reassign two variables and write. One of them calls `price`."""
 

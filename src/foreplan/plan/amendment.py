@@ -17,8 +17,9 @@ resolved against them.
    code.
 
 A revision may restate finished steps or only refer to them. It is rejected if it redefines a
-committed step or uses a variable that has several values, and if it drops work without ending in
-`return`. Blocks have no steps to match, so `script_amendment` handles the plans that contain them.
+committed step or uses a variable that has several values, and if it drops work or a condition
+without ending in `return`. Blocks have no steps to match, so `script_amendment` handles the plans
+that contain them.
 """
 
 import ast
@@ -153,6 +154,7 @@ class _Merger:
             self._require_whole_loops()
             if not is_patch:
                 self._require_no_dropped_work(plan)
+            self._require_no_dropped_conditions(plan)
         replaced = {old: self._written[new] for old, new in self._replacements.items()}
         return Amendment(plan, is_patch, replaced)
 
@@ -355,17 +357,29 @@ class _Merger:
                 if needed - unmatched and old.id not in kept:
                     lost.append(old.id)
                 unmatched -= needed
+        drops_return = any(isinstance(self._old[n], ReturnStep) for n in self._old.keys() - kept)
         if lost:
             problem = f"`{'`, `'.join(lost[:5])}` would never run"
         elif self._written and all(map(_only_asks, self._written.values())):
             problem = "no step uses the answer"
-        elif _computes_its_output(self._progress.plan) and not plan.output:
+        elif drops_return or (_computes_its_output(self._progress.plan) and not plan.output):
             problem = "this would drop the `return`"
         else:
             return
         name = script_name(next(iter(self._progress.suspects), "a step"))
         hint = f"Assign `{name}` again, or write all the remaining work and end with return."
         raise PlanError([Diagnostic(f"{problem}. {hint}")])
+
+    def _require_no_dropped_conditions(self, plan: Plan) -> None:
+        """Reject steps that are under fewer conditions than those that they stand for."""
+        merged = {step.id: step for step in plan.steps}
+        added = [step for step in self._written.values() if step.id not in self._old]
+        dropped = [step for step in self._pending_writes() if step.id not in merged]
+        pairs = [([self._old[old]], [merged[new]]) for old, new in self._replacements.items()]
+        for before, after in (*pairs, (dropped, list(filter(self._has_writes, added)))):
+            if len(_conditions(after)) < len(_conditions(before)):
+                hint = "Write each `if` around it, or all the remaining work and end with return."
+                raise PlanError([Diagnostic(f"`{before[0].id}` would lose a condition. {hint}")])
 
     def _count_writes(self, steps: Iterable[Step]) -> Counter[tuple[str, bool]]:
         """Count the calls of each write tool, and apart from them those that a loop repeats."""
@@ -459,6 +473,17 @@ def _count_assignments(script: str | None, tools: Collection[str]) -> Counter[st
     nodes = list(ast.walk(ast.Module(parse_source(script or "", tools.__contains__), [])))
     stores = (n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store))
     return Counter([*stores, *mutated_names(*nodes)])
+
+
+def _conditions(steps: Iterable[Step]) -> set[str]:
+    """Return the tests that guard any of the steps, or those in their loops, split at `and`."""
+
+    def split(test: ast.expr) -> list[str]:
+        if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And):
+            return [part for value in test.values for part in split(value)]
+        return [ast.dump(test)]
+
+    return {part for step in walk(steps) if step.when for part in split(step.when.tree)}
 
 
 def _computes_its_output(plan: Plan) -> bool:

@@ -153,7 +153,10 @@ def _validate(tree: ast.expr) -> int:
     for diagnostic in find_unsupported(tree, MODULES):  # a step may have the name of a module
         raise ExpressionError(diagnostic.message)
     if called := _unknown_functions(tree):
-        raise ExpressionError(f"`{called[0]}(...)` cannot be called here. Give the call a step.")
+        raise ExpressionError(
+            f"`{called[0]}(...)` cannot be called here. If it is a tool, call it in a step of "
+            "its own, and use that step's result."
+        )
     return size
 
 
@@ -170,7 +173,7 @@ def _unknown_functions(tree: ast.expr) -> list[str]:
     for node in ast.walk(tree):
         match node:
             case ast.NamedExpr():
-                raise ExpressionError("`:=` cannot be used here. Give the value a step.")
+                raise ExpressionError("`:=` cannot be used here. Assign it in a step of its own.")
             case ast.Call(ast.Name(name), arguments) if name in (FAILED, FAILURE):
                 if not all(isinstance(argument, ast.Name) for argument in arguments):
                     raise ExpressionError(f"{name}() takes names that each stand for one step")

@@ -122,10 +122,12 @@ class _WriteFinder:
 def _require_no_dropped_work(
     replaced: list[ast.stmt], new: list[ast.stmt], writes: _WriteFinder
 ) -> None:
-    """Reject a revision that drops the output or a write. Only a `return` shows that intent."""
+    """Reject a revision that drops the output, a write or an `if`. Only a `return` may."""
+    remedy = "Assign the same variable again, or write the whole script and end with `return`."
     if _has_return(replaced) or writes.count(replaced) - writes.count(new):
-        remedy = "Assign the same variable again, or write the whole script and end with `return`."
         raise PlanError([Diagnostic(f"this would drop the rest of the plan. {remedy}")])
+    if len(_branches(new)) < len(_branches(replaced)):
+        raise PlanError([Diagnostic(f"this would drop an `if` from the plan. {remedy}")])
 
 
 def _partial_results_lost(unfinished: list[ast.stmt], new: list[ast.stmt]) -> set[str]:
@@ -236,6 +238,12 @@ def _require_faithful_replacement(
         _reject(f"this would change `{min(others)}` in one more place.")
     if fresh and not gone and ast.dump(new[-1]) == ast.dump(replaced):
         _reject("this adds to the old lines, and replaces none.")
+    if len(_branches(new)) < len(_branches([replaced])):
+        _reject("this would drop an `if` from the script.")
+    # An `if` around one line may be a new guard, or the enclosing `if` with a changed condition.
+    is_guarded = isinstance(new[-1], ast.If) and not isinstance(replaced, ast.If)
+    if is_guarded and any(replaced in ast.walk(branch) for branch in _branches(old)):
+        _reject("this `if` may replace an old one, or belong inside it.")
 
 
 def _lines(statements: list[ast.stmt]) -> Counter[str]:
@@ -244,6 +252,10 @@ def _lines(statements: list[ast.stmt]) -> Counter[str]:
     return Counter(
         ast.dump(s) for s in nested if not hasattr(s, "body") and not hasattr(s, "cases")
     )
+
+
+def _branches(statements: list[ast.stmt]) -> list[ast.If]:
+    return [s for _, s in _nested_statements(statements) if isinstance(s, ast.If)]
 
 
 def _changed_names(statements: list[ast.stmt]) -> set[str]:
