@@ -62,6 +62,19 @@ async def test_an_answer_that_is_not_in_the_evidence_or_repeats_the_question_is_
     assert (answer.text, answer.verified) == ("Bergen", False)
 
 
+async def test_a_date_in_the_passage_does_not_answer_where():
+    Path("docs/Ida Moe.md").write_text("# Ida Moe\n\nIda Moe (born 2 June 1850) was a builder.")
+    dates = {"Where was Ida Moe born?": "2 June 1850", BORN: "2 June 1850"}
+    answer = await Answerer("docs", Reader(CHAIN, FACTS | dates)).ask(BORN)
+    assert (answer.text, answer.verified) == (None, False)
+
+
+async def test_the_yes_of_a_last_part_does_not_answer_an_open_question():
+    plan = "1. Who built Alder Hall?\n2. Was #1 born in a town?\nAnswer: #2"
+    facts = FACTS | {"Was Ida Moe born in a town?": "yes", BORN: "Bergen"}
+    assert (await Answerer("docs", Reader(plan, facts)).ask(BORN)).text == "Bergen"
+
+
 async def test_a_passage_about_something_else_verifies_nothing():
     question = "Who built Cedar Tower Hall?"
     answer = await Answerer("docs", Reader(f"1. {question}", {question: "Ida Moe"})).ask(question)

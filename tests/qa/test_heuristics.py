@@ -7,6 +7,7 @@ from foreplan.qa.heuristics import (
     agree,
     answer_type,
     combine,
+    is_misplaced_date,
     requested_comparisons,
 )
 
@@ -121,3 +122,22 @@ def test_a_word_in_a_name_is_not_a_comparison():
     assert requested_comparisons("Which came later, First Light or More Rain?") == [
         Operation.LATEST
     ]
+
+
+@pytest.mark.parametrize(
+    ("question", "answer", "misplaced"),
+    [
+        ("Where did Ida Moe die?", "4 May 1871", True),
+        ("The hall was built by whom?", "on May 4th, 1871", True),
+        ("In which city was she born?", "1871-05-04", True),
+        ("她出生在哪里？", "1871年5月4日", True),
+        ("Where did Ida Moe die?", "in Bergen, on 4 May 1871", False),
+        ("Where does she live?", "1600 May Street", False),
+        ("Who sang it?", "The 1975", False),
+        ("Who sang it?", "June", False),
+        ("What is her birthday?", "4 May 1871", False),
+        ("Where she died, when did the mill open? In what year?", "May 1871", False),
+    ],
+)
+def test_a_date_is_no_place_or_person(question, answer, misplaced):
+    assert is_misplaced_date(question, answer) is misplaced

@@ -30,6 +30,7 @@ from foreplan.qa.heuristics import (
     answer_type,
     asks_if_same,
     is_chinese,
+    is_open_question,
     missing_terms,
     requested_comparisons,
 )
@@ -100,8 +101,8 @@ def parse_decomposition(text: str, question: str) -> Decomposition:
     operands = [(int(found[1]), found[2]) for found in _OPERAND.finditer(ending)]
     if not ending:
         operands = [(number, None) for number in unreferenced_parts(parts)]
-    if not operation and (len(operands) > 1 or answer_type(question) is AnswerType.CHOICE):
-        operands = []  # no single part answers the question
+    if not operation and not _is_answered_by_one_part(question, parts, [n for n, _ in operands]):
+        operands = []
     decomposition = Decomposition(
         tuple(parts),
         operation,
@@ -111,6 +112,14 @@ def parse_decomposition(text: str, question: str) -> Decomposition:
     if problem := _structure_error(decomposition, question) or _coverage_error(parts, question):
         raise PlanError([Diagnostic(problem)])
     return decomposition
+
+
+def _is_answered_by_one_part(question: str, parts: list[str], operands: list[int]) -> bool:
+    """Return whether the answer of the part that `operands` names can be the question's."""
+    if len(operands) > 1 or answer_type(question) is AnswerType.CHOICE:
+        return False
+    named = (part for number, part in enumerate(parts, start=1) if number in operands)
+    return not (is_open_question(question) and AnswerType.YES_OR_NO in map(answer_type, named))
 
 
 def numbered_lines(text: str) -> list[str]:

@@ -38,9 +38,8 @@ _POLITE_PREFIX = re.compile(
 )
 _AUXILIARY = r"(?:is|are|was|were|do|does|did|has|have|had|can|could|will)\b"
 _YES_NO = re.compile(rf"{_AUXILIARY}(?!.*[^,] (?:what|which|whom|how)\b)", re.IGNORECASE)
-_LATE_YES_NO = re.compile(
-    rf"(?!.*\b(?:who|whom|whose|what|which|when|where|why|how)\b).*[,.] {_AUXILIARY}", re.I
-)
+_QUESTION_WORD = r"\b(?:who|whom|whose|what|which|when|where|why|how)\b"
+_LATE_YES_NO = re.compile(rf"(?!.*{_QUESTION_WORD}).*[,.] {_AUXILIARY}", re.I)
 _YES_NO_CHINESE = re.compile(r"吗\W*$|是否|是不是")
 _OPTIONS = re.compile(r" or |\b(?:[Bb]etween|[Oo]f) .+ and .+(?:which|who)\b|[和与].+[哪谁]")
 _LISTED_OPTIONS = re.compile(r"(?i:\b(?:which|who|whose|what)\b).*[,:] .+ or |还是")
@@ -50,6 +49,11 @@ _COMPARISON = re.compile(
 )
 _DATE = re.compile(
     rf"^when {_AUXILIARY}|\bwhen\W*$|\b(?:what|which) (?:year|date)\b|什么时候|何时|哪一?年", re.I
+)
+_PLACE_OR_PERSON = re.compile(
+    r"^(?:where|who|whom)\b|\b(?:where|who|whom)\W*$|哪里|哪儿|谁"
+    r"|^(?:\w+ )?(?:what|which) (?:place|town|city|country)\b",
+    re.I,
 )
 _AMOUNT = re.compile(
     r"\bhow (?:many|much|long|high|tall|old|far|large|big|deep)\b|多少|多[高长大]", re.I
@@ -115,6 +119,12 @@ def answer_type(question: str) -> AnswerType:
     return AnswerType.YES_OR_NO if is_yes_no and " or " not in text else AnswerType.OTHER
 
 
+def is_open_question(question: str) -> bool:
+    """Return whether a question has a question word, so that a yes or a no cannot answer it."""
+    has_question_word = re.search(rf"{_QUESTION_WORD}|[谁哪]|什么|多少", question, re.I)
+    return bool(has_question_word) and answer_type(question) is not AnswerType.YES_OR_NO
+
+
 _MONTH_NAMES = (
     *("january", "february", "march", "april", "may", "june"),
     *("july", "august", "september", "october", "november", "december"),
@@ -125,6 +135,7 @@ _MONTHS = {
     for letters in range(3, len(name) + 1)
 }
 """Month numbers by name or abbreviation, such as `sep` and `sept`."""
+_DATE_FILLERS = {"st", "nd", "rd", "th", "年", "月", "日"}
 _NUMERIC_DATE = re.compile(r"(\d{3,4}) ?[-/年] ?(\d\d?) ?(?:[-/月] ?(\d\d?)?)(?!\d)")
 _ANCIENT_YEAR = re.compile(r"(\d{1,4}) ?B\.?C\b|(\d{1,4}) ?BCE\b|公元前 ?(\d{1,4})")
 _YEAR = re.compile(r"(?<![\d,.])\d{3,4}(?!\d|[,.]\d| years)")
@@ -169,6 +180,20 @@ def parse_date(text: str) -> Date | None:
     months = [_MONTHS[word] for word in before if word in _MONTHS]
     days = [int(word) for word in before if word.isdecimal()]
     return year, *months[-1:], *(days[-1:] if months else ())
+
+
+def is_misplaced_date(question: str, answer: str) -> bool:
+    """Return whether the answer is only a date, and the question asks for a place or a person.
+
+    A bare year does not count, since it may be a name or an address.
+    """
+    if answer_type(question) is not AnswerType.OTHER or not _PLACE_OR_PERSON.search(question):
+        return False
+    is_only_date = all(
+        word[0].isdecimal() or word in _MONTHS or word in _DATE_FILLERS
+        for word in content_words(answer)
+    )
+    return is_only_date and len(parse_date(answer) or ()) > 1
 
 
 def parse_amounts(text: str) -> list[Amount]:

@@ -20,6 +20,7 @@ from foreplan.qa.heuristics import (
     AnswerType,
     answer_type,
     is_chinese,
+    is_misplaced_date,
     name_words,
     parse_amounts,
     parse_date,
@@ -101,10 +102,10 @@ def format_passages(passages: Sequence[Passage]) -> str:
 
 def one_line_response(response: str, reader: Model) -> str:
     """Fit a response on one line of a prompt, warning if it has to be truncated."""
-    format_passages = preview_or_warn(
+    shown = preview_or_warn(
         response, _RESPONSE_BYTES, "The model saw a response", warning_callback(reader)
     )
-    return " ".join(format_passages.split())
+    return " ".join(shown.split())
 
 
 def span_rules(
@@ -158,11 +159,11 @@ def _may_start_date(word: str) -> bool:
 
 
 def _clean_answer(reply: str, question: str) -> str | None:
-    """Return the answer that a reply states, or `None` if it states none."""
+    """Return the answer that a reply states, or `None` if it states none that is possible."""
     text = stated_answer(reply)
     if answer_type(question) is AnswerType.YES_OR_NO and (stance := polarity(reply)) is not None:
         return yes_or_no(stance, question)
-    return None if is_unsure(text) or not words(text) else text
+    return None if is_unsure(text) or not words(text) or is_misplaced_date(question, text) else text
 
 
 def _find_source(question: str, answer: str, passages: Sequence[Passage]) -> Passage | None:
