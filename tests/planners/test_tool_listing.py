@@ -70,6 +70,19 @@ async def test_a_signature_stays_for_the_repairs():
     assert ["copy_poll" in signatures(each) for each in model.requests] == [False, True, True, True]
 
 
+@pytest.mark.parametrize("name", ["copy_pol", "poll_copy"])
+async def test_an_unknown_tool_name_brings_the_signatures_that_match_it(name):
+    model = ScriptedModel([f"return {name}('x')", "return copy_poll('x')"])
+    await Agent(TOOLS, model).plan(GOAL)
+    assert ["copy_poll" in signatures(each) for each in model.requests] == [False, True]
+
+
+async def test_any_other_error_brings_no_signature():
+    model = ScriptedModel(["return export_ledger(poll)", "return export_ledger('Q3')"])
+    await Agent(TOOLS, model).plan(GOAL)
+    assert signatures(model.requests[1]) == signatures(model.requests[0])
+
+
 async def test_max_tools_limits_the_signatures_and_hides_no_name():
     model = ScriptedModel(["return lock_badge('7')"], context_tokens=100_000)
     await Agent(TOOLS, model, planner=GraphPlanner(max_tools=3)).plan(GOAL)

@@ -12,6 +12,7 @@ signature added. Whatever else has to be left out is reported as a warning of th
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Self
 
 from foreplan.models import Message, Reply, Request
@@ -37,6 +38,7 @@ _FIXED_TOKENS = 1600
 _MAX_LOOKUPS = 4
 _NAMES_IN_WARNING = 5
 _REMEDY = "Give the agent fewer tools, or use a model with a larger context."
+_UNKNOWN_TOOL = re.compile(r"there is no tool `(.+?)`\.(?: Did you mean `(.+?)`)?")
 _CALLED_NAME = re.compile(
     r"(?<![\w.])([\w.]+)(?=\s*\()"
     r"|(?:(?<=map\()|(?<=filter\()|(?<=partial\()|(?<=key=))([\w.]+)"
@@ -184,9 +186,12 @@ class SignatureLookup:
         self._added += [self._unseen.pop(name) for name in names if name in self._unseen]
 
     def add_matches(self, errors: str) -> None:
-        """Show the tools that best match a plan's errors, such as a misspelled name."""
-        if self._unseen:
-            self.add(spec.name for spec in relevant_tools(self._listing.tools, errors, limit=3))
+        """Show the tools that best match the unknown tool names in a plan's errors.
+
+        The words of any other error would match tools by chance, which only distract the model.
+        """
+        if self._unseen and (names := " ".join(chain(*_UNKNOWN_TOOL.findall(errors)))):
+            self.add(spec.name for spec in relevant_tools(self._listing.tools, names, limit=3))
 
     async def complete(
         self, request: Request, new_listener: Callable[[], TextCallback] = lambda: ignore_text
