@@ -54,6 +54,16 @@ def test_each_diagnostic_has_its_line_and_a_hint(line, message):
     assert (diagnostic.line, message in diagnostic.message) == (2, True), diagnostic
 
 
+@pytest.mark.parametrize(
+    ("name", "hint"),
+    [("search", "Did you mean `search_docs`? If"), ("sqrt", "Write `from math import sqrt`")],
+)
+def test_a_similar_tool_is_suggested_before_a_function_of_a_module(name, hint):
+    checker = Checker([ToolSpec("search_docs", "Search.", {"type": "object"})])
+    [diagnostic] = checker.check_text(f"return {name}(4)").faults
+    assert diagnostic.message.startswith(f"there is no tool `{name}`. {hint}")
+
+
 def test_a_sentence_where_a_number_is_needed_suggests_a_typed_think_step():
     [diagnostic] = check("fee = search('fee')\nrefund('A1', amount=fee)").faults
     assert 'think("Extract ...", data=fee, returns=float)' in diagnostic.message

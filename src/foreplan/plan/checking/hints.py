@@ -165,7 +165,11 @@ def for_function(name: str, tools: list[str]) -> str:
     if name in ("today", "now"):
         return " Write `date.today()` or `datetime.now()`."
     if modules := [module for module, members in MODULES.items() if name in members]:
-        return f" Write `from {modules[0]} import {name}` first."
+        statement = f"`from {modules[0]} import {name}`"
+        # A guess at a tool's name, such as `search`, can be a module's function by chance.
+        if similar := [tool for tool in tools if set(tool.split("_")) & set(name.split("_"))]:
+            return f"{suggest(name, similar)} If you mean no tool, write {statement} first."
+        return f" Write {statement} first."
     is_class = name.isidentifier() and name[0].isupper() and not name.isupper()
     return suggest(name, tools) + ' For a record, write a dict: `{"field": value}`.' * is_class
 
