@@ -68,7 +68,7 @@ def _template(node: ast.expr, values: dict[str, ast.expr]) -> Any:
             return _template(values[name], values) if name in values else f"{{{{{name}}}}}"
         case ast.Attribute(owner, key) | ast.Subscript(owner, ast.Constant(key)):
             return f"{str(_template(owner, values)).removesuffix('}}')}.{key}}}}}"
-        case ast.FormattedValue(inner):
+        case ast.FormattedValue(inner) | ast.Call(ast.Name("str"), [inner]):
             return _template(inner, values)
         case ast.JoinedStr(parts):
             return "".join(_plain(_template(part, values)) for part in parts)

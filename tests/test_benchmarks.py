@@ -89,13 +89,16 @@ def test_a_bfcl_plan_is_scored_on_the_calls_that_it_makes(script, is_right):
     assert bfcl.is_right(Plan.parse(script), task) is is_right
 
 
-@pytest.mark.parametrize(("key", "is_right"), [("id", True), ("name", False)])
-def test_a_nestful_plan_is_scored_on_its_references_however_they_are_written(key, is_right):
+@pytest.mark.parametrize(
+    ("place", "is_right"),
+    [("hit.id", True), ("str(hit.id)", True), ("hit.name", False), ("str(hit)", False)],
+)
+def test_a_nestful_plan_is_scored_on_its_references_however_they_are_written(place, is_right):
     calls = [
         {"label": "var1", "name": "find", "arguments": {"query": "Oslo"}},
         {"label": "var2", "name": "book", "arguments": {"place": "$var1.hits[0].id$"}},
     ]
-    script = f"city = 'Oslo'\nhit = find(query=city)['hits'][0]\nreturn book(place=hit.{key})"
+    script = f"city = 'Oslo'\nhit = find(query=city)['hits'][0]\nreturn book(place={place})"
     assert nestful.is_right(Plan.parse(script), Task("a", "", "", [], calls)) is is_right
 
 
