@@ -1,9 +1,10 @@
 """The English and Chinese heuristics of question answering. None of them calls a model.
 
 A small model is unreliable at comparing dates and numbers, and embeddings barely register a "not".
-So rules do these four jobs:
+So rules do these jobs:
 
 - `answer_type` classifies a question by the kind of answer that it expects.
+- `is_open_question` and `is_misplaced_date` rule out a yes or a date where none can be the answer.
 - `parse_date` and `parse_amounts` extract quantities from an answer.
 - `combine` derives a final answer from sub-answers, such as the earliest of two dates.
 - `agree` decides whether two answers say the same thing.
