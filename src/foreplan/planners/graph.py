@@ -24,6 +24,7 @@ from foreplan.plan.script import read_script
 from foreplan.plan.spec import script_name
 from foreplan.plan.steps import tools_called
 from foreplan.plan.syntax.parser import parse_source
+from foreplan.planners.common.copied_results import find_excerpts
 from foreplan.planners.common.final_answer import with_answer_if_needed
 from foreplan.planners.common.lints import (
     find_likely_causes,
@@ -82,7 +83,7 @@ class GraphPlanner:
             (*brief.checker.check_text(script).faults, *brief.objections) if script else ()
         )
         should_restart = has_warned = False
-        feedback = None
+        feedback, seen = None, ""
 
         for attempt in range(self.repairs + 1):
             if feedback:
@@ -92,6 +93,7 @@ class GraphPlanner:
             else:
                 repair = _repair_messages(brief, script, diagnostics) if diagnostics else ()
                 request = replace(first, messages=(*first.messages, *repair))
+            seen += f"{request.text}\n"
             reply = await lookup.complete(request, partial(_DraftListener, brief))
             brief.on_text(reply.text)
             raise_if_declined(brief, reply)
@@ -99,7 +101,7 @@ class GraphPlanner:
             # A model that repeats itself will do so again while it can see its script.
             should_restart = script == previous and not brief.to_repair
             try:
-                plan = _check_reply(reply, script, brief, replaces=trials.best)
+                plan = _check_reply(reply, script, brief, seen, replaces=trials.best)
             except PlanError as error:
                 diagnostics = error.faults
                 brief.on_rejected(format_diagnostics(diagnostics, script))
@@ -177,7 +179,7 @@ def _repair_messages(
     return script_as_reply(brief, script or ""), Message("user", asked)
 
 
-def _check_reply(reply: Reply, script: str, brief: Brief, replaces: Plan | None) -> Plan:
+def _check_reply(reply: Reply, script: str, brief: Brief, seen: str, replaces: Plan | None) -> Plan:
     """Check a reply's script, and make sure that it has an output. Raises `PlanError`."""
     text = reply_text(reply)
     checked = brief.checker.check_text(script)
@@ -185,7 +187,8 @@ def _check_reply(reply: Reply, script: str, brief: Brief, replaces: Plan | None)
     if checked.faults and may_be_prose and not find_plan(text):
         return Plan(output=Expr.of(text.strip()), ordered=True)  # with no tools, prose is an answer
     causes = find_likely_causes(script, brief.checker) if checked.faults else []
-    if diagnostics := [*causes, *checked.faults, *find_mistakes(script, brief.checker)]:
+    mistakes = *find_mistakes(script, brief.checker), *find_excerpts(script, seen)
+    if diagnostics := [*causes, *checked.faults, *mistakes]:
         raise PlanError(diagnostics)
     plan = checked.plan
     returns = has_return(plan)

@@ -10,6 +10,8 @@ from foreplan.plan.values.secrets import with_references
 
 _MIN_BYTES = 100
 _TOKEN = re.compile(r" ?(?:[A-Z]?[a-z]{1,5}|[A-Z]{1,2}|[!-/:-@\[-`{-~]{1,2})|\s{1,8}|.")
+TRUNCATION = re.compile(r"\[\.\.\. truncated: [\d,]+ of [\d,]+ characters omitted \.\.\.\]")
+"""The marker that `preview` puts in place of what it leaves out."""
 
 Warn = Callable[[str], object]
 

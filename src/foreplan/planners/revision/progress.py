@@ -1,5 +1,6 @@
 """Rendering of a run's results and failures, for the model that revises or diagnoses it."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -26,6 +27,8 @@ _MAX_RESULT_BYTES = 4000
 _READS_SHOWN_PER_TOOL = 3
 _NOTES_WARNING = "The model that repairs the plan saw what people had said"
 _WITHHELD = "(not shown until the check before it has passed)"
+MORE_ITEMS = re.compile(r"\.\.\. [\d,]+ more items")
+"""The last item of a list that `format_value` has shortened."""
 
 
 def describe_progress(brief: Brief, context: RevisionContext) -> str:

@@ -14,8 +14,10 @@ from foreplan.models import Message, Request
 from foreplan.models.prompting import answer_text
 from foreplan.plan import Plan, ToolSpec
 from foreplan.plan.plan import has_return
+from foreplan.plan.spec import script_name
 from foreplan.plan.steps import tools_called
 from foreplan.plan.values.preview import preview, preview_budget
+from foreplan.planners.common.copied_results import find_excerpts, without_copies
 from foreplan.planners.common.final_answer import with_final_answer
 from foreplan.planners.common.lints import find_mistakes
 from foreplan.planners.common.prompting import (
@@ -76,7 +78,7 @@ async def revise(brief: Brief, context: RevisionContext) -> Plan:
         script = extract_script(reply.text, brief.checker)
         try:
             reply_text(reply)  # raises if the reply is empty or cut off
-            return _check_revision(script, brief, context)
+            return _check_revision(script, brief, context, seen=f"{first.text}\n{report}")
         except PlanError as error:
             diagnostics = error.faults
         brief.on_rejected(errors := format_diagnostics(diagnostics, script))
@@ -108,9 +110,11 @@ def _related_tools(brief: Brief, context: RevisionContext) -> list[ToolSpec]:
     return [*failed_tools, *similar, *used, *named]
 
 
-def _check_revision(script: str, brief: Brief, context: RevisionContext) -> Plan:
-    if diagnostics := find_mistakes(script, brief.checker):
+def _check_revision(script: str, brief: Brief, context: RevisionContext, seen: str) -> Plan:
+    if diagnostics := [*find_mistakes(script, brief.checker), *find_excerpts(script, seen)]:
         raise PlanError(diagnostics)
+    calls = (step.id for step in context.progress.plan.steps if tools_called(step))
+    script = without_copies(script, {script_name(id): context.results.get(id) for id in calls})
     amendment = read_amendment(script, context.progress, brief.checker)
     validate_amendment(amendment, context, brief.checker)
     plan = amendment.plan

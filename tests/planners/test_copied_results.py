@@ -1,0 +1,100 @@
+"""A result that a model pastes into its script does not replace the call that returned it."""
+
+import re
+from dataclasses import replace
+from datetime import date
+from decimal import Decimal
+
+import pytest
+
+from foreplan import Agent, tool
+from foreplan.testing import ScriptedModel
+
+LOOK_UP = "rows = ledger()\n"
+BLOCK = "n = 0\nwhile n < 2:\n    n += 1\n"
+FAILING = "return len(rows) * rate()"
+REPAIRED = "return len(rows) * fixed_rate()"
+
+
+class Pasting(ScriptedModel):
+    """Replaces `DATA` with the ledger as it was last shown, and `ITEMS` with its items alone."""
+
+    shown = ""
+
+    async def complete(self, request, on_text=None):
+        for found in re.findall(r"^(?:rows =|ledger\(\) returned) (.*\d.*)", request.text, re.M):
+            self.shown = found
+        items = re.sub(r', "\.\.\. [^"]*"', "", self.shown)
+        reply = await super().complete(request)
+        return replace(reply, text=reply.text.replace("DATA", self.shown).replace("ITEMS", items))
+
+
+class Books:
+    def __init__(self, rows):
+        self.rows, self.reads = rows, 0
+
+    @tool(effect="read")
+    def ledger(self):
+        self.reads += 1
+        return self.rows
+
+    @tool(effect="read")
+    def rate(self) -> int:
+        raise RuntimeError("The service is gone.")
+
+    @tool(effect="read")
+    def fixed_rate(self) -> int:
+        return 2
+
+    def agent(self, *replies):
+        return Agent([self.ledger, self.rate, self.fixed_rate], Pasting(replies))
+
+
+def entries(count):
+    entry = {"amount": Decimal("-12.50"), "day": date(2026, 3, 1), "paid": True, "note": None}
+    return [entry | {"id": number} for number in range(count)]
+
+
+@pytest.mark.parametrize("copy", ["DATA", "ITEMS"])
+@pytest.mark.parametrize("before", ["", BLOCK])
+@pytest.mark.parametrize("revision", [f"rows = %s\n{REPAIRED}", "return len(%s) * fixed_rate()"])
+async def test_a_revision_that_copies_an_abridged_list_is_sent_back(before, revision, copy):
+    books = Books(entries(500))
+    agent = books.agent(before + revision % copy, before + LOOK_UP + REPAIRED)
+    run = await agent.execute(before + LOOK_UP + FAILING, repair=True)
+    assert (run.output, books.reads) == (1000, 1)
+    assert "Do not copy data" in agent.model.requests[-1].text
+
+
+async def test_a_revision_that_copies_a_truncated_string_is_sent_back():
+    agent = Books("word " * 5000).agent(f"rows = DATA\n{REPAIRED}", REPAIRED)
+    assert (await agent.execute(LOOK_UP + FAILING, repair=True)).output == 50_000
+
+
+async def test_a_list_that_is_abridged_inside_a_record_is_found():
+    copy = "page = ITEMS\nreturn len(page['items']) * fixed_rate()"
+    agent = Books({"items": entries(500)}).agent(copy, "return len(rows['items']) * fixed_rate()")
+    run = await agent.execute(f"{LOOK_UP}return len(rows['items']) * rate()", repair=True)
+    assert run.output == 1000
+
+
+async def test_a_plan_that_copies_an_excerpt_from_its_trial_is_sent_back_each_time():
+    replies = "return ledger()['count']", *["return len(ITEMS)"] * 2, "return len(ledger())"
+    run = await Books(entries(500)).agent(*replies).run("How many entries are there?")
+    assert run.output == 500
+
+
+@pytest.mark.parametrize("before", ["", BLOCK])
+async def test_a_saved_plan_reads_again_what_its_revision_had_copied_whole(before):
+    books = Books(entries(2))
+    agent = books.agent(f"{before}rows = DATA\n{REPAIRED}")
+    run = await agent.execute(before + LOOK_UP + FAILING, repair=True)
+    assert (run.output, books.reads) == (4, 1)
+    agent.library.save(run, "count")
+    books.rows = entries(3)
+    assert (await agent.execute(agent.library.load("count"))).output == 6
+
+
+async def test_a_revision_may_choose_among_items_that_it_saw_in_full():
+    agent = Books([1, 2, 3]).agent(f"rows = [1, 2]\n{REPAIRED}")
+    assert (await agent.execute(LOOK_UP + FAILING, repair=True)).output == 4
