@@ -172,3 +172,9 @@ async def test_foreplan_runs_the_gold_graph(method, model_calls, tmp_path):
     cost = await method(quick, ModelSpeed(0, float("inf")), tmp_path / "runs.db")
     assert cost.model_calls == model_calls
     assert "s2 = rate(after=[s0])" in planned.script_of(quick)
+
+
+async def test_a_gold_graph_that_is_sent_back_costs_one_more_model_call(tmp_path):
+    paged = Graph("List the books", [Call("books", {"page": 1}, (), "done", 0)], "Two.")
+    cost = await planned.answering(paged, ModelSpeed(0, float("inf")), tmp_path / "runs.db")
+    assert cost.model_calls == 3

@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from foreplan.models.protocol import Reply, Request, TextCallback, ignore_text
@@ -24,16 +23,19 @@ class ModelSpeed:
 
 
 class SimulatedModel:
+    """Writes the same script whenever it is asked for a plan, also after a false alarm."""
+
     name = "simulated"
     context_tokens = 128_000
 
-    def __init__(self, replies: Iterable[str], speed: ModelSpeed) -> None:
-        self._replies, self._pace = list(replies), speed
+    def __init__(self, script: str, answer: str, speed: ModelSpeed) -> None:
+        self._script, self._answer, self._pace = script, answer, speed
 
     async def complete(self, request: Request, on_text: TextCallback = ignore_text) -> Reply:
         clock = asyncio.get_running_loop().time
         started, written = clock(), ""
-        for line in self._replies.pop(0).splitlines(keepends=True):
+        reply = self._script if request.prefill else self._answer
+        for line in reply.splitlines(keepends=True):
             written += line
             await asyncio.sleep(started + self._pace.seconds_for(written) - clock())
             on_text(line)

@@ -28,7 +28,7 @@ class _SimulatedTool:
 
 async def answering(graph: Graph, speed: ModelSpeed, store: Path) -> Cost:
     """The model writes the plan, and in the end the answer, as it does in the other methods."""
-    return await _run(graph, SimulatedModel([script_of(graph), graph.answer], speed), store)
+    return await _run(graph, SimulatedModel(script_of(graph), graph.answer, speed), store)
 
 
 async def returning(graph: Graph, speed: ModelSpeed, store: Path) -> Cost:
@@ -36,7 +36,7 @@ async def returning(graph: Graph, speed: ModelSpeed, store: Path) -> Cost:
     needed = {need for call in graph.calls for need in call.needs}
     last = [_step(index) for index in range(len(graph.calls)) if index not in needed]
     script = f"{script_of(graph)}return [{', '.join(last)}]\n"
-    return await _run(graph, SimulatedModel([script], speed), store)
+    return await _run(graph, SimulatedModel(script, graph.answer, speed), store)
 
 
 def script_of(graph: Graph) -> str:
