@@ -198,3 +198,33 @@ async def test_a_person_may_delete_a_write_from_a_plan_under_review(office):
     run = await agent.execute(f"{COUNTING}charge(n)\ncharge(n + 1)")
     run = await agent.approve(run.id, "plan", plan=f"{COUNTING}charge(n)")
     assert (run.status, office.made("charge")) == ("completed", [2])
+
+
+def weak_agent(office, *replies):
+    agent = office.agent(*replies, approve="marked")
+    agent.model.name = "SmolLM3-3B"
+    return agent
+
+
+@pytest.mark.parametrize("before", ["", COUNTING, "note('start')\n"])
+async def test_a_weak_model_that_forgets_a_write_does_not_complete_the_run(office, before):
+    office.errors["price"] = ValueError("gone")
+    forgetful = f"{before}return list_price(2)"
+    agent = weak_agent(office, forgetful, "The price is gone.", forgetful)
+    run = await agent.execute(before + TWO_CHARGES, repair=True)
+    assert run.status == "waiting" and "left `charge` out" in run.questions[0].text
+    run = await agent.resume(run.id, guidance="Charge nothing.")
+    assert (run.output, office.made("charge")) == (4, [])
+
+
+@pytest.mark.parametrize(
+    ("plan", "revision", "notes"),
+    [
+        (TWO_CHARGES, "note(str(list_price(2)))\nreturn 0", ["4.0"]),
+        ("expect(list_price(2) > 9)\ncharge(1)\nreturn 1", "return 0", []),
+    ],
+)
+async def test_a_weak_model_may_replace_a_write_or_obey_an_expect(office, plan, revision, notes):
+    office.errors["price"] = ValueError("gone")
+    run = await weak_agent(office, revision).execute(plan, repair=True)
+    assert (run.output, office.made("charge"), office.made("note")) == (0, [], notes)

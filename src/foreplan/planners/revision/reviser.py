@@ -7,14 +7,15 @@ subgoals have failed, `subgoals` replaces them instead.
 
 from dataclasses import replace
 
-from foreplan.engine import Remedy
+from foreplan.engine import Cause, Remedy
 from foreplan.engine.snapshots import RevisionContext
 from foreplan.errors import Diagnostic, PlanError
 from foreplan.models import Message, Request
 from foreplan.models.prompting import answer_text
+from foreplan.models.resolve import is_weak
 from foreplan.plan import Plan, ToolSpec
 from foreplan.plan.plan import has_return
-from foreplan.plan.spec import script_name
+from foreplan.plan.spec import script_name, script_tool_name
 from foreplan.plan.steps import tools_called
 from foreplan.plan.values.preview import preview, preview_budget
 from foreplan.planners.common.copied_results import find_excerpts, without_copies
@@ -29,7 +30,7 @@ from foreplan.planners.common.prompting import (
     signature_lookup,
 )
 from foreplan.planners.common.task_function import extract_script, function_prefill, lines_prefill
-from foreplan.planners.common.tool_selection import relevant_tools
+from foreplan.planners.common.tool_selection import relevant_tools, write_tools
 from foreplan.planners.graph import plan_request
 from foreplan.planners.protocol import Brief
 from foreplan.planners.revision.amendments import read_amendment, validate_amendment
@@ -53,7 +54,7 @@ async def revise(brief: Brief, context: RevisionContext) -> Plan:
         The whole plan, revised and checked.
 
     Raises:
-        PlanError: The model wrote no valid revision.
+        PlanError: The model wrote no valid revision, or a weak one has left out a write.
     """
     if only_subgoals_failed(context):
         return await replace_subgoals(brief, context)
@@ -78,9 +79,12 @@ async def revise(brief: Brief, context: RevisionContext) -> Plan:
         script = extract_script(reply.text, brief.checker)
         try:
             reply_text(reply)  # raises if the reply is empty or cut off
-            return _check_revision(script, brief, context, seen=f"{first.text}\n{report}")
+            revised = _check_revision(script, brief, context, seen=f"{first.text}\n{report}")
         except PlanError as error:
             diagnostics = error.faults
+        else:
+            _require_pending_writes(revised, brief, context)
+            return revised
         brief.on_rejected(errors := format_diagnostics(diagnostics, script))
         retry = prompt("revise_repair", errors=errors, how=form)
         messages = (*opening, script_as_reply(brief, script), Message("user", retry))
@@ -122,3 +126,19 @@ def _check_revision(script: str, brief: Brief, context: RevisionContext, seen: s
         context.progress.plan.output or brief.checker.needs_output
     ) and not has_return(plan)
     return with_final_answer(plan, brief) if has_lost_its_return else plan
+
+
+def _require_pending_writes(revised: Plan, brief: Brief, context: RevisionContext) -> None:
+    """Raise `PlanError` if a weak model drops a write, with no other in its place and no reason.
+
+    It has usually just forgotten the write. It is not told, since that would push it to write.
+    """
+    causes = {failure.cause for failure in (*context.history, *context.failures)}
+    has_reason = context.is_guided or causes & {Cause.REJECTED, Cause.UNEXPECTED}
+    if has_reason or not is_weak(brief.model):
+        return
+    before = write_tools(context.progress.plan.steps, brief.checker)
+    after = write_tools(revised.steps, brief.checker)
+    if after < before:
+        lost = script_tool_name(min(before - after))
+        raise PlanError([Diagnostic(f"{brief.model.name} left `{lost}` out of its revision")])
