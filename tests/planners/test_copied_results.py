@@ -98,3 +98,10 @@ async def test_a_saved_plan_reads_again_what_its_revision_had_copied_whole(befor
 async def test_a_revision_may_choose_among_items_that_it_saw_in_full():
     agent = Books([1, 2, 3]).agent(f"rows = [1, 2]\n{REPAIRED}")
     assert (await agent.execute(LOOK_UP + FAILING, repair=True)).output == 4
+
+
+async def test_brackets_in_an_abridged_result_are_only_text():
+    books = Books(["[" * 1500, *range(5000)])
+    agent = books.agent(REPAIRED)
+    agent.model.context_tokens = 100_000
+    assert (await agent.execute(LOOK_UP + FAILING, repair=True)).output == 10_002

@@ -56,7 +56,7 @@ def _abridged_lists(text: str) -> Iterator[list[Any]]:
     """Yield each abridged list in a prompt, with and without its count of the other items."""
     for line in filter(MORE_ITEMS.search, text.split("\n")):
         for bracket in re.finditer(r"\[", line):
-            with suppress(ValueError):
+            with suppress(ValueError, RecursionError):  # the bracket may be inside a string
                 *items, last = json.JSONDecoder().raw_decode(line, bracket.start())[0]
                 if items and MORE_ITEMS.fullmatch(str(last)):
                     yield from (items, [*items, last])
