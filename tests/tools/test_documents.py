@@ -113,6 +113,11 @@ async def test_each_kind_of_file_is_searched(folder, name, content, path, headin
     ]
 
 
+async def test_a_ligature_in_a_pdf_is_read_as_its_letters(folder):
+    (folder / "a.pdf").write_bytes(pdf(r"The kiln \256res at noon."))  # the font's glyph for "fi"
+    assert (await search(folder, "kiln"))[0]["text"] == "The kiln fires at noon."
+
+
 @pytest.mark.parametrize("content", [b"%PDF-1.4 cut short", pdf("")], ids=["damaged", "scan"])
 async def test_a_pdf_with_no_text_is_named_each_time(folder, caplog, content):
     (folder / "a.pdf").write_bytes(content)

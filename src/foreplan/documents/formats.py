@@ -6,6 +6,7 @@ To support another type, add a reader to `READERS`.
 import json
 import logging
 import re
+import unicodedata
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,8 @@ from foreplan.errors import InputError
 Documents = Iterator[tuple[str, str]]
 """For each document in a file: the suffix that names it (such as `#12`), and its text."""
 
+_LIGATURES = {code: unicodedata.normalize("NFKC", chr(code)) for code in range(0xFB00, 0xFB07)}
+"""Typeset text has one character for "fi". NFKC on all of it would also turn 10² into 102."""
 _TITLE_KEYS = ("title", "name", "heading")
 _TEXT_KEYS = ("text", "content", "contents", "body", "page_content")
 _HIDDEN_TAGS = ("title", "script", "style", "template", "noscript", "nav")
@@ -70,7 +73,7 @@ def _pdf(path: Path) -> Documents:
     pages = [page.extract_text().strip() for page in PdfReader(path).pages]
     if not any(pages):
         raise InputError(f"{path} has no text. If it is a scan, run it through OCR.")
-    yield "", "\n\n".join(pages)
+    yield "", "\n\n".join(pages).translate(_LIGATURES)
 
 
 def _json_lines(path: Path) -> Documents:

@@ -18,7 +18,7 @@ from foreplan.documents.formats import READERS, read_documents
 from foreplan.documents.passages import Passage, split_passages
 from foreplan.errors import InputError
 
-_FORMAT_VERSION = 3
+_FORMAT_VERSION = 4
 """Part of the index's file name. Increase it when files are read or split differently."""
 _TABLES = (
     "CREATE TABLE IF NOT EXISTS files (file TEXT PRIMARY KEY, stamp TEXT)",
