@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from foreplan.errors import Diagnostic, PlanError
+from foreplan.errors import Diagnostic
 from foreplan.plan.spec import SUBGOAL, THINK
-from foreplan.plan.syntax.parser import dotted_name, parse_source
+from foreplan.plan.syntax.parser import dotted_name, parse_or_empty
 from foreplan.plan.values.secrets import with_references
 from foreplan.plan.values.types import walk_value
 from foreplan.planners.revision.progress import format_value
@@ -45,7 +45,7 @@ class Evidence:
     """A script, and the fields of the records that its trial has read."""
 
     def __init__(self, script: str, results: Sequence[Any]) -> None:
-        self._nodes = _nodes(script)
+        self._nodes = list(ast.walk(parse_or_empty(script)))
         self._fields = _fields(results)
 
     @property
@@ -231,10 +231,3 @@ def _fields(results: Sequence[Any]) -> dict[str, list[Any]]:
 
 def _text(node: ast.AST | None) -> str | None:
     return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else None
-
-
-def _nodes(script: str) -> list[ast.AST]:
-    try:
-        return list(ast.walk(ast.Module(parse_source(script), [])))
-    except PlanError:  # it is JSON
-        return []

@@ -77,6 +77,14 @@ def parse_source(
         raise PlanError([Diagnostic("the script is not text, or is nested too deeply")]) from None
 
 
+def parse_or_empty(script: str) -> ast.Module:
+    """Parse a script for analysis. One that is not Python is empty, as the checker reports it."""
+    try:
+        return ast.Module(parse_source(script), [])
+    except PlanError:
+        return ast.Module([], [])
+
+
 def require_within_size_limit(text: str, factor: int = 1) -> None:
     """Raise `PlanError` if the text exceeds the size limits, multiplied by `factor`."""
     characters, words = MAX_CHARACTERS * factor, MAX_WORDS * factor

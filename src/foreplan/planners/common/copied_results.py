@@ -12,8 +12,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from foreplan.errors import Diagnostic, PlanError
-from foreplan.plan.syntax.parser import parse_source
+from foreplan.errors import Diagnostic
+from foreplan.plan.syntax.parser import parse_or_empty
 from foreplan.plan.syntax.variables import assigned_names
 from foreplan.plan.values.display import json_text
 from foreplan.plan.values.preview import TRUNCATION
@@ -27,7 +27,7 @@ def find_excerpts(script: str, seen: str) -> list[Diagnostic]:
     """Find the lines that copy a list or a string which the prompts in `seen` show only in part."""
     excerpts = list(_abridged_lists(seen))
     lines = set()
-    for node in ast.walk(ast.Module(_statements(script), [])):
+    for node in ast.walk(parse_or_empty(script)):
         match node:
             case ast.List() if excerpts and _value(node) in excerpts:
                 lines.add(node.lineno)
@@ -38,7 +38,7 @@ def find_excerpts(script: str, seen: str) -> list[Diagnostic]:
 
 def without_copies(script: str, results: Mapping[str, Any]) -> str:
     """Blank each line that gives a name its finished result again, so that the call stands."""
-    lines, statements = script.split("\n"), _statements(script)
+    lines, statements = script.split("\n"), parse_or_empty(script).body
     for number, statement in enumerate(statements):
         match statement:
             # An empty value, as in `total = 0`, is more likely a new start than a copy.
@@ -77,10 +77,3 @@ def _value(node: ast.expr) -> Any:
         case ast.UnaryOp(ast.USub(), ast.Constant(int(number) | float(number))):
             return -number
     return node
-
-
-def _statements(script: str) -> list[ast.stmt]:
-    try:
-        return parse_source(script)
-    except PlanError:  # the checker reports it
-        return []

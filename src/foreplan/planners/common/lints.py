@@ -11,13 +11,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
 
-from foreplan.errors import Diagnostic, PlanError
+from foreplan.errors import Diagnostic
 from foreplan.plan import Checker, Effect, ToolSpec
 from foreplan.plan.checking.hints import NEVER_EQUAL, RETURNS_DEFAULT, UNIT_FIELDS
 from foreplan.plan.interpreter import PREDEFINED
 from foreplan.plan.schemas.types import describe, fields, kinds, result_fields
 from foreplan.plan.spec import script_tool_name
-from foreplan.plan.syntax.parser import dotted_name, parse_source
+from foreplan.plan.syntax.parser import dotted_name, parse_or_empty
 from foreplan.plan.values.display import json_text
 from foreplan.plan.values.secrets import with_references
 from foreplan.planners.common.intent import names_a_change, only_asks
@@ -38,12 +38,12 @@ _SMALLEST_COPIED_NUMBER = 13  # smaller ones are often written as words, or work
 
 def find_mistakes(script: str, checker: Checker) -> list[Diagnostic]:
     """Find code that is valid but almost certainly wrong."""
-    return list(_early_loop_returns(_parse(script), checker))
+    return list(_early_loop_returns(parse_or_empty(script), checker))
 
 
 def find_likely_causes(script: str, checker: Checker) -> list[Diagnostic]:
     """Find explanations for the errors of a script that has failed the check."""
-    module = _parse(script)
+    module = parse_or_empty(script)
     finders = (
         _records_used_as_lists,
         _searches_as_ids,
@@ -58,7 +58,7 @@ def find_likely_causes(script: str, checker: Checker) -> list[Diagnostic]:
 
 def find_warnings(script: str, brief: Brief) -> list[Diagnostic]:
     """Find code that is often wrong but may be intended."""
-    module, checker, goal = _parse(script), brief.checker, brief.goal
+    module, checker, goal = parse_or_empty(script), brief.checker, brief.goal
     return [
         *_writes_for_question(module, brief),
         *_copied_values(module, brief),
@@ -76,7 +76,7 @@ def ignores_tools(script: str, brief: Brief) -> bool:
 
     A plain `return "Paris"` does not count, since that is how a simple question is answered.
     """
-    checker, nodes = brief.checker, list(ast.walk(_parse(script)))
+    checker, nodes = brief.checker, list(ast.walk(parse_or_empty(script)))
     names = (dotted_name(node) for node in nodes if isinstance(node, ast.Name | ast.Attribute))
     if not checker.tools or any(checker.find_tool(name) for name in names if name):
         return False
@@ -311,13 +311,6 @@ def _mixed_units(module: ast.Module, checker: Checker) -> Iterator[Diagnostic]:
             yield Diagnostic(f"{problem} {hint}", node.lineno)
 
 
-def _parse(script: str) -> ast.Module:
-    try:
-        return ast.Module(parse_source(script), [])
-    except PlanError:
-        return ast.Module([], [])
-
-
 def _constants(module: ast.Module) -> Iterator[tuple[str | float, int]]:
     """Yield each string or large number with its line, except the keys of records."""
     keys = {node.slice for node in ast.walk(module) if isinstance(node, ast.Subscript)}
@@ -332,7 +325,7 @@ def _constants(module: ast.Module) -> Iterator[tuple[str | float, int]]:
 
 def _goal_values(goal: str, script: str) -> set[str | float]:
     """Return the values in a script that its goal states."""
-    values = (value for value, _ in _constants(_parse(script)))
+    values = (value for value, _ in _constants(parse_or_empty(script)))
     return {v for v in values if re.search(rf"(?<!\w){re.escape(str(v))}(?!\w)", goal)}
 
 
@@ -340,7 +333,7 @@ def _goal_values(goal: str, script: str) -> set[str | float]:
 def _fixed_example_values() -> frozenset[str | float]:
     """Return the strings in the examples of every prompt for a plan."""
     replies = (reply for _, reply in worked_examples("graph_examples"))
-    modules = (_parse(script) for reply in replies for script in _FENCED.findall(reply))
+    modules = (parse_or_empty(script) for reply in replies for script in _FENCED.findall(reply))
     return frozenset(v for module in modules for v, _ in _constants(module) if isinstance(v, str))
 
 
