@@ -8,6 +8,7 @@ from decimal import Decimal
 import pytest
 
 from foreplan import Agent, tool
+from foreplan.errors import InputError
 from foreplan.testing import ScriptedModel
 
 LOOK_UP = "rows = ledger()\n"
@@ -93,6 +94,21 @@ async def test_a_saved_plan_reads_again_what_its_revision_had_copied_whole(befor
     agent.library.save(run, "count")
     books.rows = entries(3)
     assert (await agent.execute(agent.library.load("count"))).output == 6
+
+
+@pytest.mark.parametrize(
+    "revision",
+    [
+        "data = DATA\nreturn len(data) * fixed_rate()",
+        "def count():\n    return len(DATA)\nreturn count() * fixed_rate()",
+    ],
+)
+async def test_a_plan_that_still_holds_a_whole_result_cannot_be_saved(revision):
+    agent = Books(entries(2)).agent(revision)
+    run = await agent.execute(LOOK_UP + FAILING, repair=True)
+    assert run.output == 4
+    with pytest.raises(InputError, match="copy of the result of `rows"):
+        agent.library.save(run, "count")
 
 
 async def test_a_revision_may_choose_among_items_that_it_saw_in_full():

@@ -32,6 +32,7 @@ from foreplan.plan.spec import RESERVED_NAMES, script_name
 from foreplan.plan.steps import tools_called
 from foreplan.plan.values.display import json_text
 from foreplan.plan.values.secrets import REFERENCE, with_references
+from foreplan.planners.common.copied_results import find_copied
 from foreplan.planners.common.tool_selection import remove_stop_words
 from foreplan.planners.protocol import Example
 from foreplan.runtime import Run
@@ -73,6 +74,7 @@ class SavedPlan:
     def from_run(cls, run: Run, name: str, inputs: Mapping[str, Any] | None = None) -> Self:
         """Make a saved plan from a run. `PlanLibrary.save` describes the arguments and errors."""
         plan = _savable_plan(run)
+        _require_no_copied_result(run, plan)
         state = replay([record.event for record in internals(run).records])
         called = (tool for tool in tools_called(*plan.steps) if tool not in RESERVED_NAMES)
         specs = {tool: state.tools[tool] for tool in called}
@@ -192,7 +194,7 @@ class PlanLibrary:
         Raises:
             InputError: The name is invalid or taken, an input is not in the plan, or the run cannot
                 be saved. It must have completed a plan that calls a tool, with no arguments edited
-                by an approver and no secret copied into the plan.
+                by an approver and no secret or result copied into the plan.
         """
         if not is_plan_name(name):
             raise InputError(f"`{name}` cannot name a plan. Use letters, digits, `_` and `-`.")
@@ -283,6 +285,20 @@ def _script_matches(
     """Return whether a script from plan format 1 still parses to the plan saved with it."""
     checked = Checker(specs, inputs).check(script).plan
     return without_conversions(parameterize(checked, inputs)) == without_conversions(plan)
+
+
+def _require_no_copied_result(run: Run, plan: Plan) -> None:
+    """Refuse a plan that holds a result as data, since every later run would use that old data."""
+    if not (run.revisions or len(run.trials) > 1):  # the model has seen no result
+        return
+    calls = (step for step in run.steps.values() if step.tool)
+    # A tool that returns its argument has copied the plan, and not the other way round.
+    results = {s.id: s.result for s in calls if s.result not in (s.args or {}).values()}
+    if name := find_copied(plan.to_script(), results):
+        raise InputError(
+            f"the plan has a copy of the result of `{name}`, which would go out of date. "
+            "Have it use the result by name, run it, and save that run."
+        )
 
 
 def _savable_plan(run: Run) -> Plan:

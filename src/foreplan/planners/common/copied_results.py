@@ -52,6 +52,16 @@ def without_copies(script: str, results: Mapping[str, Any]) -> str:
     return "\n".join(lines)
 
 
+def find_copied(script: str, results: Mapping[str, Any]) -> str | None:
+    """Return the name of a result that the script holds whole, as a list or a record."""
+    nodes = ast.walk(parse_or_empty(script))
+    literals = [_value(node) for node in nodes if isinstance(node, ast.List | ast.Dict)]
+    for name, result in results.items():
+        if result and json.loads(json_text(result)) in literals:
+            return name
+    return None
+
+
 def _abridged_lists(text: str) -> Iterator[list[Any]]:
     """Yield each abridged list in a prompt, with and without its count of the other items."""
     for line in filter(MORE_ITEMS.search, text.split("\n")):
