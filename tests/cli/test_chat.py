@@ -138,3 +138,15 @@ def test_sigterm_ends_a_chat_and_so_does_ctrl_c_at_a_question(message, shown, nu
         process.send_signal(number)
         type_until("", "To continue this conversation")
         assert process.wait() == code
+
+
+def test_ctrl_c_ends_a_chat_while_a_question_is_open_but_not_reading(monkeypatch):
+    """Otherwise the question would go on, and take the next message as its answer."""
+    monkeypatch.setenv("VISUAL", "sh -c 'echo editing; read line'")
+    with terminal("--review") as (process, type_until):
+        type_until("", "> ")
+        type_until("cancel('a')\n", "[l]ater: ")
+        type_until("e\n", "editing")
+        process.send_signal(signal.SIGINT)
+        type_until("", "To continue this conversation")
+        assert process.wait() == 0

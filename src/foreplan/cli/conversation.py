@@ -17,7 +17,7 @@ from foreplan import Agent, Run, RunStatus
 from foreplan._util.text import escape_controls
 from foreplan.cli import formatting
 from foreplan.cli.foreground import RunCoroutine, exit_code, run_with_prompts
-from foreplan.cli.interactive import is_interactive, is_reading
+from foreplan.cli.interactive import is_interactive
 from foreplan.cli.live_view import LiveView
 from foreplan.cli.option_groups import ConversationOptions, StoreOptions
 from foreplan.cli.output import ExitCode, Output, eprint
@@ -82,7 +82,7 @@ class Conversation:
         eprint(f"This is the thread {self._thread}. Type a message, or Ctrl-D to leave.")
         self._recall(agent)
         # An interrupted question still reads the terminal, and would take the next message.
-        while not (self._is_terminated or is_reading()):
+        while not (self._is_terminated or self._view.was_prompt_interrupted):
             try:
                 if (message := _read_message(self._output)) == _QUIT:
                     return

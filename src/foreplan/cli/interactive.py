@@ -7,7 +7,6 @@ import shlex
 import subprocess
 import sys
 import tempfile
-import threading
 from dataclasses import dataclass, field
 from functools import partial
 from getpass import getpass
@@ -28,8 +27,6 @@ from foreplan.plan.values.display import as_text
 from foreplan.plan.values.secrets import has_secrets
 from foreplan.runtime import Batch, Question, Run
 from foreplan.runtime.run import internals
-
-_reading = threading.Lock()
 
 
 class _PostponedError(Exception):
@@ -189,11 +186,6 @@ def is_interactive() -> bool:
     return sys.stdin.isatty() and sys.stderr.isatty()
 
 
-def is_reading() -> bool:
-    """Return whether a prompt waits for a line. After Ctrl-C it still does, in its thread."""
-    return _reading.locked()
-
-
 def weak_model_preamble(question: Question, run: Run) -> str | None:
     """Return the plan and a hint, if a call waits because a weak model planned it."""
     if not (hint := weak_model_hint([question])) or not run.plan:
@@ -256,8 +248,7 @@ def _read_argument_edits(question: Question) -> dict[str, object]:
 def _read_line(prompt: str) -> str:
     print(escape_controls(prompt), end="", file=sys.stderr, flush=True)
     # Bypass sys.stdin: this thread would still hold its lock if the program exits first.
-    with _reading:
-        typed = os.read(sys.stdin.fileno(), 1 << 16)
+    typed = os.read(sys.stdin.fileno(), 1 << 16)
     if not typed:
         raise _PostponedError
     return typed.decode(sys.stdin.encoding, errors="replace").rstrip("\r\n")

@@ -46,6 +46,7 @@ class LiveView:
 
     Attributes:
         last_drawn: The snapshot in the latest frame, which is cheaper to read than `run`.
+        was_prompt_interrupted: Whether Ctrl-C came during a prompt, which lives on in its thread.
     """
 
     def __init__(self) -> None:
@@ -59,6 +60,7 @@ class LiveView:
         self._is_paused = self._has_logged_wait = False
         self._followed, self._texts, self._events_seen = "", StreamedText(), 0
         self.last_drawn: Run | None = None
+        self.was_prompt_interrupted = False
 
     @property
     def run(self) -> Run | None:
@@ -94,6 +96,7 @@ class LiveView:
         try:
             yield
         except asyncio.CancelledError:
+            self.was_prompt_interrupted = True
             eprint("")  # Ctrl-C leaves the cursor on the prompt's line
             raise
         finally:
