@@ -45,7 +45,7 @@ async def test_the_reviser_sees_the_goal_the_results_the_error_and_the_remaining
     run = await agent.run("Buy a lamp.")
     planning, revising = agent.model.requests
     assert revising.text.startswith(planning.text)
-    for part in "paid = charge(cost)", 'hits = [{"id": 7}]', str(GONE):
+    for part in "paid = charge(cost)", '`hits` holds [{"id": 7}]', str(GONE):
         assert part in revising.text.removeprefix(planning.text)
     (revision,) = run.revisions
     assert "-cost = price(id=hits[0].id)\n+cost = list_price(id=hits[0].id)" in revision.diff

@@ -34,26 +34,21 @@ MORE_ITEMS = re.compile(r"\.\.\. [\d,]+ more items")
 def describe_progress(brief: Brief, context: RevisionContext) -> str:
     """Describe what has finished and what has failed, within the model's context budget.
 
-    Results are shown as JSON on one line, so that none can pass for a line of the prompt.
+    Results are shown as JSON on one line, so that none can pass for a line of the prompt. They are
+    not shown as assignments, which a small model would copy in place of the calls.
     """
     context_tokens, warn = brief.model.context_tokens, warning_callback(brief.model)
     budget, progress = preview_budget(context_tokens), context.progress
     context = _without_guarded_results(context)
     calls, omitted = _calls_to_show(brief, context)
-    share = budget // (len(context.results) + len(calls) + 1)
+    finished = (s for s in progress.plan.steps if s.id in context.results and tools_called(s))
+    results = [(_result_label(step), context.results[step.id]) for step in finished]
+    results += [(f"{format_call(call)} returned", call.result) for call in calls]
+    share = budget // (len(results) + 1)
     share = max(min(share, context_tokens // 16, _MAX_RESULT_BYTES), _MIN_RESULT_BYTES)
-    done = [
-        f"{script_name(step.id)} = {format_value(context.results[step.id], share)}"
-        for step in progress.plan.steps
-        if step.id in context.results and tools_called(step)
-    ]
-    done += [f"{format_call(call)} returned {format_value(call.result, share)}" for call in calls]
+    done = [f"{label} {format_value(result, share)}" for label, result in results]
     done += [f"({number} more calls of {script_tool_name(tool)})" for tool, number in omitted]
-    results = [context.results.get(step.id) for step in progress.plan.steps if tools_called(step)]
-    sizes = [
-        len(json_text(result).encode(errors="replace"))
-        for result in (*results, *(call.result for call in calls))
-    ]
+    sizes = [len(json_text(result).encode(errors="replace")) for _, result in results]
     if omitted or max(sizes, default=0) > share or len("".join(done)) > budget * 3 // 2:
         warn("The model that repairs the plan saw only excerpts of the results.")
     failed = {failure.plan_step for failure in context.failures}
@@ -82,6 +77,12 @@ def describe_remedies(context: RevisionContext, tools: Sequence[ToolSpec]) -> st
             line += f", such as {' or '.join(script_tool_name(s.name) for s in others[:2])}"
         lines.append(f"- {line}")
     return "\n".join(lines)
+
+
+def _result_label(step: Step) -> str:
+    if isinstance(step, BlockStep):  # whose id is not in the script
+        return f"The code that calls {', '.join(map(script_tool_name, tools_called(step)))} set"
+    return f"`{script_name(step.id)}` holds"
 
 
 def _without_guarded_results(context: RevisionContext) -> RevisionContext:
