@@ -23,7 +23,9 @@ class Pasting(ScriptedModel):
     shown = ""
 
     async def complete(self, request, on_text=None):
-        for found in re.findall(r"^(?:rows =|ledger\(\) returned) (.*\d.*)", request.text, re.M):
+        for found in re.findall(
+            r"^(?:`rows` holds|ledger\(\) returned) (.*\d.*)", request.text, re.M
+        ):
             self.shown = found
         items = re.sub(r', "\.\.\. [^"]*"', "", self.shown)
         reply = await super().complete(request)
@@ -107,8 +109,48 @@ async def test_a_plan_that_still_holds_a_whole_result_cannot_be_saved(revision):
     agent = Books(entries(2)).agent(revision)
     run = await agent.execute(LOOK_UP + FAILING, repair=True)
     assert run.output == 4
-    with pytest.raises(InputError, match="copy of the result of `rows"):
+    with pytest.raises(InputError, match="data from the result of `rows"):
         agent.library.save(run, "count")
+
+
+@pytest.mark.parametrize(
+    ("rows", "revision"),
+    [
+        ({"fee": 130}, "fee = 130\nreturn fee * fixed_rate()"),
+        ([{"name": "Brook"}, {"name": "Dell"}], "return len(['Brook']) * fixed_rate()"),
+    ],
+)
+async def test_a_plan_that_holds_a_part_of_a_result_in_place_of_its_call_cannot_be_saved(
+    rows, revision
+):
+    agent = Books(rows).agent("return ledger()['count']", revision)
+    run = await agent.run("What is due?")
+    assert run.status == "completed"
+    with pytest.raises(InputError, match="data from the result of `ledger"):
+        agent.library.save(run, "due")
+
+
+@pytest.mark.parametrize(
+    ("goal", "revision", "output"),
+    [
+        ("How many are open?", "return len([r for r in ledger() if r['state'] == 'Open'])", 1),
+        ("What is due on 130?", "return 130 * fixed_rate()", 260),
+        ("What is due?", "return {'fee': fixed_rate() + 1}", {"fee": 3}),
+    ],
+)
+async def test_a_plan_that_only_shares_a_value_with_a_result_is_saved(goal, revision, output):
+    books = Books([{"state": "Open", "fee": 130, "copies": 1}])
+    agent = books.agent("return ledger()['count']", revision)
+    agent.library.save(await agent.run(goal), "due")
+    assert (await agent.execute(agent.library.load("due"))).output == output
+
+
+async def test_results_are_not_shown_as_assignments_or_under_the_id_of_a_block():
+    block = "rows = []\nwhile not rows:\n    rows = ledger()\nfactor = fixed_rate()\n"
+    agent = Books([7]).agent(block + REPAIRED)
+    await agent.execute(block + FAILING, repair=True)
+    finished = agent.model.requests[0].text.partition("Finished:\n")[2].partition("\n\n")[0]
+    assert finished == 'The code that calls ledger set {"rows": [7]}\n`factor` holds 2'
 
 
 async def test_a_revision_may_choose_among_items_that_it_saw_in_full():

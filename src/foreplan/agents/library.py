@@ -32,7 +32,7 @@ from foreplan.plan.spec import RESERVED_NAMES, script_name
 from foreplan.plan.steps import tools_called
 from foreplan.plan.values.display import json_text
 from foreplan.plan.values.secrets import REFERENCE, with_references
-from foreplan.planners.common.copied_results import find_copied
+from foreplan.planners.common.copied_results import find_copied, find_copied_part
 from foreplan.planners.common.tool_selection import remove_stop_words
 from foreplan.planners.protocol import Example
 from foreplan.runtime import Run
@@ -289,14 +289,18 @@ def _script_matches(
 
 def _require_no_copied_result(run: Run, plan: Plan) -> None:
     """Refuse a plan that holds a result as data, since every later run would use that old data."""
-    if not (run.revisions or len(run.trials) > 1):  # the model has seen no result
+    earlier = [*(tried.plan for tried in run.trials[:-1]), *(r.before for r in run.revisions)]
+    if not earlier:  # the model has seen no result
         return
-    calls = (step for step in run.steps.values() if step.tool)
     # A tool that returns its argument has copied the plan, and not the other way round.
-    results = {s.id: s.result for s in calls if s.result not in (s.args or {}).values()}
-    if name := find_copied(plan.to_script(), results):
+    calls = [s for s in run.steps.values() if s.tool and s.result not in (s.args or {}).values()]
+    # A plan that still makes a call may have learned a spelling from it, such as of a status.
+    dropped = {s.id: s.result for s in calls if s.tool not in tools_called(*plan.steps)}
+    script, known = plan.to_script(), f"{run.goal or ''}\n{earlier[0].to_script()}"
+    whole = find_copied(script, {step.id: step.result for step in calls})
+    if name := whole or find_copied_part(script, dropped, known):
         raise InputError(
-            f"the plan has a copy of the result of `{name}`, which would go out of date. "
+            f"the plan has data from the result of `{name}`, which would go out of date. "
             "Have it use the result by name, run it, and save that run."
         )
 

@@ -21,6 +21,7 @@ from foreplan.planners.revision.progress import MORE_ITEMS
 from foreplan.prompts import prompt
 
 _JSON_NAMES = {"true": True, "false": False, "null": None}
+_COMMON_LITERALS = (None, "", 0, 1)
 
 
 def find_excerpts(script: str, seen: str) -> list[Diagnostic]:
@@ -60,6 +61,34 @@ def find_copied(script: str, results: Mapping[str, Any]) -> str | None:
         if result and json.loads(json_text(result)) in literals:
             return name
     return None
+
+
+def find_copied_part(script: str, results: Mapping[str, Any], known: str) -> str | None:
+    """Return the name of a result with a string or a number that the script holds.
+
+    One that is a word of `known`, which was written before any result was seen, is no copy.
+    """
+    nodes = ast.walk(parse_or_empty(script))
+    literals = (node.value for node in nodes if isinstance(node, ast.Constant))
+    new = [
+        literal
+        for literal in literals
+        if literal not in _COMMON_LITERALS
+        and not re.search(rf"(?i)(?<!\w){re.escape(str(literal))}(?!\w)", known)
+    ]
+    for name, result in results.items():
+        if any(leaf in new for leaf in _leaves(json.loads(json_text(result)))):
+            return name
+    return None
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    """Yield the scalars of JSON data, without the keys, which any script may use."""
+    if isinstance(value, dict | list):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _leaves(part)
+    else:
+        yield value
 
 
 def _abridged_lists(text: str) -> Iterator[list[Any]]:
