@@ -121,6 +121,30 @@ async def test_an_argument_that_a_read_refuses_is_sent_back(office):
     assert "price(id=1) raised ValueError: there is no item 1" in last_prompt(agent)
 
 
+@pytest.mark.parametrize(
+    ("call", "error", "opening"),
+    [
+        ("sales('3 May')", "write days in the ISO format", 'to replace "3 May" with'),
+        ("sales('3 May', 'north')", "region must be in capitals", 'to replace "north" with'),
+        ("sales('3 May', 'north')", "use capitals", "to"),
+        ("sales('3 ' + 'May')", "write days in the ISO format", "to"),
+        ("sales('3 May')", "there is no report for that day", "to"),
+    ],
+)
+async def test_a_model_is_led_to_replace_a_string_only_if_the_error_says_which_and_how(
+    call, error, opening
+):
+    @tool(effect="read")
+    def sales(day: str, region: str = "") -> int:
+        if day != "2026-05-03":
+            raise ValueError(error)
+        return 7
+
+    model = ScriptedModel([f"return {call}", "return sales('2026-05-03')"])
+    assert (await Agent([sales], model).run("What did we sell on 3 May?")).output == 7
+    assert model.requests[1].prefill.text.endswith(f"# The fix is {opening}")
+
+
 async def test_a_refused_name_is_pointed_to_the_tool_that_lists_it():
     list_boats = tool(name="list_boats", effect="read")(lambda: [{"ref": "B1", "name": "Tern"}])
     length = tool(name="length", effect="read")(lambda boat: {"B1": 9}[boat])

@@ -60,6 +60,10 @@ class Evidence:
         stated = (node.value for node in fallbacks if isinstance(node, ast.Constant))
         return type(output) in (int, float) and output in stated
 
+    def states_string(self, value: Any) -> bool:
+        """Return whether a value is a string that the script spells out."""
+        return isinstance(value, str) and bool(value) and value in map(_text, self._nodes)
+
     def absent_keys(self) -> dict[str, int]:
         """Return the line of each name that the script may look up, and that no record has."""
         names = ((_field_name(node), node) for node in self._nodes if isinstance(node, ast.expr))

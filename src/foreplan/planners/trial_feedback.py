@@ -7,6 +7,7 @@ the plan cannot write.
 """
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -43,6 +44,9 @@ _ERROR_BYTES = 600
 _VALUE_BYTES = 200
 _MAX_DOUBTS = 3
 _FIX = "# The fix is to"
+_STATES_A_RULE = re.compile(
+    r"(?i)\b(?:must|should|needs?|expected|use|format|starts? with|renamed|did you mean)\b"
+)
 
 
 @dataclass(frozen=True)
@@ -197,7 +201,7 @@ def _feedback(
         call = f"{format_call(failure.call)} raised " if failure.call else ""
         problems.insert(0, Diagnostic(call + error, trial.line))
     if problems:
-        fix = next((doubt.fix for doubt in doubts if doubt.fix), "")
+        fix = next((doubt.fix for doubt in doubts if doubt.fix), _argument_fix(trial, evidence))
         return Feedback(tuple(problems), _describe_reads(brief, trial), f"{_FIX} {fix}".rstrip())
     if _is_empty_match(brief, plan, evidence, trial):
         problem = Diagnostic(prompt("trial_empty", output=format_value(trial.output, _VALUE_BYTES)))
@@ -238,6 +242,27 @@ def _unknown_names(brief: Brief, trial: Trial) -> Iterator[Doubt]:
             text = format_value(value, _VALUE_BYTES)
             problem = Diagnostic(prompt("trial_look_up", text=text, lister=lister))
             yield Doubt(problem, f"first find {text} in {lister}(), and then")
+
+
+def _argument_fix(trial: Trial, evidence: Evidence) -> str:
+    """Return the start of a fix for a string that a tool has refused, if the error says how.
+
+    After a mere "not found", a model that is led to replace the string would make one up.
+    """
+    if not (trial.failure and (call := trial.failure.call)):
+        return ""
+    error = trial.failure.error
+    stated = {name: value for name, value in call.args.items() if evidence.states_string(value)}
+    if len(call.args) > 1:
+        stated = {name: value for name, value in stated.items() if _mentions(error, name, value)}
+    match list(stated.values()):
+        case [refused] if _STATES_A_RULE.search(error):
+            return f"replace {format_value(refused, _VALUE_BYTES)} with"
+    return ""
+
+
+def _mentions(error: str, *terms: str) -> bool:
+    return any(re.search(rf"(?<!\w){re.escape(term)}(?!\w)", error) for term in terms)
 
 
 def _dead_end(brief: Brief, plan: Plan, trial: Trial) -> CallRecord | None:
