@@ -97,3 +97,8 @@ def is_lifted(key: str, value: object) -> bool:
 def looks_restrictive(key: str) -> bool:
     """Return whether another program's key may limit what is allowed, so must not be ignored."""
     return not _RESTRICTIVE_WORDS.isdisjoint(map(str.lower, re.findall("[A-Z]?[a-z]+|[A-Z]+", key)))
+
+
+def has_phrase(text: str, phrase: str, flags: int = 0) -> bool:
+    """Return whether a phrase is in a text, and not just as a part of a longer word."""
+    return bool(re.search(rf"(?<!\w){re.escape(phrase)}(?!\w)", text, flags))

@@ -18,6 +18,7 @@ from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
+from foreplan._util.text import has_phrase
 from foreplan.engine.failures import CallRecord
 from foreplan.plan import Plan
 from foreplan.plan.schemas.types import fields
@@ -219,5 +220,5 @@ def _facts(leaves: list[Leaf], names: set[str]) -> set[Leaf]:
             facts |= {round(number, 2)} if isinstance(number, float) else set()
         if isinstance(leaf, str):
             found = (name for name in names if name and name in leaf)
-            facts |= {name for name in found if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", leaf)}
+            facts |= {name for name in found if has_phrase(leaf, name)}
     return facts

@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
+from foreplan._util.text import has_phrase
 from foreplan.engine.failures import CallRecord
 from foreplan.errors import Diagnostic
 from foreplan.models.resolve import is_weak
@@ -254,15 +255,11 @@ def _argument_fix(trial: Trial, evidence: Evidence) -> str:
     error = trial.failure.error
     stated = {name: value for name, value in call.args.items() if evidence.states_string(value)}
     if len(call.args) > 1:
-        stated = {name: value for name, value in stated.items() if _mentions(error, name, value)}
+        stated = {k: v for k, v in stated.items() if has_phrase(error, k) or has_phrase(error, v)}
     match list(stated.values()):
         case [refused] if _STATES_A_RULE.search(error):
             return f"replace {format_value(refused, _VALUE_BYTES)} with"
     return ""
-
-
-def _mentions(error: str, *terms: str) -> bool:
-    return any(re.search(rf"(?<!\w){re.escape(term)}(?!\w)", error) for term in terms)
 
 
 def _dead_end(brief: Brief, plan: Plan, trial: Trial) -> CallRecord | None:

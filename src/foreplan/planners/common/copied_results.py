@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
+from foreplan._util.text import has_phrase
 from foreplan.errors import Diagnostic
 from foreplan.plan.syntax.parser import parse_or_empty
 from foreplan.plan.syntax.variables import assigned_names
@@ -73,8 +74,7 @@ def find_copied_part(script: str, results: Mapping[str, Any], known: str) -> str
     new = [
         literal
         for literal in literals
-        if literal not in _COMMON_LITERALS
-        and not re.search(rf"(?i)(?<!\w){re.escape(str(literal))}(?!\w)", known)
+        if literal not in _COMMON_LITERALS and not has_phrase(known, str(literal), re.IGNORECASE)
     ]
     for name, result in results.items():
         if any(leaf in new for leaf in _leaves(json.loads(json_text(result)))):

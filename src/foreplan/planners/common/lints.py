@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
 
+from foreplan._util.text import has_phrase
 from foreplan.errors import Diagnostic
 from foreplan.plan import Checker, Effect, ToolSpec
 from foreplan.plan.checking.hints import NEVER_EQUAL, RETURNS_DEFAULT, UNIT_FIELDS
@@ -326,7 +327,7 @@ def _constants(module: ast.Module) -> Iterator[tuple[str | float, int]]:
 def _goal_values(goal: str, script: str) -> set[str | float]:
     """Return the values in a script that its goal states."""
     values = (value for value, _ in _constants(parse_or_empty(script)))
-    return {v for v in values if re.search(rf"(?<!\w){re.escape(str(v))}(?!\w)", goal)}
+    return {v for v in values if has_phrase(goal, str(v))}
 
 
 @cache
