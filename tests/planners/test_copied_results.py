@@ -145,6 +145,14 @@ async def test_a_plan_that_only_shares_a_value_with_a_result_is_saved(goal, revi
     assert (await agent.execute(agent.library.load("due"))).output == output
 
 
+async def test_a_plan_that_keeps_a_call_but_uses_a_pasted_value_cannot_be_saved():
+    agent = Books({"fee": 130}).agent(f"{LOOK_UP}return 130 * fixed_rate()")
+    run = await agent.execute(f"{LOOK_UP}return rows['fee'] * rate()", repair=True)
+    assert run.output == 260
+    with pytest.raises(InputError, match="data from the result of `rows"):
+        agent.library.save(run, "due")
+
+
 async def test_results_are_not_shown_as_assignments_or_under_the_id_of_a_block():
     block = "rows = []\nwhile not rows:\n    rows = ledger()\nfactor = fixed_rate()\n"
     agent = Books([7]).agent(block + REPAIRED)

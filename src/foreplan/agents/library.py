@@ -32,7 +32,7 @@ from foreplan.plan.spec import RESERVED_NAMES, script_name
 from foreplan.plan.steps import tools_called
 from foreplan.plan.values.display import json_text
 from foreplan.plan.values.secrets import REFERENCE, with_references
-from foreplan.planners.common.copied_results import find_copied, find_copied_part
+from foreplan.planners.common.copied_results import find_copied, find_copied_part, unused_names
 from foreplan.planners.common.tool_selection import remove_stop_words
 from foreplan.planners.protocol import Example
 from foreplan.runtime import Run
@@ -294,9 +294,13 @@ def _require_no_copied_result(run: Run, plan: Plan) -> None:
         return
     # A tool that returns its argument has copied the plan, and not the other way round.
     calls = [s for s in run.steps.values() if s.tool and s.result not in (s.args or {}).values()]
-    # A plan that still makes a call may have learned a spelling from it, such as of a status.
-    dropped = {s.id: s.result for s in calls if s.tool not in tools_called(*plan.steps)}
-    script, known = plan.to_script(), f"{run.goal or ''}\n{earlier[0].to_script()}"
+    script, called = plan.to_script(), tools_called(*plan.steps)
+    unused = unused_names(script)
+    ignored = [step for step in calls if script_name(step.id) in unused]
+    # A plan that still uses a result may have learned a spelling from it, such as of a status.
+    dropped = {s.id: s.result for s in (*ignored, *(s for s in calls if s.tool not in called))}
+    arguments = (str(value) for step in ignored for value in (step.args or {}).values())
+    known = "\n".join([run.goal or "", earlier[0].to_script(), *arguments])
     whole = find_copied(script, {step.id: step.result for step in calls})
     if name := whole or find_copied_part(script, dropped, known):
         raise InputError(

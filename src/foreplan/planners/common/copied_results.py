@@ -82,6 +82,12 @@ def find_copied_part(script: str, results: Mapping[str, Any], known: str) -> str
     return None
 
 
+def unused_names(script: str) -> set[str]:
+    """Return the variables that a script assigns and never reads."""
+    names = [node for node in ast.walk(parse_or_empty(script)) if isinstance(node, ast.Name)]
+    return {name.id for name in names} - {n.id for n in names if isinstance(n.ctx, ast.Load)}
+
+
 def _leaves(value: Any) -> Iterator[Any]:
     """Yield the scalars of JSON data, without the keys, which any script may use."""
     if isinstance(value, dict | list):
