@@ -144,6 +144,24 @@ async def test_the_time_limit_spans_resumes_and_a_write_in_progress_is_unknown()
     assert (await agent.resume(run.id, limits=Limits(seconds=600))).output is True
 
 
+@pytest.mark.local
+async def test_a_time_limit_stays_reached_though_the_journal_counts_less_time(monkeypatch):
+    monkeypatch.setattr("foreplan.store.Journal.now", lambda journal: 1000.0)
+    release, paid = asyncio.Event(), []
+
+    @tool(effect="read")
+    async def look():
+        return await release.wait()
+
+    agent = Agent([look, tool(name="pay")(lambda ok: paid.append(ok))], limits=Limits(seconds=0.2))
+    run = await agent.execute("pay(look())")
+    release.set()
+    run = await agent.resume(run.id)
+    assert (run.reason, paid) == ("the limit of 0.2 seconds is reached", [])
+    await agent.resume(run.id, limits=Limits(seconds=600))
+    assert paid == [True]
+
+
 async def test_a_tool_has_its_own_concurrency_and_delays_no_other():
     inside, most, is_full, other_has_run = set(), [], asyncio.Event(), asyncio.Event()
 

@@ -299,8 +299,17 @@ class Driver:
         return snapshot()
 
     def _set_deadline(self) -> None:
-        if self._limits.seconds is not None:
+        if self._limits.seconds is None:
+            return
+        # The journal's timestamps can add up to a little less than the clock that stopped the run.
+        reasons = (r.event.reason for r in self._records if type(r.event) is events.RunEnded)
+        if self._time_limit_reason() in reasons:
+            self._deadline = self._clock()
+        else:
             self._deadline = self._clock() + self._limits.seconds - running_seconds(self._records)
+
+    def _time_limit_reason(self) -> str:
+        return f"the limit of {self._limits.seconds:g} seconds is reached"
 
     def _process_inbox(self) -> None:
         """Feed the engine every waiting event, and queue the work that it asks for."""
@@ -311,8 +320,7 @@ class Driver:
             self._ending = events.RunEnded(RunStatus.CANCELLED, "the run was cancelled")
             return
         if self._clock() >= self._deadline:
-            reason = f"the limit of {self._limits.seconds:g} seconds is reached"
-            self._ending = events.RunEnded(RunStatus.WAITING, reason)
+            self._ending = events.RunEnded(RunStatus.WAITING, self._time_limit_reason())
             return
         while self._has_events():
             self._ending = None
