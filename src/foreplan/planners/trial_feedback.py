@@ -28,6 +28,7 @@ from foreplan.plan.values.secrets import with_references
 from foreplan.planners.common.intent import commands_a_write, names_a_change
 from foreplan.planners.common.lints import find_warnings, listing_function
 from foreplan.planners.common.prompting import format_diagnostics
+from foreplan.planners.common.task_function import FIX_COMMENT
 from foreplan.planners.common.tool_selection import can_substitute, write_tools
 from foreplan.planners.doubts import Doubt, Evidence
 from foreplan.planners.protocol import Brief
@@ -44,7 +45,6 @@ _MAX_RESULT_BYTES = 4000
 _ERROR_BYTES = 600
 _VALUE_BYTES = 200
 _MAX_DOUBTS = 3
-_FIX = "# The fix is to"
 _STATES_A_RULE = re.compile(
     r"(?i)\b(?:must|should|needs?|expected|use|format|starts? with|renamed|did you mean)\b"
 )
@@ -57,8 +57,7 @@ class Feedback:
     Attributes:
         problems: The failure and the doubts, each with its line.
         results: The reads and what they returned, one a line.
-        opening: A comment for the model to complete, as a small model copies its plan unless it
-            first says what it will change. Empty if nothing points to a mistake.
+        opening: A comment for the model to complete. Empty if nothing points to a mistake.
         is_repeat: Whether the model has been told this about the same plan before.
     """
 
@@ -203,7 +202,8 @@ def _feedback(
         problems.insert(0, Diagnostic(call + error, trial.line))
     if problems:
         fix = next((doubt.fix for doubt in doubts if doubt.fix), _argument_fix(trial, evidence))
-        return Feedback(tuple(problems), _describe_reads(brief, trial), f"{_FIX} {fix}".rstrip())
+        opening = f"{FIX_COMMENT} {fix}".rstrip()
+        return Feedback(tuple(problems), _describe_reads(brief, trial), opening)
     if _is_empty_match(brief, plan, evidence, trial):
         problem = Diagnostic(prompt("trial_empty", output=format_value(trial.output, _VALUE_BYTES)))
         return Feedback((problem,), _describe_reads(brief, trial), opening="")

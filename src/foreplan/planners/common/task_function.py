@@ -24,6 +24,8 @@ from foreplan.planners.common.stubs import result_records, result_stub, stubs
 from foreplan.planners.protocol import Brief
 
 NAME = "task"
+FIX_COMMENT = "# The fix is to"
+"""Opens a repair. A small model copies its plan, unless it first says what it will change."""
 
 _FENCE = "```python\n"
 _INDENT = "    "

@@ -29,7 +29,12 @@ from foreplan.planners.common.prompting import (
     select_tools,
     signature_lookup,
 )
-from foreplan.planners.common.task_function import extract_script, function_prefill, lines_prefill
+from foreplan.planners.common.task_function import (
+    FIX_COMMENT,
+    extract_script,
+    function_prefill,
+    lines_prefill,
+)
 from foreplan.planners.common.tool_selection import relevant_tools, write_tools
 from foreplan.planners.graph import plan_request
 from foreplan.planners.protocol import Brief
@@ -42,7 +47,6 @@ _MAX_ATTEMPTS = 3
 
 _SIMILAR_TOOLS = 4
 _DIAGNOSIS_BYTES = 1000
-_FIX = "# The fix is to"
 
 
 async def revise(brief: Brief, context: RevisionContext) -> Plan:
@@ -72,8 +76,7 @@ async def revise(brief: Brief, context: RevisionContext) -> Plan:
     )
     plan = script_as_reply(brief, script)
     opening = messages = (*first.messages, plan, Message("user", asked))
-    # A small model copies its plan unchanged, unless it first has to say what it will change.
-    prefill = function_prefill(brief, _FIX) if may_rewrite else lines_prefill()
+    prefill = function_prefill(brief, FIX_COMMENT) if may_rewrite else lines_prefill()
     for _ in range(_MAX_ATTEMPTS):
         reply = await lookup.complete(replace(first, messages=messages, prefill=prefill))
         script = extract_script(reply.text, brief.checker)
