@@ -17,6 +17,7 @@ from foreplan.models import Message, Request
 from foreplan.runtime.run_builder import build_run
 from foreplan.store import StoredRun
 from foreplan.temporal import Temporal, worker
+from foreplan.temporal.executor import Sessions
 from foreplan.temporal.journal import WorkflowJournal
 from foreplan.testing import ScriptedModel
 
@@ -158,8 +159,12 @@ async def test_cancelling_the_workflow_cancels_the_run(queue, office):
     assert (agent.load(run.id).status, office.calls) == ("cancelled", [])
 
 
-async def test_a_run_is_cancelled_while_many_calls_wait_for_its_limit(queue):
-    asking, all_ask = [], asyncio.Event()
+async def test_a_run_is_cancelled_while_many_calls_wait_for_its_limit(queue, monkeypatch):
+    asking, reserving, reserve = [], set(), Sessions.reserve
+
+    async def note_and_reserve(sessions, update):
+        reserving.add(update.session)
+        return await reserve(sessions, update)
 
     async def endless():
         yield await asyncio.Event().wait()
@@ -167,14 +172,14 @@ async def test_a_run_is_cancelled_while_many_calls_wait_for_its_limit(queue):
     @tool(effect="read")
     async def ask(n: int) -> str:
         asking.append(current_step().run_id)
-        if len(asking) == 12:  # Temporal lets ten updates wait
-            asyncio.get_running_loop().call_later(2, all_ask.set)
         return (await current_step().model.complete(QUESTION)).text
 
+    monkeypatch.setattr(Sessions, "reserve", note_and_reserve)
     model = ScriptedModel([endless()])
     agent = await served(queue, [ask], model=model, limits=Limits(model_calls=1))
     running = asyncio.create_task(agent.execute("return [ask(n) for n in range(12)]"))
-    await all_ask.wait()
+    # One call has the model, and Temporal lets ten updates wait.
+    await until(lambda: len(asking) == 12 and model.requests and len(reserving) > 10)
     await asyncio.to_thread(asyncio.run, agent.cancel(asking[0]))
     assert ((await running).status, len(model.requests)) == ("cancelled", 1)
 

@@ -123,10 +123,15 @@ async def test_a_resume_waits_for_a_cancelled_call(switch, monkeypatch, store):
     assert await finish(switch, agent, run, monkeypatch) == ["maintenance", "maintenance", "live"]
 
 
-@pytest.mark.local("the limit must not pass before the call starts")
+@pytest.mark.local("it sets the clock of this loop ahead")
 async def test_a_resume_waits_for_a_call_that_the_time_limit_interrupted(switch, monkeypatch):
-    agent = switch.agent(effect="idempotent", limits=Limits(seconds=1))
-    run = await agent.resume((await agent.execute(SCRIPT)).id, limits=Limits(seconds=600))
+    loop = asyncio.get_running_loop()
+    clock = loop.time  # it jumps past the limit once the call has started
+    monkeypatch.setattr(loop, "time", lambda: clock() + 600 * switch.entered.is_set())
+    agent = switch.agent(effect="idempotent", limits=Limits(seconds=600))
+    run = await agent.execute(SCRIPT)
+    assert run.reason == "the limit of 600 seconds is reached"
+    run = await agent.resume(run.id, limits=Limits(seconds=6000))
     assert await finish(switch, agent, run, monkeypatch) == ["maintenance", "maintenance", "live"]
 
 

@@ -6,8 +6,10 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+from support.gates import until
 
 from foreplan import Agent, LeaseError, PlanError, current_step, tool
 from foreplan.errors import InputError, ToolError
@@ -107,10 +109,16 @@ async def test_a_settlement_is_checked_and_needs_no_resume_first(owner):
     assert (await successor().settle("last", "paid", "happened", "ok")).output == "ok"
 
 
-async def test_a_step_that_outlasts_the_lease_keeps_a_second_process_out(owner):
-    process = owner(lease_seconds=3)
-    first_expiry = lease_expiry()
-    await asyncio.sleep(first_expiry - time.time() + 0.1)
+async def test_a_step_that_outlasts_the_lease_keeps_a_second_process_out(owner, monkeypatch):
+    process, expiries = owner(lease_seconds=1), [lease_expiry()]
+
+    def is_renewed_in_time():
+        expiries.append(lease_expiry())
+        return 0 < expiries[-1] - expiries[-2] < 1
+
+    await until(is_renewed_in_time)
+    # The clock stands at the earlier expiry, as a busy machine may delay the next renewal.
+    monkeypatch.setattr("foreplan.store.lease.time", SimpleNamespace(time=lambda: expiries[-2]))
     with pytest.raises(LeaseError, match=f"being run by process {process.pid}"):
         await successor().resume("last")
     assert process.communicate("\n")[0] == "first\n"
