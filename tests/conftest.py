@@ -1,3 +1,4 @@
+import asyncio
 import gc
 import os
 import signal
@@ -141,6 +142,21 @@ def clock(monkeypatch):
 
 
 @pytest.fixture
+async def skip_time(monkeypatch):
+    """Return a function that moves the event loop's clock ahead by some seconds."""
+    loop, skipped = asyncio.get_running_loop(), []
+    time = loop.time
+    monkeypatch.setattr(loop, "time", lambda: time() + sum(skipped))
+    return skipped.append
+
+
+@pytest.fixture(autouse=True)
+def patient_trials(monkeypatch):
+    """Have a trial wait for its reads, which can take over a second on a busy machine."""
+    monkeypatch.setattr("foreplan.planners.trial_feedback._PATIENCE_SECONDS", 60)
+
+
+@pytest.fixture
 def without_trials(monkeypatch):
     """Have the default planner skip its trial, so that a failing plan reaches the reviser."""
     plan = GraphPlanner.plan
@@ -164,8 +180,9 @@ async def queue(temporal_address):
 
 @pytest.fixture(autouse=True)
 def driver(request, monkeypatch, isolated):
-    if getattr(request, "param", "local") == "temporal":
+    if (name := getattr(request, "param", "local")) == "temporal":
         request.getfixturevalue("queue").use_by_default(monkeypatch)
+    return name
 
 
 def pytest_generate_tests(metafunc):

@@ -16,12 +16,6 @@ GUESS = BUY.replace("'id'", "'sku'")
 PEOPLE = [{"id": "p1", "name": "Ada Byron", "team": "Sales"}, {"id": "p2", "team": "Legal"}]
 
 
-@pytest.fixture(autouse=True)
-def patient_trials(monkeypatch):
-    """Have a trial wait for its reads, which can take over a second on a busy machine."""
-    monkeypatch.setattr("foreplan.planners.trial_feedback._PATIENCE_SECONDS", 60)
-
-
 class Trying:
     """A planner that tries each of its plans, and returns the last."""
 

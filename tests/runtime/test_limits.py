@@ -9,6 +9,7 @@ from foreplan import Agent, LimitError, Limits, tool
 from foreplan.engine.budget import Price
 from foreplan.errors import InputError
 from foreplan.models import Finish, Reply, resolve_model
+from foreplan.store.sqlite import Store
 from foreplan.testing import ScriptedModel
 
 pytestmark = pytest.mark.both_drivers
@@ -126,22 +127,49 @@ async def test_a_raised_limit_comes_from_the_call_or_the_agent_and_stays(office)
     assert office.made("charge") == [0, 1, 2, 3, 4]
 
 
-async def test_the_time_limit_spans_resumes_and_a_write_in_progress_is_unknown():
+async def test_the_time_limit_spans_resumes_and_a_write_in_progress_is_unknown(driver, skip_time):
     release = asyncio.Event()
+    seconds = 4 if driver == "temporal" else 100  # only the local clock can be moved
 
     async def wait():
+        if driver == "local":
+            skip_time(seconds / 2)
         return await release.wait()
 
     tools = [tool(effect="read", name="look", resource=None)(wait), tool(name="pay")(wait)]
-    agent = Agent(tools, limits=Limits(seconds=3))  # both calls must start within it
+    agent = Agent(tools, limits=Limits(seconds=seconds))
     run = await agent.execute("a = look()\nb = pay()\nreturn a")
     assert (run.reason, run.counts) == (
-        "the limit of 3 seconds is reached",
+        f"the limit of {seconds} seconds is reached",
         {"ready": 1, "unknown": 1},
     )
     release.set()
     assert (await agent.settle(run.id, "b", "skip")).steps["a"].status == "ready"
     assert (await agent.resume(run.id, limits=Limits(seconds=600))).output is True
+
+
+@pytest.mark.local
+async def test_no_call_starts_if_the_time_limit_passes_during_its_commit(monkeypatch, skip_time):
+    paid, commit = [], Store.commit
+
+    @tool(effect="read")
+    async def price():
+        monkeypatch.setattr(Store, "commit", slow_commit)
+        return 7
+
+    async def pay(amount: int):
+        paid.append(amount)
+
+    def slow_commit(store, write):
+        monkeypatch.setattr(Store, "commit", commit)
+        skip_time(100)
+        return commit(store, write)
+
+    agent = Agent([price, pay], limits=Limits(seconds=100))
+    run = await agent.execute("return pay(price())")
+    assert (run.counts, paid) == ({"completed": 1, "ready": 1}, [])
+    run = await agent.resume(run.id, limits=Limits(seconds=600))
+    assert (run.status, paid) == ("completed", [7])
 
 
 @pytest.mark.local

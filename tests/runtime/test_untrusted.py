@@ -59,12 +59,6 @@ def box():
     return Mailbox()
 
 
-@pytest.fixture(autouse=True)
-def patient_trials(monkeypatch):
-    """Have a trial wait for its reads, which can take over a second on a busy machine."""
-    monkeypatch.setattr("foreplan.planners.trial_feedback._PATIENCE_SECONDS", 60)
-
-
 def reasons(run):
     return [reason for question in run.questions for reason in question.reasons]
 

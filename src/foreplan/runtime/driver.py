@@ -347,6 +347,9 @@ class Driver:
         await self._commit()
         if self._decisions.note_commit(asked):
             self._restart_polling()
+        if self._clock() >= self._deadline:  # a write would start only to be left `unknown`
+            self._wake_up.set()
+            return
         for action in actions:
             action()
 
