@@ -1,5 +1,6 @@
 import asyncio
 import time
+from itertools import count
 
 import pytest
 from support.turns import (
@@ -187,11 +188,13 @@ async def test_a_question_comes_up_through_any_depth_and_its_answer_goes_down(
     assert (run.status, model.last_message("deep")) == ("completed", "The answer: Yes")
 
 
-async def test_nine_model_calls_are_shared_by_eight_sub_agents_and_a_restart(office):
+async def test_nine_model_calls_are_shared_by_eight_sub_agents_and_a_restart(office, request):
     write_agent("helper", tools=["price"])
+    # A run on Temporal outlives its caller, so there the restart comes once it is at its limit.
+    crashes, numbers = request.node.callspec.params["driver"] == "local", count(1)
 
     async def crash_midway():
-        if len(model.requests["helper"]) == 3:
+        if crashes and next(numbers) == 3:
             running.cancel()
             await asyncio.Event().wait()
         return call("price", id=1)
@@ -200,6 +203,7 @@ async def test_nine_model_calls_are_shared_by_eight_sub_agents_and_a_restart(off
     agent = scripted(office, model, limits=Limits(model_calls=9, concurrency=2))
     running = asyncio.create_task(agent.execute("return [helper(goal=str(n)) for n in range(8)]"))
     await asyncio.wait([running])
+    assert running.cancelled() == crashes
     run = await scripted(office, model).resume("last")
 
     assert (run.status, run.usage.model_calls) == ("waiting", 9)

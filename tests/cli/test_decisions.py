@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 from support.cli import foreplan
+from support.gates import until
 from support.servers import chat_stream
 
 from foreplan import Agent
@@ -242,6 +243,7 @@ def test_at_a_terminal_an_escalation_can_be_undone(serve):
 
 def test_a_decision_reaches_the_process_that_runs_the_other_branches(background):
     process = background("a = await_mail()\nb = mail('a')\nreturn a")
+    asyncio.run(until(lambda: json.loads(foreplan("show last --json").stdout)["questions"]))
     refused = foreplan("resume", "last")
     assert (refused.exit_code, f"process {process.pid}" in refused.stderr) == (2, True)
     assert foreplan("approve", "last", "b").exit_code == 0

@@ -1,6 +1,5 @@
 import asyncio
 import json
-import socket
 import subprocess
 import sys
 import time
@@ -110,17 +109,15 @@ def test_a_refused_login_is_named_and_its_key_is_not(serve, monkeypatch):
 
 @pytest.fixture(params=["streamable-http", "sse"])
 def http_server(request):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    with subprocess.Popen([sys.executable, SERVER, str(port), request.param]) as process:
+    """The server picks its port, since another test could take a free one while it starts."""
+    with subprocess.Popen([sys.executable, SERVER, "0", request.param]) as process:
         try:
-            while not any(
-                c.status == "LISTEN" for c in psutil.Process(process.pid).net_connections()
-            ):
+            connections = psutil.Process(process.pid).net_connections
+            while not (ports := [c.laddr.port for c in connections() if c.status == "LISTEN"]):
                 assert process.poll() is None
                 time.sleep(0.05)
             path = "sse" if request.param == "sse" else "mcp"
-            yield {"type": request.param, "url": f"http://127.0.0.1:{port}/{path}"}
+            yield {"type": request.param, "url": f"http://127.0.0.1:{ports[0]}/{path}"}
         finally:
             process.kill()
 

@@ -1,5 +1,6 @@
 """Server-sent events, time-outs, OAuth and older schemas, against a loopback server."""
 
+import asyncio
 import base64
 import json
 import os
@@ -75,13 +76,19 @@ async def test_an_event_stream_that_has_ended_is_opened_again_before_a_write(sit
 
 
 @both_transports
-async def test_a_call_that_hangs_times_out_and_names_its_server(site, kind):
+async def test_a_call_that_hangs_times_out_and_names_its_server(site, kind, monkeypatch):
+    class ConnectionLoop(asyncio.SelectorEventLoop):
+        def time(self):
+            """Move only when the first call arrives, so that no other request can time out."""
+            return 0.25 if site.calls else 0
+
+    monkeypatch.setattr(asyncio, "new_event_loop", ConnectionLoop)
     site.replies = ["hang"]
-    async with servers_of(site, kind, timeout=2) as servers:  # the other requests must fit in it
+    async with servers_of(site, kind, timeout=0.25) as servers:
         run = await execute(servers, "paid = mcp__shop__pay()")
         assert (await execute(servers, "return mcp__shop__look()")).output == "done"
     assert run.steps["paid"].status == "unknown"
-    assert "`shop` gave no result: timed out after 2 seconds" in run.steps["paid"].error
+    assert "`shop` gave no result: timed out after 0.25 seconds" in run.steps["paid"].error
 
 
 async def test_without_a_timeout_a_silent_call_still_ends(site, monkeypatch):

@@ -61,6 +61,10 @@ async def stop_updates(page):
     await is_stopped.wait()
 
 
+async def resume_updates(page):
+    await page.unroute_all(behavior="wait")  # or a poll that is being answered would raise
+
+
 async def by_mouse(page):
     await page.get_by_role("checkbox", name="paid[3]").click()
     await page.get_by_role("checkbox", name="paid[17]").click()
@@ -121,7 +125,7 @@ async def test_rows_stay_in_place_and_say_who_decided_first():
         bank.agent.desk.skip(run.id, "paid[1]", reason="a duplicate", by="dana")
         await button(page, "Approve 2, skip 1").click()
         await expect(page.get_by_role("alert")).to_contain_text("dana skipped `paid[1]`")
-        await page.unroute_all()
+        await resume_updates(page)
         await expect(row(page, "paid[1]")).to_contain_text("skipped by dana")
         assert await places(page) == before
         assert [decided.step for decided in bank.agent.load(run.id).decisions] == [
@@ -174,7 +178,7 @@ async def test_an_answer_from_elsewhere_is_shown_with_who_gave_it(office):
         agent.desk.answer(run.id, "n", 7, by="dana")
         await button(page, "Answer").click()
         await expect(page.get_by_role("alert")).to_contain_text("dana answered `n`")
-        await page.unroute_all()
+        await resume_updates(page)
         await page.reload()
         await expect(page.locator(".closed")).to_contain_text(re.compile("answered by dana.*: 7"))
 

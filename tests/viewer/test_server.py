@@ -206,7 +206,11 @@ def path_of(document):
     return [key for key, _ in groupby(named)]
 
 
-async def test_the_critical_path_has_planning_back_off_and_revisions(office, without_trials):
+async def test_the_critical_path_has_planning_back_off_and_revisions(
+    office, without_trials, monkeypatch
+):
+    # A failure is timed when the driver records it, so a pause can make its back-off look short.
+    monkeypatch.setattr("foreplan.viewer.critical_path._NEGLIGIBLE_SECONDS", 0)
     office.errors = {"search": [TransientError("busy")], "price": [ValueError("no such id")]}
     script = "found = search('lamp')\ncost = price(found[0]['id'])\nreturn cost"
     lost, fix = ResponseLostError("no response", 0.05), "cost = list_price(found[0]['id'])"
