@@ -33,20 +33,22 @@ class Pasting(ScriptedModel):
 
 
 class Books:
+    """Its tools are async, so that `rate` cannot fail before the reads beside it have ended."""
+
     def __init__(self, rows):
         self.rows, self.reads = rows, 0
 
     @tool(effect="read")
-    def ledger(self):
+    async def ledger(self):
         self.reads += 1
         return self.rows
 
     @tool(effect="read")
-    def rate(self) -> int:
+    async def rate(self) -> int:
         raise RuntimeError("The service is gone.")
 
     @tool(effect="read")
-    def fixed_rate(self) -> int:
+    async def fixed_rate(self) -> int:
         return 2
 
     def agent(self, *replies):
