@@ -39,7 +39,7 @@ def scratch(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(folder))
     monkeypatch.setattr(tempfile, "tempdir", None)
     yield folder
-    assert not solvers_in(folder)
+    wait_until(lambda: not solvers_in(folder))  # a killed process takes a moment to end
     assert not list(folder.iterdir())
 
 
