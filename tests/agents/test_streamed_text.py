@@ -130,9 +130,9 @@ async def test_an_answer_waits_for_the_write_that_it_reports(screen):
     assert (later.pieces("answer"), later.pieces("plan")) == (["Refunded."], [])
 
 
-async def test_a_run_that_a_worker_carries_out_is_followed_from_its_start(screen, request):
+async def test_a_run_that_a_worker_carries_out_is_followed_from_its_start(screen, driver):
     agent = agent_with(ANSWERING, screen.reply("Hello", "answer", "Hello", " you"))
-    has_worker = request.node.callspec.params["driver"] == "temporal"
+    has_worker = driver == "temporal"
     async with asyncio.timeout(60), nullcontext() if has_worker else agent.worker():
         run_id = await agent.start("Greet me")
         await screen.follow(agent.events(run_id))

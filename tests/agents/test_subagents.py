@@ -188,10 +188,10 @@ async def test_a_question_comes_up_through_any_depth_and_its_answer_goes_down(
     assert (run.status, model.last_message("deep")) == ("completed", "The answer: Yes")
 
 
-async def test_nine_model_calls_are_shared_by_eight_sub_agents_and_a_restart(office, request):
+async def test_nine_model_calls_are_shared_by_eight_sub_agents_and_a_restart(office, driver):
     write_agent("helper", tools=["price"])
     # A run on Temporal outlives its caller, so there the restart comes once it is at its limit.
-    crashes, numbers = request.node.callspec.params["driver"] == "local", count(1)
+    crashes, numbers = driver == "local", count(1)
 
     async def crash_midway():
         if crashes and next(numbers) == 3:

@@ -124,12 +124,14 @@ async def test_a_resume_waits_for_a_cancelled_call(switch, monkeypatch, store):
 
 
 @pytest.mark.local("it sets the clock of this loop ahead")
-async def test_a_resume_waits_for_a_call_that_the_time_limit_interrupted(switch, monkeypatch):
-    loop = asyncio.get_running_loop()
-    clock = loop.time  # it jumps past the limit once the call has started
-    monkeypatch.setattr(loop, "time", lambda: clock() + 600 * switch.entered.is_set())
+async def test_a_resume_waits_for_a_call_that_the_time_limit_interrupted(
+    switch, monkeypatch, skip_time
+):
     agent = switch.agent(effect="idempotent", limits=Limits(seconds=600))
-    run = await agent.execute(SCRIPT)
+    running = asyncio.create_task(agent.execute(SCRIPT))
+    await asyncio.to_thread(switch.entered.wait, 60)
+    skip_time(600)
+    run = await running
     assert run.reason == "the limit of 600 seconds is reached"
     run = await agent.resume(run.id, limits=Limits(seconds=6000))
     assert await finish(switch, agent, run, monkeypatch) == ["maintenance", "maintenance", "live"]
